@@ -1,0 +1,123 @@
+"""A plan: the kernels and library calls that compute a job, and the buffers between them.
+
+This is all that a back end sees. No step has an empty input or output.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from ..dtypes import DType
+from ..layout import Layout
+from ..primitives.base import Elementwise, Library, Reduction
+from ..program import Shape
+
+
+class Buffer(NamedTuple):
+    """Dense storage for one tensor."""
+
+    shape: Shape
+    dtype: DType
+
+
+class Access(NamedTuple):
+    """A strided view of a buffer."""
+
+    buffer: int
+    layout: Layout
+
+
+class Load(NamedTuple):
+    """The element that `access` has at the current position."""
+
+    access: Access
+    dtype: DType
+
+
+class Constant(NamedTuple):
+    """A number that `dtype` holds exactly."""
+
+    value: bool | int | float
+    dtype: DType
+
+
+class Apply(NamedTuple):
+    """An elementwise primitive on earlier instructions. Only `cast` takes or gives half types."""
+
+    primitive: Elementwise
+    operands: tuple[int, ...]
+    dtype: DType
+
+
+class Reduce(NamedTuple):
+    """An earlier instruction combined over the kernel's reduced axes, in its own dtype."""
+
+    primitive: Reduction
+    operand: int
+    dtype: DType
+
+
+Instruction: TypeAlias = Load | Constant | Apply | Reduce
+
+
+class Store(NamedTuple):
+    """Writes an instruction's value. `access` has stride 0 on reduced axes for a per-row one."""
+
+    value: int
+    access: Access
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A fused group: `body` evaluated at every position of `shape`.
+
+    Every access has exactly `shape`, which has no axis of size 1 (so it is `()` for a single
+    element). A row is one position of the axes that are not `reduced`. Per-element values may
+    read per-row ones, but read the result of a `Reduce` only when the reduced axes are the
+    trailing ones. Such a kernel takes several passes over each row.
+    """
+
+    shape: Shape
+    reduced: tuple[int, ...]
+    """Axes of `shape`, ascending; empty for an elementwise kernel."""
+    body: tuple[Instruction, ...]
+    per_row: tuple[bool, ...]
+    """For each instruction, whether it has one value per row. All False with no reduction."""
+    stores: tuple[Store, ...]
+    ops: tuple[str, ...]
+    """The public ops that it works for, for listings."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A primitive that does not fuse; see `primitives.library`. It fills all of `output`."""
+
+    primitive: Library
+    inputs: tuple[Access, ...]
+    output: int
+    params: Mapping[str, Any]
+    ops: tuple[str, ...]
+
+
+Step: TypeAlias = Kernel | Call
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Plan:
+    """Steps in order. The first `input_count` buffers are the job's tensors, and read-only.
+
+    Several kernels may fill one buffer (as for `concat`), later ones overwriting earlier ones.
+    """
+
+    buffers: tuple[Buffer, ...]
+    input_count: int
+    steps: tuple[Step, ...]
+    creates: tuple[tuple[int, ...], ...]
+    """For each step, the buffers that it is the first to write."""
+    frees: tuple[tuple[int, ...], ...]
+    """For each step, the buffers that are dead after it. Never inputs or results."""
+    results: tuple[int, ...]
+    """Distinct buffers, none of them an input. No step creates an empty one."""
+    result_bytes: int
+    peak_bytes: int
+    """The most memory alive at once, results included and inputs not."""

@@ -1,0 +1,1 @@
+"""opwire's HTTP service. Private; start it with `opwire serve`."""
