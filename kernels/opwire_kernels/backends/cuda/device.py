@@ -1,0 +1,158 @@
+"""The one interface below source generation and launch planning: a GPU, or the simulator.
+
+Work is queued in order and may finish later: an error from a kernel can surface at any later
+call, and at the latest at `download` or `synchronise`. Every method may be called from any thread
+and raises only `OpwireError`s.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from ...dtypes import Array, DType
+from ...errors import DeviceFault, InvalidArgument
+from ...jobs import Device
+from ...layout import Layout
+from ...program import Shape
+
+ALIGNMENT = 256
+"""Every allocation and every uploaded array starts at a multiple of this many bytes."""
+
+WARP_SIZE = 32
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
+DEFAULT_SHARED_BYTES = 48 * 1024
+"""The shared memory that every GPU gives a block, and the most that can be static."""
+
+Dim3: TypeAlias = tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A range of device memory. It is freed, in queue order, when its last `Buffer` is dropped."""
+
+    address: int
+    nbytes: int
+    owner: Any
+
+    def at(self, offset: int, nbytes: int | None = None) -> "Buffer":
+        """The part that starts `offset` bytes in."""
+        size = self.nbytes - offset if nbytes is None else nbytes
+        return Buffer(self.address + offset, size, self.owner)
+
+
+Argument: TypeAlias = Buffer | np.generic | bytes
+"""A pointer, a scalar of exactly the parameter's type, or the bytes of a struct."""
+
+
+class Source(NamedTuple):
+    """`text` defines `extern "C" __global__ void name(...)`. One name has one text."""
+
+    name: str
+    text: str
+
+
+class Kernel(NamedTuple):
+    """A kernel that is ready to launch."""
+
+    name: str
+    handle: Any
+
+
+class Matrices(NamedTuple):
+    """A batch of matrices, with distances in elements.
+
+    Element `(i, j)` of matrix `b` is at `b * batch_stride + i * leading + j`, or with `i` and `j`
+    exchanged if `transposed`. `leading` is at least the length of the adjacent axis, and a
+    `batch_stride` of 0 repeats one matrix.
+    """
+
+    buffer: Buffer
+    leading: int
+    batch_stride: int = 0
+    transposed: bool = False
+
+
+class Product(NamedTuple):
+    """`batch` products of (rows, inner) by (inner, columns) matrices. Every size is positive."""
+
+    batch: int
+    rows: int
+    columns: int
+    inner: int
+    dtype: DType
+    """Of the operands. The result is float64 for float64, and float32 for the other floats."""
+
+
+class StickyFault(DeviceFault):
+    """A fault after which this process can never use the GPU again."""
+
+
+class CudaDevice(Protocol):
+    """What `cupy_device.CupyDevice(index)` and `simulator.Simulator()` have in common."""
+
+    info: Device
+    multiprocessors: int
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """Uninitialised memory."""
+
+    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
+        """Neighbours in one allocation, which `download` fetches in one copy."""
+
+    def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
+        """Dense copies of host arrays with any strides. Small ones share one copy. No waiting."""
+
+    def download(self, targets: Sequence[tuple[Buffer, Array]]) -> None:
+        """Fills each dense host array from the start of its buffer, and synchronises."""
+
+    def synchronise(self) -> None:
+        """Waits for the work queued so far, and raises its error."""
+
+    def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
+        """Compiles the kernels that no cache has, together, after one copy of `prelude`.
+
+        Floating point is strict: no contraction to FMA, no flushing, exact division and roots.
+        The headers of `headers.NAMES` may be included.
+        """
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        args: Sequence[Argument],
+        shared_bytes: int = 0,
+    ) -> None:
+        """Queues a kernel. An empty grid launches nothing."""
+
+    def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+        """Queues `out = a @ b`, with `out` dense. Never in TF32, never accumulated in half."""
+
+    def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
+        """The memory of a CuPy array, without a copy; None for anything else.
+
+        The buffer spans all its elements. For a dense array it starts at the first, which may
+        be aligned to no more than the element's size.
+        """
+
+    def export(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
+        """A dense CuPy array over `buffer`, ordered after the queued work. Only after `borrow`."""
+
+    def stats(self) -> dict[str, int]:
+        """Counters: `compile_cache_hits`, `compile_cache_misses`, `device_memory_used_bytes`,
+        `device_memory_total_bytes`, `uploads`, `downloads` (copies) and `synchronisations`."""
+
+
+def check_launch(grid: Dim3, block: Dim3) -> None:
+    """Holds a launch to the limits that all CUDA GPUs share."""
+    if not all(0 <= size <= most for size, most in zip(grid, MAX_GRID, strict=True)):
+        raise InvalidArgument(f"expected a grid of at most {MAX_GRID} blocks, got {grid}")
+    within = all(1 <= size <= most for size, most in zip(block, MAX_BLOCK, strict=True))
+    if not within or block[0] * block[1] * block[2] > MAX_THREADS:
+        raise InvalidArgument(
+            f"expected a block of 1 to {MAX_THREADS} threads, at most {MAX_BLOCK}, got {block}"
+        )
