@@ -1,0 +1,101 @@
+"""The types that references, their cases and the comparison share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from opwire_kernels.dtypes import Array, DType
+
+if TYPE_CHECKING:
+    from .samples.draw import Draw, Sample
+
+Mask: TypeAlias = Any
+"""Booleans that broadcast to a result's shape."""
+Bound: TypeAlias = Any
+"""Absolute errors that broadcast to a result's shape."""
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One valid call of an op."""
+
+    op: str
+    inputs: tuple[Array | None, ...]
+    """Flat, as in a job; None for an absent one. They may be views with any strides."""
+    attrs: Mapping[str, Any]
+    """Only those that differ from their default."""
+    grad_output: Array | None
+    """None where only the forward pass is to be judged."""
+    label: str
+    places_only: bool = False
+    """A sound candidate may raise or die on this case, so it must not be given one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """What a reference says about one result. The fields mean what `Expected`'s do."""
+
+    values: Any
+    budget: Bound = 0.0
+    leeway: Bound = 0.0
+    dtype: DType | None = None
+    """None for the dtype of the op's data."""
+    exact: bool = False
+    unspecified: Mask = False
+    places_only: Mask = False
+    signed_zero: Mask = False
+    signed_zero_on_places: Mask = False
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    """The right answer, and how far a sound one may lie from it. All arrays have one shape."""
+
+    values: Array
+    """For a floating-point result, float64 and not yet rounded to `dtype`; otherwise exact."""
+    dtype: DType
+    budget: Array
+    """The absolute error allowed before the one final rounding to `dtype`."""
+    leeway: Array
+    """Added to a candidate's budget: frameworks round more often than a place may."""
+    exact: bool
+    """The op only selects or moves values, so there is no rounding for `slack` to multiply."""
+    unspecified: Array
+    """Where any answer is right."""
+    places_only: Array
+    """Where sound frameworks differ, so that candidates are not judged."""
+    signed_zero: Array
+    """Where the sign of a zero binds everyone."""
+    signed_zero_on_places: Array
+    """Where it binds places as well as there."""
+    flushed: Callable[[], Sequence[Expected]] = field(default=tuple, repr=False)
+    """The right answers on hardware that takes subnormals for zero."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """All that the judge knows about one op."""
+
+    name: str
+    dtypes: tuple[DType, ...]
+    forward: Callable[..., Estimate]
+    """`forward(precision, *inputs, **attrs)`, on floats widened to float64."""
+    gradient: Callable[..., Sequence[Estimate | None]] | None
+    """`gradient(precision, grad_output, *inputs, **attrs)`, with every attribute given."""
+    samples: Callable[[Draw], Iterator[Sample]]
+    elementwise: bool = False
+    data: slice = field(default_factory=lambda: slice(None))
+    """Which inputs have the op's dtype; the others are conditions or indices."""
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The attributes that have a default: `forward`'s keyword-only parameters."""
+        parameters = inspect.signature(self.forward).parameters.values()
+        return {
+            each.name: each.default
+            for each in parameters
+            if each.kind is each.KEYWORD_ONLY and each.default is not each.empty
+        }

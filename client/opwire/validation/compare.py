@@ -1,0 +1,198 @@
+"""Holds one result against what the reference expects, element by element."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from opwire.reference.precision import format_of, nearest, ulp, widen
+from opwire.reference.records import Expected
+from opwire_kernels.dtypes import FLOATS, HALVES, Array
+
+SIGNED_ZERO = "signed-zero"
+FLUSH_SUBNORMALS = "flush-subnormals"
+ALLOWANCES = (SIGNED_ZERO, FLUSH_SUBNORMALS)
+
+# So many distinct results, all rounded towards zero and none away, are no coincidence.
+_TRUNCATION_EVIDENCE = 200
+
+_DESCRIPTIONS = {
+    "nan": "NaN is misplaced",
+    "infinity": "an infinity is misplaced",
+    "value": "the value is wrong",
+    "flushed-subnormal": f'a subnormal was taken for zero (allow "{FLUSH_SUBNORMALS}" to accept)',
+    "signed-zero": f'a zero has the wrong sign (allow "{SIGNED_ZERO}" to accept)',
+    "truncated": "results are rounded towards zero, not to nearest",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """How a result is wrong. Faults of dtype and shape have no worst element."""
+
+    kind: str
+    """dtype, shape, nan, infinity, value, flushed-subnormal, signed-zero or truncated."""
+    message: str
+    index: tuple[int, ...] | None = None
+    got: float | int | bool | None = None
+    expected: float | int | bool | None = None
+    error: float | None = None
+    budget: float | None = None
+    """All that the worst element was allowed, its final rounding included."""
+    count: int = 0
+    """How many elements are wrong, in any way."""
+    total: int = 0
+
+
+def compare(
+    got: Array,
+    expected: Expected,
+    *,
+    strict: bool,
+    allow: Collection[str] = (),
+    slack: float = 1.0,
+) -> Mismatch | None:
+    """The worst fault of `got`, or None. `strict` is for places, which get no leeway."""
+    if got.dtype.name != expected.dtype.name:
+        return Mismatch("dtype", f"expected dtype {expected.dtype.name}, got {got.dtype.name}")
+    if got.shape != expected.values.shape:
+        return Mismatch("shape", f"expected shape {expected.values.shape}, got {got.shape}")
+    found = widen(got.astype(expected.dtype, copy=False))
+    with np.errstate(all="ignore"):
+        faults = _faults(found, expected, strict, allow, slack)
+        for kind, where in faults.items():
+            if where.any():
+                count = np.count_nonzero(np.any(list(faults.values()), axis=0))
+                allowed = _allowed(expected, strict or kind == "truncated", slack)
+                return _describe(kind, where, int(count), found, expected, allowed)
+    return None
+
+
+def error_ratios(got: Array, expected: Expected, *, strict: bool, slack: float = 1.0) -> Array:
+    """Each element's error over its budget, for a result of the right shape.
+
+    At most 1 where the value passes, infinite where nothing was allowed, NaN where not judged.
+    """
+    found = widen(got)
+    with np.errstate(all="ignore"):
+        ratios = _errors(found, expected) / _allowed(expected, strict, slack)
+        ratios = np.where(np.isnan(ratios), 0.0, ratios)
+        passed = _within(found, expected, strict, slack)
+        ratios = np.where(passed & ~np.isfinite(ratios), 0.0, ratios)
+        ratios = np.where(passed, np.minimum(ratios, 1), np.where(ratios > 0, ratios, np.inf))
+    return np.where(_judged(expected, strict), ratios, np.nan)
+
+
+def _faults(
+    found: Array, expected: Expected, strict: bool, allow: Collection[str], slack: float
+) -> dict[str, Array]:
+    """Where each kind of fault is, the gravest kind first."""
+    judged = _judged(expected, strict)
+    wrong = judged & ~_within(found, expected, strict, slack)
+    faults: dict[str, Array] = {}
+    if wrong.any():
+        flushed = wrong & _explained_by_flushing(found, expected, strict, slack)
+        rest = wrong & ~flushed
+        if expected.dtype in FLOATS:
+            right = nearest(expected.values, expected.dtype)
+            faults["nan"] = rest & (np.isnan(found) | np.isnan(right))
+            faults["infinity"] = rest & (np.isinf(found) | np.isinf(right))
+        faults["value"] = rest
+        if FLUSH_SUBNORMALS not in allow:
+            faults["flushed-subnormal"] = flushed
+    if expected.dtype in FLOATS and SIGNED_ZERO not in allow:
+        faults["signed-zero"] = judged & ~wrong & _wrong_zeros(found, expected, strict)
+    if expected.dtype in HALVES and not strict and slack <= 1:
+        faults["truncated"] = _truncated(found, expected, judged)
+    return faults
+
+
+def _judged(expected: Expected, strict: bool) -> Array:
+    return ~expected.unspecified if strict else ~(expected.unspecified | expected.places_only)
+
+
+def _radius(expected: Expected, strict: bool, slack: float) -> Array:
+    """The error allowed before the final rounding. `slack` multiplies that rounding too."""
+    budget = expected.budget if strict else expected.budget + expected.leeway
+    if slack == 1 or expected.exact:
+        return budget
+    rounding = ulp(expected.values, expected.dtype) / 2
+    return np.asarray(np.maximum(slack * budget + (slack - 1) * rounding, 0.0))
+
+
+def _allowed(expected: Expected, strict: bool, slack: float) -> Array:
+    if expected.dtype not in FLOATS or expected.exact:
+        return expected.budget
+    return np.asarray(_radius(expected, strict, slack) + ulp(expected.values, expected.dtype) / 2)
+
+
+def _within(found: Array, expected: Expected, strict: bool, slack: float) -> Array:
+    """Where `found` is the rounding of some number within the budget."""
+    values = expected.values
+    if expected.dtype not in FLOATS:
+        return np.asarray(found == values)
+    radius = _radius(expected, strict, slack)
+    passed = np.asarray((np.abs(found - values) <= radius) | (found == values))
+    if not passed.all():
+        rest = ~passed
+        value, result = values[rest], found[rest]
+        low = nearest(value - radius[rest], expected.dtype)
+        high = nearest(value + radius[rest], expected.dtype)
+        passed[rest] = (low <= result) & (result <= high) | np.isnan(value) & np.isnan(result)
+    return passed
+
+
+def _explained_by_flushing(found: Array, expected: Expected, strict: bool, slack: float) -> Array:
+    """Where `found` is right if subnormal inputs, intermediates or outputs count as zero."""
+    explained = np.zeros(found.shape, bool)
+    for answer in (expected, *expected.flushed()):
+        explained |= ~_judged(answer, strict) | _within(found, answer, strict, slack)
+        if answer.dtype in FLOATS:
+            least = np.abs(answer.values) - _radius(answer, strict, slack)
+            explained |= (found == 0) & (least < format_of(answer.dtype).normal)
+    return explained
+
+
+def _wrong_zeros(found: Array, expected: Expected, strict: bool) -> Array:
+    fixed = expected.signed_zero | (strict & expected.signed_zero_on_places)
+    return np.asarray(fixed & (found == 0) & (np.signbit(found) != np.signbit(expected.values)))
+
+
+def _truncated(found: Array, expected: Expected, judged: Array) -> Array:
+    """Where a result was cut short, if all were: a candidate's leeway would hide that."""
+    none = np.zeros(found.shape, bool)
+    if found.size < _TRUNCATION_EVIDENCE or not expected.leeway.any():
+        return none
+    size, form = np.abs(expected.values), format_of(expected.dtype)
+    usable = judged & (size >= form.normal) & (size <= form.largest)
+    shortfall = (size - np.abs(found))[usable]
+    gap, budget = ulp(size[usable], expected.dtype), expected.budget[usable]
+    if not np.all((shortfall >= -budget) & (shortfall <= gap + budget)):
+        return none
+    cut = usable & ~_within(found, expected, True, 1.0)
+    return cut if np.unique(size[cut]).size >= _TRUNCATION_EVIDENCE else none
+
+
+def _errors(found: Array, expected: Expected) -> Array:
+    values = expected.values
+    if expected.dtype in FLOATS:
+        return np.asarray(np.abs(found - values))
+    # Unsigned subtraction is exact, where int64 would overflow and float64 would round.
+    high, low = np.maximum(found, values), np.minimum(found, values)
+    return np.asarray(high.astype(np.uint64) - low.astype(np.uint64), np.float64)
+
+
+def _describe(
+    kind: str, where: Array, count: int, found: Array, expected: Expected, allowed: Array
+) -> Mismatch:
+    errors = _errors(found, expected)
+    badness = errors / allowed if allowed.any() else errors
+    worst = np.argmax(np.where(where, np.nan_to_num(badness), -1.0))
+    index = tuple(int(at) for at in np.unravel_index(worst, found.shape))
+    got, right = found[index].item(), expected.values[index].item()
+    error, budget = float(errors[index]), float(allowed[index])
+    message = f"{_DESCRIPTIONS[kind]}: got {got!r}, expected {right!r} at {list(index)}"
+    if 0 < error < np.inf:
+        message += f", error {error:.3g} against a budget of {budget:.3g}"
+    message += f" ({count} of {found.size} elements wrong)"
+    return Mismatch(kind, message, index, got, right, error, budget, count, found.size)
