@@ -1,0 +1,46 @@
+"""The messages as JSON Schema, for the server's OpenAPI document."""
+
+from typing import Any
+
+import msgspec
+
+from ..dtypes import BY_NAME
+from . import forms
+
+_REFERENCE = "#/components/schemas/{name}"
+_JOBS = (forms.OpJob, forms.ProgramJob, forms.KernelJob)
+
+
+def openapi_schemas() -> dict[str, Any]:
+    """Entries for `components.schemas`, among them `Request`, `Response` and `Refusal`."""
+    roots = [*_JOBS, forms.Node, forms.Result, forms.Device]
+    _, schemas = msgspec.json.schema_components(roots, ref_template=_REFERENCE)
+    # What is decoded in a second step is opaque in the types.
+    for name in ("OpJob", "Node"):
+        schemas[name]["properties"]["attrs"] = {"type": "object"}
+    schemas["Program"]["properties"]["nodes"] = _array(_reference("Node"))
+    binary = {"type": "string", "format": "binary"}
+    for name in ("Tensor", "ResultTensor"):
+        schemas[name]["properties"] |= {"data": binary, "pad": binary}
+    schemas["ResultTensor"]["properties"]["dtype"] = {"enum": list(BY_NAME)}
+
+    jobs = _array({"oneOf": [_reference(kind.__name__) for kind in _JOBS]})
+    request = _object(jobs=jobs) | {"additionalProperties": False}
+    request["properties"]["device"] = {"type": "string", "default": "auto"}
+    return schemas | {
+        "Request": request,
+        "Response": _object(device=_reference("Device"), results=_array(_reference("Result"))),
+        "Refusal": _object(error=_reference("Error")),
+    }
+
+
+def _reference(name: str) -> dict[str, Any]:
+    return {"$ref": _REFERENCE.format(name=name)}
+
+
+def _array(items: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
+
+def _object(**properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}

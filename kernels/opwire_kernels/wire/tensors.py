@@ -1,0 +1,177 @@
+"""Tensors to and from msgpack, with no copy of a large one."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import msgspec
+import numpy as np
+
+from ..dtypes import BOOL, NAMES, UINT8, Array, DType, as_dtype
+from ..errors import InvalidArgument, TooLarge, brief
+from ..program import Shape, as_shape
+from . import forms
+
+ALIGNMENT = 64
+"""Encoders start each tensor's data at a multiple of this, counted from the message's start."""
+
+VIEW_BYTES = 32 << 10
+"""Tensors of this size or more are sent from where they lie; smaller ones are cheaper to copy."""
+
+Buffer: TypeAlias = bytes | bytearray | memoryview
+Chunk: TypeAlias = bytes | memoryview
+
+NIL = b"\xc0"
+
+# A kernel's scalar parameter is often `unsigned` or `size_t`, which no tensor holds.
+_UNSIGNED = {name: np.dtype(name) for name in ("uint16", "uint32", "uint64")}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, np.dtype | type):
+        return NAMES[as_dtype(value)]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    raise TypeError(f"expected numbers, strings or sequences of them, got {brief(value)}")
+
+
+pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+
+
+def map_head(count: int) -> bytes:
+    return bytes([0x80 + count]) if count < 16 else b"\xdf" + count.to_bytes(4)
+
+
+@functools.lru_cache(maxsize=64)
+def array_head(count: int) -> bytes:
+    return bytes([0x90 + count]) if count < 16 else b"\xdd" + count.to_bytes(4)
+
+
+def array_length(raw: msgspec.Raw) -> int:
+    """The length that an encoded array declares; 0 for anything else."""
+    head = memoryview(raw)[:5]
+    if head[0] in (0xDC, 0xDD):
+        return int.from_bytes(head[1:3] if head[0] == 0xDC else head[1:5])
+    return head[0] - 0x90 if 0x90 <= head[0] <= 0x9F else 0
+
+
+def opening(fields: Mapping[str, object], more: int) -> bytes:
+    """The start of a map that holds `fields`, and `more` entries that the caller writes."""
+    entries = [pack(part) for entry in fields.items() for part in entry]
+    return b"".join([map_head(len(fields) + more), *entries])
+
+
+@functools.lru_cache(maxsize=4096)
+def _tensor_head(dtype: DType, shape: Shape, phase: int) -> bytes:
+    """All of a tensor but its data, padded for a start `phase` bytes past an aligned offset."""
+    name = dtype.name if dtype in _UNSIGNED.values() else NAMES[as_dtype(dtype)]
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes >= 1 << 32:
+        raise TooLarge(f"a tensor must be under 4 GiB to travel, got {nbytes} bytes")
+    if not dtype.isnative:
+        raise InvalidArgument(f"expected a tensor in native byte order, got {dtype.str}")
+    before = opening({"dtype": name, "shape": shape}, 2) + b"\xa3pad\xc4"
+    after = b"\xa4data\xc6" + nbytes.to_bytes(4)
+    padding = -(phase + len(before) + 1 + len(after)) % ALIGNMENT
+    return before + bytes([padding]) + bytes(padding) + after
+
+
+def _largest_byte(flags: Array) -> int:
+    return int(flags.view(UINT8).max(initial=0))
+
+
+class Writer:
+    """Collects a message piece by piece, counting its bytes in order to align tensors."""
+
+    __slots__ = ("_pieces", "_views", "offset")
+
+    def __init__(self, offset: int = 0) -> None:
+        self.offset = offset
+        self._pieces: list[Chunk] = []
+        self._views: list[int] = []
+
+    def write(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self.offset += len(data)
+
+    def tensors(self, prefix: bytes, arrays: Sequence[Array | None]) -> None:
+        """Write `prefix`, then each of `arrays`. One call does both because this is hot."""
+        pieces = self._pieces
+        pieces.append(prefix)
+        offset = self.offset + len(prefix)
+        for array in arrays:
+            if array is None:
+                pieces.append(NIL)
+                offset += 1
+                continue
+            dtype, nbytes = array.dtype, array.nbytes
+            head = _tensor_head(dtype, array.shape, offset % ALIGNMENT)
+            pieces.append(head)
+            if dtype is BOOL and _largest_byte(array) > 1:
+                array = array.view(UINT8) != 0
+            if nbytes < VIEW_BYTES:
+                pieces.append(array.tobytes())
+            else:
+                self._views.append(len(pieces))
+                # As bytes, because bfloat16 has no buffer format.
+                pieces.append(np.ascontiguousarray(array).reshape(-1).view(UINT8).data)
+            offset += len(head) + nbytes
+        self.offset = offset
+
+    def mark(self) -> tuple[int, int, int]:
+        return len(self._pieces), len(self._views), self.offset
+
+    def rewind(self, mark: tuple[int, int, int]) -> None:
+        """Forget all that was written since `mark` was taken."""
+        pieces, views, self.offset = mark
+        del self._pieces[pieces:], self._views[views:]
+
+    def chunks(self, head: bytes = b"") -> list[Chunk]:
+        """`head` and all that was written: views as they are, and what lies between, joined."""
+        chunks: list[Chunk] = []
+        start = 0
+        for index in self._views:
+            chunks += b"".join([head, *self._pieces[start:index]]), self._pieces[index]
+            head, start = b"", index + 1
+        tail = b"".join([head, *self._pieces[start:]])
+        return [*chunks, tail] if tail else chunks
+
+
+@functools.lru_cache(maxsize=4096)
+def _measure(name: str, shape: Shape) -> tuple[DType, int]:
+    dtype = as_dtype(name)
+    return dtype, math.prod(as_shape(shape)) * dtype.itemsize
+
+
+def read_tensor(tensor: forms.Tensor | forms.ResultTensor) -> Array:
+    """A view of the tensor's data, or a copy if the writer did not align it."""
+    shape, data = tensor.shape, tensor.data
+    dtype, nbytes = _measure(tensor.dtype, shape)
+    if len(data) != nbytes:
+        raise InvalidArgument(
+            f"expected {nbytes} bytes of data for {tensor.dtype} of shape {shape}, got {len(data)}"
+        )
+    array: Array = np.ndarray(shape, dtype, data)
+    if dtype is BOOL and (largest := _largest_byte(array)) > 1:
+        raise InvalidArgument(f"expected bool data of bytes 0 and 1, got a byte of {largest}")
+    # On misaligned memory NumPy is slower, and sums in another order.
+    return array if array.flags.aligned else array.copy()
+
+
+def read_scalar(tensor: forms.Tensor) -> np.generic:
+    """The value of a 0-d tensor, which may also be of an unsigned type."""
+    if tensor.shape:
+        raise InvalidArgument(f"expected a value of shape (), got shape {tensor.shape}")
+    unsigned = _UNSIGNED.get(tensor.dtype)
+    if unsigned is None:
+        array = read_tensor(tensor)
+    else:
+        signed = msgspec.structs.replace(tensor, dtype=tensor.dtype.removeprefix("u"))
+        array = read_tensor(signed).view(unsigned)
+    value: np.generic = array.reshape(1)[0]
+    return value
