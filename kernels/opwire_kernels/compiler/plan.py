@@ -42,7 +42,7 @@ class Constant(NamedTuple):
 
 
 class Apply(NamedTuple):
-    """An elementwise primitive on earlier instructions. Only `cast` takes or gives half types."""
+    """An elementwise primitive on earlier instructions. Only `cast` and `copy` see half types."""
 
     primitive: Elementwise
     operands: tuple[int, ...]
@@ -72,9 +72,9 @@ class Kernel:
     """A fused group: `body` evaluated at every position of `shape`.
 
     Every access has exactly `shape`, which has no axis of size 1 (so it is `()` for a single
-    element). A row is one position of the axes that are not `reduced`. Per-element values may
-    read per-row ones, but read the result of a `Reduce` only when the reduced axes are the
-    trailing ones. Such a kernel takes several passes over each row.
+    element). A row is one position of the axes that are not `reduced`. Per-element values read
+    per-row ones only when the reduced axes are the trailing ones. Such a kernel takes several
+    passes over each row.
     """
 
     shape: Shape
