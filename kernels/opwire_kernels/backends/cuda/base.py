@@ -1,0 +1,214 @@
+"""All of `CudaDevice` that a GPU and the simulator can share, so that the simulator tests it."""
+
+import abc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dtypes import FLOAT32, HALVES, NAMES, Array
+from ...errors import Internal
+from ...jobs import Device
+from ...layout import Layout
+from ...program import Shape
+from .cache import DiskCache, Recent, digest
+from .device import Argument, Buffer, Dim3, Kernel, Matrices, Product, Source, check_launch
+from .headers import with_headers
+from .transfers import Transfers, Wait, footprint
+
+_KERNELS_IN_MEMORY = 8192
+
+_WIDEN_PRELUDE = """
+#include <cuda_fp16.h>
+__device__ inline float from_float16(unsigned short x) { return __half2float(__ushort_as_half(x)); }
+__device__ inline float from_bfloat16(unsigned short x) { return __uint_as_float(x * 65536u); }
+"""
+_WIDEN = """
+extern "C" __global__ void widen_{name}(const unsigned short* in, float* out, long long count) {{
+  long long i = (long long)blockIdx.x * 1024 + threadIdx.x;
+  #pragma unroll
+  for (int step = 0; step < 4; ++step, i += 256)
+    if (i < count) out[i] = from_{name}(in[i]);
+}}
+"""
+
+
+class BaseDevice(abc.ABC):
+    """Caching, packing and checking. A device supplies the abstract methods."""
+
+    info: Device
+    multiprocessors: int
+    multiplies_halves = False
+    """Whether `multiply` takes half operands. Otherwise they are first widened to float32."""
+
+    def __init__(self, toolchain: str) -> None:
+        """`toolchain` names everything but the source that a compiled binary depends on."""
+        self._toolchain = toolchain
+        self._transfers = Transfers(self)
+        self._disk = DiskCache()
+        self._kernels: Recent[tuple[str, Source], Kernel] = Recent(_KERNELS_IN_MEMORY)
+        self._compiling = threading.Lock()
+        self._hits = self._misses = 0
+
+    @abc.abstractmethod
+    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]: ...
+
+    @abc.abstractmethod
+    def pinned(self, nbytes: int) -> Array: ...
+
+    @abc.abstractmethod
+    def copy(self, target: int, source: int, nbytes: int, *, to_device: bool) -> None: ...
+
+    @abc.abstractmethod
+    def mark(self) -> Wait: ...
+
+    @abc.abstractmethod
+    def compile(self, text: str, names: Sequence[str]) -> bytes:
+        """A binary that holds the kernels `names` of the unit `text`."""
+
+    @abc.abstractmethod
+    def open(self, binary: bytes) -> Callable[[str], Any]:
+        """Loads a binary. The function returned gives the handle of one of its kernels."""
+
+    @abc.abstractmethod
+    def start(
+        self, kernel: Kernel, grid: Dim3, block: Dim3, args: Sequence[Argument], shared_bytes: int
+    ) -> None:
+        """`launch`, for a grid that is valid and not empty."""
+
+    @abc.abstractmethod
+    def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None: ...
+
+    @abc.abstractmethod
+    def memory(self) -> tuple[int, int]:
+        """Bytes in use, and bytes in all."""
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self.allocate_many((nbytes,))[0]
+
+    def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
+        return self._transfers.upload(arrays)
+
+    def download(self, targets: Sequence[tuple[Buffer, Array]]) -> None:
+        for buffer, array in targets:
+            if array.nbytes > buffer.nbytes or not array.flags.c_contiguous:
+                raise Internal(f"cannot download {buffer.nbytes} bytes into shape {array.shape}")
+        self._transfers.download(targets)
+
+    def synchronise(self) -> None:
+        self._transfers.counts["synchronisations"] += 1
+        self.mark()()
+
+    def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
+        found = {source: self._kernels.get((prelude, source)) for source in sources}
+        absent = [source for source, kernel in found.items() if kernel is None]
+        self._hits += len(found) - len(absent)
+        if absent:
+            with self._compiling:
+                found.update(self._load_absent(absent, prelude))
+        return [kernel for source in sources if (kernel := found[source])]
+
+    def binary(self, parts: Sequence[str], build: Callable[[], bytes]) -> bytes:
+        """What `build` gives, from the disk if it has run for the same `parts` before."""
+        key = digest(self._toolchain, *parts)
+        content = self._disk.get(key)
+        if content is None:
+            self._misses += 1
+            content = build()
+            self._disk.put(key, content)
+        else:
+            self._hits += 1
+        return content
+
+    def count_hit(self) -> None:
+        """Records a compile that a cache of the caller's own made unnecessary."""
+        self._hits += 1
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        args: Sequence[Argument],
+        shared_bytes: int = 0,
+    ) -> None:
+        check_launch(grid, block)
+        if all(grid):
+            self.start(kernel, grid, block, args, shared_bytes)
+
+    def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+        if product.dtype in HALVES and not self.multiplies_halves:
+            a = self._widened(a, product, product.rows, product.inner)
+            b = self._widened(b, product, product.inner, product.columns)
+            product = product._replace(dtype=FLOAT32)
+        self.multiply(a, b, out, product)
+
+    def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
+        return None
+
+    def export(self, buffer: Buffer, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        raise Internal(f"{self.info.kind} has no arrays of its own")
+
+    def stats(self) -> dict[str, int]:
+        used, total = self.memory()
+        return {
+            "compile_cache_hits": self._hits,
+            "compile_cache_misses": self._misses,
+            "device_memory_used_bytes": used,
+            "device_memory_total_bytes": total,
+            **self._transfers.counts,
+        }
+
+    def _load_absent(self, sources: Sequence[Source], prelude: str) -> dict[Source, Kernel]:
+        """On disk, a kernel's entry holds the key of the unit that it was compiled in."""
+        common = digest(self._toolchain, with_headers(prelude, ""))
+        kernels: dict[Source, Kernel] = {}
+        units: dict[bytes, Callable[[str], Any] | None] = {}
+        for source in sources:
+            # Another thread may have loaded it while this one waited.
+            if kernel := self._kernels.get((prelude, source)):
+                kernels[source] = kernel
+            elif key := self._disk.get(digest(common, *source)):
+                if key not in units:
+                    binary = self._disk.get(key.hex())
+                    units[key] = self.open(binary) if binary else None
+                if find := units[key]:
+                    kernels[source] = Kernel(source.name, find(source.name))
+        self._hits += len(kernels)
+        if new := [source for source in sources if source not in kernels]:
+            self._misses += len(new)
+            find = self.open(self._compile_unit(new, prelude, common))
+            kernels.update({source: Kernel(source.name, find(source.name)) for source in new})
+        for source, kernel in kernels.items():
+            self._kernels.put((prelude, source), kernel)
+        return kernels
+
+    def _compile_unit(self, sources: Sequence[Source], prelude: str, common: str) -> bytes:
+        text = "\n".join([prelude, *(source.text for source in sources)])
+        binary = self.compile(text, [source.name for source in sources])
+        key = digest(common, text)
+        self._disk.put(key, binary)
+        for source in sources:
+            self._disk.put(digest(common, *source), bytes.fromhex(key))
+        return binary
+
+    def _widened(self, matrices: Matrices, product: Product, rows: int, columns: int) -> Matrices:
+        """Widens the whole span of the matrices, so that their strides stay as they are."""
+        lines, length = (columns, rows) if matrices.transposed else (rows, columns)
+        count = (product.batch - 1) * matrices.batch_stride + (lines - 1) * matrices.leading
+        count += length
+        name = NAMES[product.dtype]
+        (kernel,) = self.load([Source(f"widen_{name}", _WIDEN.format(name=name))], _WIDEN_PRELUDE)
+        wide = self.allocate(count * FLOAT32.itemsize)
+        args: list[Argument] = [matrices.buffer, wide, np.int64(count)]
+        self.launch(kernel, (-(-count // 1024), 1, 1), (256, 1, 1), args)
+        return matrices._replace(buffer=wide)
+
+
+def offsets_of(sizes: Sequence[int]) -> list[int]:
+    """Where each of `allocate_many`'s buffers starts, and then where another would."""
+    offsets = [0]
+    for size in sizes:
+        offsets.append(offsets[-1] + footprint(size))
+    return offsets

@@ -1,0 +1,62 @@
+// The part of namespace std that kernels commonly use. It must stay valid C++11.
+
+namespace std {
+using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t;
+using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t;
+using ::size_t; using ::ptrdiff_t; using ::intptr_t; using ::uintptr_t;
+using ::abs; using ::fabs; using ::fmax; using ::fmin; using ::fma; using ::fmod;
+using ::remainder; using ::copysign; using ::ldexp; using ::frexp; using ::nextafter;
+using ::ceil; using ::floor; using ::trunc; using ::round; using ::rint; using ::nearbyint;
+using ::sqrt; using ::cbrt; using ::hypot; using ::pow; using ::erf; using ::erfc;
+using ::exp; using ::exp2; using ::expm1; using ::log; using ::log2; using ::log10; using ::log1p;
+using ::sin; using ::cos; using ::tan; using ::asin; using ::acos; using ::atan; using ::atan2;
+using ::sinh; using ::cosh; using ::tanh; using ::asinh; using ::acosh; using ::atanh;
+using ::lgamma; using ::tgamma; using ::isnan; using ::isinf; using ::isfinite; using ::signbit;
+using ::memcpy; using ::memset;
+
+template <class T> __device__ constexpr const T& min(const T& a, const T& b) {
+  return b < a ? b : a;
+}
+template <class T> __device__ constexpr const T& max(const T& a, const T& b) {
+  return a < b ? b : a;
+}
+template <class T> __device__ constexpr const T& clamp(const T& x, const T& low, const T& high) {
+  return x < low ? low : high < x ? high : x;
+}
+
+template <class A, class B> struct is_same { static constexpr bool value = false; };
+template <class A> struct is_same<A, A> { static constexpr bool value = true; };
+template <bool, class A, class B> struct conditional { typedef A type; };
+template <class A, class B> struct conditional<false, A, B> { typedef B type; };
+template <bool, class T = void> struct enable_if {};
+template <class T> struct enable_if<true, T> { typedef T type; };
+template <bool C, class A, class B> using conditional_t = typename conditional<C, A, B>::type;
+template <bool C, class T = void> using enable_if_t = typename enable_if<C, T>::type;
+#if __cplusplus >= 201402L
+template <class A, class B> constexpr bool is_same_v = is_same<A, B>::value;
+#endif
+
+template <class T> struct numeric_limits;
+#define OPWIRE_LIMITS(T, least, smallest, most, step, infinite, nan) \
+  template <> struct numeric_limits<T> {                             \
+    __device__ static constexpr T lowest() { return least; }         \
+    __device__ static constexpr T min() { return smallest; }         \
+    __device__ static constexpr T max() { return most; }             \
+    __device__ static constexpr T epsilon() { return step; }         \
+    __device__ static constexpr T infinity() { return infinite; }    \
+    __device__ static constexpr T quiet_NaN() { return nan; }        \
+  };
+#define OPWIRE_INTEGER_LIMITS(T, least, most) OPWIRE_LIMITS(T, least, least, most, 0, 0, 0)
+OPWIRE_LIMITS(float, -FLT_MAX, FLT_MIN, FLT_MAX, FLT_EPSILON, INFINITY, NAN)
+OPWIRE_LIMITS(double, -DBL_MAX, DBL_MIN, DBL_MAX, DBL_EPSILON, HUGE_VAL, __builtin_nan(""))
+OPWIRE_INTEGER_LIMITS(int8_t, INT8_MIN, INT8_MAX)
+OPWIRE_INTEGER_LIMITS(int16_t, INT16_MIN, INT16_MAX)
+OPWIRE_INTEGER_LIMITS(int32_t, INT32_MIN, INT32_MAX)
+OPWIRE_INTEGER_LIMITS(int64_t, INT64_MIN, INT64_MAX)
+OPWIRE_INTEGER_LIMITS(long, LONG_MIN, LONG_MAX)
+OPWIRE_INTEGER_LIMITS(uint8_t, 0, UINT8_MAX)
+OPWIRE_INTEGER_LIMITS(uint16_t, 0, UINT16_MAX)
+OPWIRE_INTEGER_LIMITS(uint32_t, 0, UINT32_MAX)
+OPWIRE_INTEGER_LIMITS(uint64_t, 0, UINT64_MAX)
+OPWIRE_INTEGER_LIMITS(unsigned long, 0, ULONG_MAX)
+}  // namespace std

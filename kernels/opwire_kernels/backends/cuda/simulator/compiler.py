@@ -1,0 +1,147 @@
+"""Compiles CUDA source, and the simulator's runtime, with the host's C++ compiler."""
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....errors import CompileError, DeviceUnavailable, Timeout
+from ..cache import digest
+from ..headers import located
+
+_HERE = Path(__file__).parent
+_LINUX = sys.platform == "linux"
+
+_COMMON = (
+    *("-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fvisibility=hidden", "-fno-exceptions"),
+    *("-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-ffp-contract=off"),
+    *("-fno-strict-aliasing", "-fno-math-errno", "-fwrapv", "-fsigned-char"),
+    f"-I{_HERE / 'include'}",
+)
+_RUNTIME = ("-O2", "-D_GNU_SOURCE", "-D_DARWIN_C_SOURCE", *(() if _LINUX else ("-D_XOPEN_SOURCE",)))
+_KERNELS = (
+    *("-nostdinc", "-fno-threadsafe-statics", "-include", "simulator.h"),
+    f'-DOPWIRE_SIM_PREFIX="{"_" if sys.platform == "darwin" else ""}"',
+    *("-fsanitize=alignment", "-fno-sanitize-recover=all"),
+    # Leaves out the sanitizers' libraries, and halves the time to link.
+    "-nodefaultlibs",
+)
+_LIBRARIES = ("-lm", "-lc", "-lgcc") if _LINUX else ("-lSystem", "-undefined", "dynamic_lookup")
+
+GENERATED = ("-Og",)
+"""For our own kernels, which are compiled by the thousand and run on little data."""
+WATCHED = (
+    *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
+    *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections"),
+    *(("-fsanitize=thread", "-Wl,--gc-sections") if _LINUX else ()),
+)
+"""For a user's kernel: it reports each memory access to the runtime."""
+
+_DYNAMIC_SHARED = re.compile(
+    r"\b(?P<type>(?:extern\s[^;{}#]{0,80}?\b__shared__|__shared__\s+extern)\s[^;{}#\[]{1,200}?)"
+    r"\b(?P<name>\w+)\s*\[\s*\](?P<axes>(?:\s*\[[^\];]*\])*)"
+)
+_STORAGE = re.compile(r"\b(?:extern|__shared__|(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\))")
+
+
+def _bind_dynamic_shared(declaration: re.Match[str]) -> str:
+    """`extern __shared__ T name[]` becomes a reference to the runtime's memory."""
+    element, axes = _STORAGE.sub("", declaration["type"]), declaration["axes"]
+    pointer = f"{' '.join(element.split())} (*)[]{' '.join(axes.split())}"
+    return f"{element} (&{declaration['name']})[]{axes} = *({pointer})opwire_sim_dynamic_shared"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that changes what this compiler makes of a source."""
+        files = sorted([*_HERE.glob("include/*"), *_HERE.glob("native/*"), Path(__file__)])
+        texts = [file.read_text() for file in files]
+        return digest(*self.command, self.version, os.uname().machine, *texts)
+
+    def runtime(self) -> bytes:
+        source = f'#include "{_HERE / "native" / "runtime.cpp"}"'
+        try:
+            return self._build(source, _RUNTIME, None)
+        except CompileError as error:
+            raise DeviceUnavailable(
+                f"cuda-sim: {self.command[0]} cannot build the simulator; "
+                f"set CXX to a g++ or clang++ with C++17\n{error}"
+            ) from None
+
+    def kernels(
+        self,
+        unit: str,
+        exports: Mapping[str, str],
+        flags: Sequence[str],
+        seconds: float | None = None,
+    ) -> bytes:
+        """A library with an `Entry` for each symbol of `exports`, which maps it to a C++ name."""
+        entries = [f"OPWIRE_SIM_EXPORT({symbol}, {name})" for symbol, name in exports.items()]
+        text = _DYNAMIC_SHARED.sub(_bind_dynamic_shared, unit) + located("\n".join(entries), "name")
+        return self._build(text, (*_KERNELS, *flags), seconds)
+
+    def _build(self, text: str, flags: Sequence[str], seconds: float | None) -> bytes:
+        try:
+            with tempfile.TemporaryDirectory(prefix="opwire-") as folder:
+                command = [*self.command, *_COMMON, *flags, "-x", "c++", "-", "-o", "unit.so"]
+                _run([*command, *_LIBRARIES], text, folder, seconds)
+                return Path(folder, "unit.so").read_bytes()
+        except OSError as error:
+            raise DeviceUnavailable(f"cuda-sim cannot run its compiler: {error}") from None
+
+
+def _run(command: Sequence[str], text: str, folder: str, seconds: float | None) -> None:
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=folder,
+        env={**os.environ, "LC_ALL": "C"},
+        # A group of its own, so that the deadline also ends the programs that it starts.
+        process_group=None if seconds is None else 0,
+    ) as process:
+        try:
+            log, _ = process.communicate(text.encode(), seconds)
+        except subprocess.TimeoutExpired:
+            raise Timeout(f"the compiler was still running after {seconds:g} s") from None
+        finally:
+            if process.poll() is None and seconds is not None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, 9)
+    if process.returncode:
+        raise CompileError(log.decode(errors="replace").strip())
+
+
+def find_compiler() -> Compiler:
+    """The one that CXX names, else the first of c++, g++ and clang++."""
+    chosen = os.environ.get("CXX", "").strip()
+    for program, *flags in [shlex.split(chosen)] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if path := shutil.which(program):
+            return _identify((os.path.abspath(path), *flags))
+    cause = f"CXX names {chosen!r}, which was not found" if chosen else "none was found"
+    raise DeviceUnavailable(
+        f"cuda-sim needs a C++ compiler, and {cause}; install g++ or clang++, or set CXX"
+    )
+
+
+@functools.cache
+def _identify(command: tuple[str, ...]) -> Compiler:
+    try:
+        banner = subprocess.run([*command, "--version"], capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise DeviceUnavailable(f"cuda-sim needs a C++ compiler that works: {error}") from None
+    return Compiler(command, banner.decode(errors="replace").partition("\n")[0])

@@ -1,0 +1,33 @@
+// CUDA's vector types, with its alignments, so that a misaligned load is caught here too.
+#pragma once
+
+#define OPWIRE_SIM_VECTORS(name, T)                                                  \
+  struct name##1 { T x; };                                                           \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                 \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };      \
+  inline name##1 make_##name##1(T x) { return {x}; }                                 \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                         \
+  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }                 \
+  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+#define OPWIRE_SIM_ALL_VECTORS(name, T) struct name##3 { T x, y, z; }; OPWIRE_SIM_VECTORS(name, T)
+
+OPWIRE_SIM_ALL_VECTORS(char, signed char)
+OPWIRE_SIM_ALL_VECTORS(uchar, unsigned char)
+OPWIRE_SIM_ALL_VECTORS(short, short)
+OPWIRE_SIM_ALL_VECTORS(ushort, unsigned short)
+OPWIRE_SIM_ALL_VECTORS(int, int)
+OPWIRE_SIM_VECTORS(uint, unsigned)
+OPWIRE_SIM_ALL_VECTORS(long, long)
+OPWIRE_SIM_ALL_VECTORS(ulong, unsigned long)
+OPWIRE_SIM_ALL_VECTORS(longlong, long long)
+OPWIRE_SIM_ALL_VECTORS(ulonglong, unsigned long long)
+OPWIRE_SIM_ALL_VECTORS(float, float)
+OPWIRE_SIM_ALL_VECTORS(double, double)
+
+// Cache hints mean nothing here.
+#define OPWIRE_SIM_LOAD(name) template <class T> inline T name(const T* at) { return *at; }
+OPWIRE_SIM_LOAD(__ldg) OPWIRE_SIM_LOAD(__ldca) OPWIRE_SIM_LOAD(__ldcg)
+OPWIRE_SIM_LOAD(__ldcs) OPWIRE_SIM_LOAD(__ldlu) OPWIRE_SIM_LOAD(__ldcv)
+#define OPWIRE_SIM_STORE(name) \
+  template <class T> inline void name(T* at, typename opwire_sim::Same<T>::Type v) { *at = v; }
+OPWIRE_SIM_STORE(__stwb) OPWIRE_SIM_STORE(__stcg) OPWIRE_SIM_STORE(__stcs) OPWIRE_SIM_STORE(__stwt)

@@ -1,0 +1,97 @@
+// CUDA C++ for the host's compiler. It includes no system header: every unit pays to parse this.
+#pragma once
+#include "sim_abi.h"
+
+#define __CUDACC__ 1
+#define __CUDA_ARCH__ 800
+#define NULL __null
+#define __global__
+#define __device__
+#define __host__
+#define __constant__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __builtin_assume(condition) ((void)0)
+// All fibers share one system thread, so this is static storage. It is also a segment of its
+// own, which the runtime can find and poison.
+#define __shared__ thread_local
+
+#define OPWIRE_SIM_INLINE inline __attribute__((always_inline))
+#define OPWIRE_SIM_UNCHECKED __attribute__((no_sanitize("thread", "undefined")))
+#define OPWIRE_SIM_LINE int line = __builtin_LINE()
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
+};
+
+// Constant as each fiber sees them: the runtime restores them whenever it resumes one.
+#pragma GCC visibility push(default)
+extern const uint3 threadIdx __asm__(OPWIRE_SIM_PREFIX "opwire_sim_thread_index");
+extern const uint3 blockIdx __asm__(OPWIRE_SIM_PREFIX "opwire_sim_block_index");
+extern const dim3 blockDim __asm__(OPWIRE_SIM_PREFIX "opwire_sim_block_size");
+extern const dim3 gridDim __asm__(OPWIRE_SIM_PREFIX "opwire_sim_grid_size");
+extern "C" {
+int printf(const char*, ...);
+void* memcpy(void*, const void*, size_t) noexcept;
+void* memset(void*, int, size_t) noexcept;
+}
+#pragma GCC visibility pop
+constexpr int warpSize = 32;
+
+#define __trap() opwire_sim_fault(__LINE__, "the kernel called __trap()")
+#ifdef NDEBUG
+#define assert(...) ((void)0)
+#else
+#define assert(...) \
+  ((__VA_ARGS__) ? (void)0 : opwire_sim_fault(__LINE__, "assertion `%s` failed", #__VA_ARGS__))
+#endif
+
+namespace opwire_sim {
+template <class T> struct Same { typedef T Type; };
+
+template <class To, class From> OPWIRE_SIM_INLINE To bits_as(From from) {
+  To to{};
+  __builtin_memcpy((void*)&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return to;
+}
+
+template <int... I> struct Indices {};
+template <int N, int... I> struct Count : Count<N - 1, N - 1, I...> {};
+template <int... I> struct Count<0, I...> { typedef Indices<I...> Type; };
+
+// Instantiated once per signature, not per kernel.
+template <class Indices, class... P> struct Caller;
+template <int... I, class... P> struct Caller<Indices<I...>, P...> {
+  static constexpr unsigned sizes[] = {sizeof(P)..., 0};
+  OPWIRE_SIM_UNCHECKED static void invoke(const Entry* entry, void** arguments) {
+    (*(void (*const*)(P...))entry->kernel)(*(P*)arguments[I]...);
+  }
+};
+
+static void* shared() {
+  static thread_local char anchor;
+  return &anchor;
+}
+
+template <class... P> constexpr Entry entry(void (*const* kernel)(P...)) {
+  typedef Caller<typename Count<sizeof...(P)>::Type, P...> Call;
+  return {Call::sizes, Call::invoke, kernel, shared};
+}
+}  // namespace opwire_sim
+
+#define OPWIRE_SIM_EXPORT(symbol, ...)                                              \
+  static constexpr auto symbol##_pointer = &__VA_ARGS__;                            \
+  extern "C" __attribute__((visibility("default"))) const opwire_sim::Entry symbol = \
+      opwire_sim::entry(&symbol##_pointer);
+
+#include "sim_checks.h"
+#include "sim_vectors.h"
+#include "sim_maths.h"
+#include "sim_intrinsics.h"
+#include "sim_threads.h"

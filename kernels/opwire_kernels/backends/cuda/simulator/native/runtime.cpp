@@ -1,0 +1,287 @@
+// Runs a grid on one system thread, block after block.
+//
+// A fiber runs thread after thread in a plain loop. Only a thread that must wait keeps its fiber,
+// and the loop goes on in another. Woken threads run before new ones start, so each warp gets as
+// far ahead of the next as it may, which is what exposes a missing barrier.
+
+#include "fiber.h"
+#include "launch.h"
+#include "memory.h"
+#include "numbers.h"
+
+using namespace opwire_sim;
+
+namespace {
+struct Fiber { fiber::Context context; char* stack; };
+
+struct Thread {
+  uint3 index;
+  Fiber* fiber;
+  // What it waits for, and then the answer, in `value`.
+  WarpOperation operation;
+  unsigned mask;
+  int source, line;
+  Word value;
+};
+
+struct Warp { unsigned alive, waiting; };
+
+fiber::Context host;
+Fiber fibers[MAX_THREADS + 1], *idle[MAX_THREADS + 1], *running;
+int fiber_count, idle_count;
+
+Thread threads[MAX_THREADS];
+Warp warps[MAX_THREADS / WARP];
+int thread_count, started, finished;
+int ready[MAX_THREADS], ready_count;  // A stack.
+struct { int arrived, line, votes, total; } barrier;
+bool waited;  // Whether any thread of this block has.
+
+int in_order(int position, int count) { return launch->reverse ? count - 1 - position : position; }
+int lowest(unsigned lanes) { return __builtin_ctz(lanes); }
+
+void become(int thread) {
+  current = thread;
+  opwire_sim_thread_index = threads[thread].index;
+}
+
+void switch_to(Fiber* next) {
+  Fiber* previous = running;
+  running = next;
+  memory::stack = {next->stack, fiber::STACK_BYTES};
+  if (next != previous) fiber::swap(previous ? previous->context : host, next->context);
+}
+
+[[noreturn]] void return_to_host() {
+  fiber::swap(running->context, host);
+  __builtin_unreachable();
+}
+
+void resume_ready() {
+  become(ready[--ready_count]);
+  switch_to(threads[current].fiber);
+}
+
+void work();
+
+Fiber* spare_fiber() {
+  if (idle_count) return idle[--idle_count];
+  Fiber* fresh = &fibers[fiber_count];
+  if (!fresh->stack && !(fresh->stack = fiber::map_stack())) {
+    note_first(launch->fault, "the simulator has no memory for another thread's stack");
+    if (running) return_to_host();
+    return nullptr;
+  }
+  // Staggered, or the tops of all stacks would compete for the same cache sets.
+  size_t stagger = fiber_count++ % 128 * 448;
+  fiber::prepare(fresh->context, fresh->stack, fiber::STACK_BYTES - stagger, work);
+  return fresh;
+}
+
+void wait() {
+  waited = true;
+  threads[current].fiber = running;
+  if (ready_count) resume_ready();
+  else switch_to(spare_fiber());
+}
+
+Word shuffled(const Thread* lanes, unsigned group, int lane) {
+  const Thread& reader = lanes[lane];
+  if (group >> reader.source & 1) return lanes[reader.source].value;
+  note_first(launch->unset, "line %d: lane %d shuffles from lane %d, which is not taking part",
+             reader.line, lane, reader.source);
+  return launch->poison * 0x0101010101010101ULL;
+}
+
+unsigned lanes_with(const Thread* lanes, unsigned group, Word value) {
+  unsigned found = 0;
+  for (; group; group &= group - 1) found |= (lanes[lowest(group)].value == value) << lowest(group);
+  return found;
+}
+
+// Answers and wakes the lanes in `group`.
+void meet(int warp, unsigned group) {
+  Thread* lanes = threads + warp * WARP;
+  WarpOperation operation = lanes[lowest(group)].operation;
+  Word common = operation == BALLOT ? lanes_with(lanes, group, 1) : group, answers[WARP];
+  for (unsigned rest = group; rest; rest &= rest - 1) {
+    int lane = lowest(rest);
+    answers[lane] = operation == SHUFFLE ? shuffled(lanes, group, lane)
+                    : operation == MATCH ? lanes_with(lanes, group, lanes[lane].value)
+                                         : common;
+  }
+  for (int position = WARP - 1; position >= 0; --position) {
+    int lane = in_order(position, WARP);
+    if (!(group >> lane & 1)) continue;
+    lanes[lane].value = answers[lane];
+    ready[ready_count++] = warp * WARP + lane;
+  }
+  warps[warp].waiting &= ~group;
+  if (operation != CONVERGE) memory::last_warp_meeting[warp] = ++memory::now;
+}
+
+// Lanes that have left the kernel need not come.
+void meet_if_complete(int warp, const Thread& member) {
+  unsigned group = member.mask & warps[warp].alive;
+  if (!group || group & ~warps[warp].waiting) return;
+  for (unsigned rest = group; rest; rest &= rest - 1) {
+    const Thread& other = threads[warp * WARP + lowest(rest)];
+    if (other.mask != member.mask || other.operation != member.operation) return;
+  }
+  meet(warp, group);
+}
+
+void run_thread(int thread) {
+  become(thread);
+  launch->entry->invoke(launch->entry, launch->arguments);
+  memory::check_update();
+  ++finished;
+  int number = thread / WARP;
+  Warp& warp = warps[number];
+  warp.alive &= ~(1u << thread % WARP);
+  for (unsigned rest = warp.waiting; rest; rest &= (rest - 1) & warp.waiting)
+    meet_if_complete(number, threads[number * WARP + lowest(rest)]);
+}
+
+// Nothing can run. Lanes at one __activemask() now know their company; all else is a fault.
+void resolve_stall() {
+  int stuck = -1;
+  for (int thread = 0; thread < thread_count; ++thread) {
+    int warp = thread / WARP;
+    if (!(warps[warp].waiting >> thread % WARP & 1)) continue;
+    if (stuck < 0) stuck = thread;
+    if (threads[thread].operation != CONVERGE) continue;
+    unsigned group = 0;
+    for (unsigned rest = warps[warp].waiting; rest; rest &= rest - 1) {
+      const Thread& other = threads[warp * WARP + lowest(rest)];
+      if (other.operation == CONVERGE && other.line == threads[thread].line) group |= rest & -rest;
+    }
+    return meet(warp, group);
+  }
+  if (stuck < 0)
+    opwire_sim_fault(barrier.line, "divergent barrier: %d of the block's %d threads reached this "
+                     "__syncthreads(), and the others left the kernel without it",
+                     barrier.arrived, thread_count);
+  become(stuck);
+  opwire_sim_fault(threads[stuck].line, "divergent warp: not every lane of mask 0x%08x reaches "
+                   "this shuffle, vote or __syncwarp() with that mask", threads[stuck].mask);
+}
+
+void start_block(bool poison) {
+  started = finished = 0;
+  waited = false;
+  for (int first = 0; first < thread_count; first += WARP)
+    warps[first / WARP] = {thread_count - first < WARP ? (1u << (thread_count - first)) - 1 : ~0u};
+  memory::block_start = memory::last_barrier = ++memory::now;
+  if (poison) memory::poison_shared();
+}
+
+void next_block() {
+  if (memory::dynamic_shared_overrun())
+    opwire_sim_fault(0, "write past the end of dynamic shared memory, with shared_bytes=%u",
+                     launch->shared_bytes);
+  uint3 &at = opwire_sim_block_index, grid = launch->grid;
+  if (++at.x == grid.x && (at.x = 0, ++at.y == grid.y) && (at.y = 0, ++at.z == grid.z))
+    return_to_host();
+  // A unit of many kernels has much static shared memory. Spare those that cannot be using it.
+  start_block(waited || launch->buffer_count >= 0);
+}
+
+void work() {
+  for (;;) {
+    if (ready_count) {
+      idle[idle_count++] = running;
+      resume_ready();
+    } else if (started < thread_count) {
+      run_thread(in_order(started++, thread_count));
+    } else if (finished < thread_count) {
+      resolve_stall();
+    } else {
+      next_block();
+    }
+  }
+}
+
+bool shared_memory_fits() {
+  // Less the anchor and its padding.
+  size_t fixed = memory::fixed_shared.size > 16 ? memory::fixed_shared.size - 16 : 0;
+  if (launch->buffer_count >= 0 && fixed > MAX_STATIC_SHARED)
+    note_first(launch->fault, "expected at most %zu bytes of static shared memory, got about %zu",
+               MAX_STATIC_SHARED, fixed);
+  if (launch->shared_bytes + (launch->buffer_count >= 0 ? fixed : 0) > MAX_SHARED)
+    note_first(launch->fault, "expected at most %zu bytes of shared memory in all", MAX_SHARED);
+  return !*launch->fault;
+}
+}  // namespace
+
+unsigned opwire_sim_lane() { return current % (unsigned)WARP; }
+
+int opwire_sim_barrier(int predicate, int line) {
+  memory::check_update();
+  if (barrier.arrived++ && line != barrier.line)
+    opwire_sim_fault(line, "divergent barrier: this thread reached one __syncthreads() while "
+                     "others wait at another, on line %d", barrier.line);
+  barrier.line = line;
+  barrier.votes += predicate != 0;
+  if (barrier.arrived == thread_count) {
+    barrier = {0, 0, 0, barrier.votes};
+    memory::last_barrier = ++memory::now;
+    for (int position = thread_count - 1; position >= 0; --position)
+      ready[ready_count++] = in_order(position, thread_count);
+  }
+  wait();
+  return barrier.total;
+}
+
+Word opwire_sim_warp(WarpOperation operation, unsigned mask, Word value, int source, int line) {
+  memory::check_update();
+  Thread& self = threads[current];
+  unsigned lane = opwire_sim_lane(), warp = current / (unsigned)WARP;
+  if (operation != CONVERGE && !(mask >> lane & 1))
+    opwire_sim_fault(line, "lane %u is missing from its own mask, 0x%08x", lane, mask);
+  self.operation = operation, self.mask = mask, self.value = value;
+  self.source = source & (WARP - 1), self.line = line;
+  warps[warp].waiting |= 1u << lane;
+  meet_if_complete(warp, self);
+  wait();
+  return self.value;
+}
+
+void opwire_sim_fault(int line, const char* format, ...) {
+  char what[MESSAGE_BYTES - 128], where[32] = "";
+  va_list values;
+  va_start(values, format);
+  vsnprintf(what, sizeof what, format, values);
+  va_end(values);
+  if (line) snprintf(where, sizeof where, "line %d: ", line);
+  uint3 block = opwire_sim_block_index, thread = opwire_sim_thread_index;
+  note_first(launch->fault, "%s%s (block %u,%u,%u, thread %u,%u,%u)", where, what, block.x,
+             block.y, block.z, thread.x, thread.y, thread.z);
+  return_to_host();
+}
+
+// Returns false if the launch was refused, true if it ran; either way `fault` says what is wrong.
+extern "C" __attribute__((visibility("default"))) bool opwire_sim_launch(Launch* described) {
+  launch = described;
+  opwire_sim_grid_size = launch->grid;
+  opwire_sim_block_size = launch->block;
+  opwire_sim_block_index = {};
+  thread_count = fiber_count = idle_count = ready_count = 0;
+  for (unsigned z = 0; z < launch->block.z; ++z)
+    for (unsigned y = 0; y < launch->block.y; ++y)
+      for (unsigned x = 0; x < launch->block.x; ++x) threads[thread_count++].index = {x, y, z};
+  barrier = {};
+  running = nullptr;
+  memory::update = {};
+  memory::dynamic_shared = {(char*)opwire_sim_dynamic_shared, launch->shared_bytes};
+  memory::find_unit(launch->entry->shared());
+
+  bool fits = shared_memory_fits();
+  if (Fiber* first = fits ? spare_fiber() : nullptr) {
+    start_block(true);
+    switch_to(first);
+  }
+  if (launch->buffer_count >= 0) fflush(stdout);
+  launch = nullptr;
+  return fits;
+}

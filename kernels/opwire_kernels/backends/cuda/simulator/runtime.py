@@ -1,0 +1,135 @@
+"""Loads compiled kernels into this process, and runs them on the C++ runtime in `native/`."""
+
+import _ctypes
+import ctypes
+import itertools
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ....errors import CompileError, DeviceFault, DeviceUnavailable, InvalidArgument
+from ..device import Dim3
+
+_Message = ctypes.c_char * 512
+_ARGUMENT_ALIGNMENT = 64
+
+# The runtime's state is global, so a process has one runtime and runs one launch at a time.
+_lock = threading.Lock()
+_runtimes: list[ctypes.CDLL] = []
+
+
+class _Launch(ctypes.Structure):
+    """`Launch` in native/launch.h."""
+
+    _fields_ = (
+        ("entry", ctypes.c_void_p),
+        ("arguments", ctypes.POINTER(ctypes.c_void_p)),
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("reverse", ctypes.c_int),
+        ("poison", ctypes.c_int),
+        ("buffer_count", ctypes.c_int),
+        ("buffers", ctypes.POINTER(ctypes.c_size_t)),
+        ("fault", _Message),
+        ("race", _Message),
+        ("unset", _Message),
+    )
+
+
+class Schedule(NamedTuple):
+    """The choices that CUDA leaves open. A sound kernel's result does not depend on them."""
+
+    reverse: bool = False
+    poison: int = 0xFF
+    """The byte that stands for an undefined value. This one makes a NaN in every float type."""
+
+
+class Doubts(NamedTuple):
+    """What a launch did that is wrong if it affects the result. Empty where there was nothing."""
+
+    race: str
+    unset: str
+
+
+def _open(binary: bytes, mode: int) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(prefix="opwire-", suffix=".so") as file:
+        file.write(binary)
+        file.flush()
+        return ctypes.CDLL(file.name, mode)
+
+
+def install(binary: bytes) -> None:
+    """Loads the runtime, once. Kernels find its `opwire_sim_` symbols by name."""
+    with _lock:
+        if _runtimes:
+            return
+        try:
+            _runtimes.append(_open(binary, ctypes.RTLD_GLOBAL))
+        except OSError as error:
+            raise DeviceUnavailable(
+                f"cuda-sim cannot load compiled code; set TMPDIR to a folder that allows it: {error}"
+            ) from None
+        _runtimes[0].opwire_sim_launch.restype = ctypes.c_bool
+
+
+class Library:
+    """A compiled unit. It is unloaded when the last of its entries is dropped."""
+
+    def __init__(self, binary: bytes) -> None:
+        try:
+            self._library = _open(binary, ctypes.RTLD_LOCAL)
+        except OSError as error:
+            raise CompileError(str(error).partition(".so: ")[2] or str(error)) from None
+        weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
+
+    def entry(self, symbol: str) -> "Entry":
+        first_field = ctypes.POINTER(ctypes.c_uint).in_dll(self._library, symbol)
+        sizes = itertools.takewhile(bool, (first_field[i] for i in itertools.count()))
+        return Entry(self, ctypes.addressof(first_field), list(sizes))
+
+
+class Entry(NamedTuple):
+    """A kernel in a loaded unit."""
+
+    library: Library
+    address: int
+    sizes: list[int]
+    """Of its parameters."""
+
+    def run(
+        self,
+        grid: Dim3,
+        block: Dim3,
+        values: Sequence[bytes],
+        shared_bytes: int,
+        schedule: Schedule,
+        writable: Sequence[tuple[int, int]] | None = None,
+    ) -> Doubts:
+        """A watched kernel needs `writable`: the address and size of all its global memory."""
+        if (sizes := list(map(len, values))) != self.sizes:
+            raise InvalidArgument(f"expected arguments of {self.sizes} bytes, got {sizes}")
+        storage, pointers = _pack(values)
+        launch = _Launch(self.address, pointers, grid, block, shared_bytes, *schedule, -1)
+        if writable is not None:
+            launch.buffer_count = len(writable)
+            launch.buffers = (ctypes.c_size_t * (2 * len(writable)))(*itertools.chain(*writable))
+        with _lock:
+            ran = _runtimes[0].opwire_sim_launch(ctypes.byref(launch))
+        del storage
+        if launch.fault:
+            raise (DeviceFault if ran else InvalidArgument)(launch.fault.decode(errors="replace"))
+        return Doubts(launch.race.decode(), launch.unset.decode())
+
+
+def _pack(values: Sequence[bytes]) -> tuple[object, "ctypes.Array[ctypes.c_void_p]"]:
+    """Aligned copies of `values`, and their addresses."""
+    slots = [value + bytes(-len(value) % _ARGUMENT_ALIGNMENT) for value in values]
+    packed = b"".join(slots)
+    storage = ctypes.create_string_buffer(len(packed) + _ARGUMENT_ALIGNMENT)
+    start = ctypes.addressof(storage) + -ctypes.addressof(storage) % _ARGUMENT_ALIGNMENT
+    ctypes.memmove(start, packed, len(packed))
+    addresses = itertools.accumulate(map(len, slots), initial=start)
+    return storage, (ctypes.c_void_p * (len(slots) + 1))(*addresses)
