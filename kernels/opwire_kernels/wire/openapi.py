@@ -25,10 +25,9 @@ def openapi_schemas() -> dict[str, Any]:
     schemas["ResultTensor"]["properties"]["dtype"] = {"enum": list(BY_NAME)}
 
     jobs = _array({"oneOf": [_reference(kind.__name__) for kind in _JOBS]})
-    request = _object(jobs=jobs) | {"additionalProperties": False}
-    request["properties"]["device"] = {"type": "string", "default": "auto"}
+    request = _object(device={"type": "string", "default": "auto"}, jobs=jobs)
     return schemas | {
-        "Request": request,
+        "Request": request | {"required": ["jobs"], "additionalProperties": False},
         "Response": _object(device=_reference("Device"), results=_array(_reference("Result"))),
         "Refusal": _object(error=_reference("Error")),
     }

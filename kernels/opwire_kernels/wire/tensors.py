@@ -112,7 +112,7 @@ class Writer:
             dtype, nbytes = array.dtype, array.nbytes
             head = _tensor_head(dtype, array.shape, offset % ALIGNMENT)
             pieces.append(head)
-            if dtype is BOOL and _largest_byte(array) > 1:
+            if dtype.kind == "b" and _largest_byte(array) > 1:
                 array = array.view(UINT8) != 0
             if nbytes < VIEW_BYTES:
                 pieces.append(array.tobytes())
