@@ -1,0 +1,1 @@
+"""Benchmarks: each prints a Markdown table of ratios, with every answer checked."""
