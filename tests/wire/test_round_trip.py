@@ -97,7 +97,9 @@ def test_a_response_can_be_put_together_from_parts():
 
 
 def test_single_jobs_can_be_decoded_again():
-    request = wire.decode_request(b"".join(wire.encode_request(JOBS)))
+    data = b"".join(wire.encode_request(JOBS))
+    request = wire.decode_request(data)
+    assert sum(request.sizes()) == len(data) - wire.RequestWriter().nbytes
     assert (len(request), request.device) == (5, "auto")
     assert plain(request.jobs(3, 4)) == plain(JOBS[3:4])
 

@@ -57,6 +57,10 @@ class Request:
     def __len__(self) -> int:
         return len(self._jobs)
 
+    def sizes(self) -> list[int]:
+        """The bytes that each job takes in the request."""
+        return list(map(len, self._jobs))
+
     def jobs(self, start: int = 0, stop: int | None = None) -> list[Job | OpwireError]:
         """The jobs from `start` to `stop`, with an error in the place of each malformed one.
 

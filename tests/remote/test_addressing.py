@@ -1,0 +1,138 @@
+"""URLs, tokens, proxies and TLS."""
+
+import shutil
+import ssl
+import subprocess
+
+import pytest
+
+from opwire.remote import RemoteExecutor
+from opwire.remote.endpoint import Endpoint
+from opwire_kernels.errors import InvalidArgument, Unreachable
+from tests.remote.mock import assert_negated, negs
+
+JOBS = negs(1)
+
+
+@pytest.mark.parametrize(
+    ("given", "url", "address"),
+    [
+        ("box:9000", "http://box:9000", ("box", 9000)),
+        ("box", "http://box:8000", ("box", 8000)),
+        (" HTTP://Box/ ", "http://box", ("box", 80)),
+        ("https://a:b@box/team a/gpu/", "https://box/team%20a/gpu", ("box", 443)),
+        ("[::1]:9000/x", "http://[::1]:9000/x", ("::1", 9000)),
+    ],
+)
+def test_urls(given, url, address):
+    endpoint = Endpoint(given, None)
+    assert (endpoint.url, endpoint.address) == (url, address)
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "text"),
+    [
+        (None, {}, "OPWIRE_URL"),
+        ("ftp://box", {}, "ftp://box"),
+        ("http://", {}, "host:port"),
+        ("box:port", {}, "box:port"),
+        ("box:70000", {}, "box:70000"),
+        ("a box", {}, "a box"),
+        ("http://me:secret@box:x", {}, "'http://box:x'"),
+        ("me:se/cret@box", {}, "'box'"),
+        ("http://box?token=secret", {}, "http://box"),
+        ("box", {"token": "secret\r\nHost: other"}, "one line"),
+        ("box", {"timeout": 0}, "timeout"),
+        ("box", {"retries": -1}, "retries"),
+        ("box", {"device": "tpu"}, "tpu"),
+        ("https://box", {"verify": "no-such-file"}, "no-such-file"),
+    ],
+)
+def test_bad_arguments_are_named_and_secrets_are_not(url, options, text):
+    with pytest.raises(InvalidArgument, match=text) as caught:
+        RemoteExecutor(url, **options)
+    assert "cret" not in str(caught.value)
+
+
+def test_url_and_token_come_from_the_environment_unless_given(mock, connect, monkeypatch):
+    monkeypatch.setenv("OPWIRE_URL", mock.url.removeprefix("http://") + "/gpu/")
+    monkeypatch.setenv("OPWIRE_TOKEN", "first\n")
+    for token in (None, "second", ""):
+        connect(token=token).run(JOBS)
+    sent = [seen.headers["Authorization"] for seen in mock.seen]
+    assert sent == ["Bearer first", "Bearer second", None]
+    assert {seen.target for seen in mock.seen} == {"/gpu/v1/execute"}
+
+
+def test_credentials_in_the_url_are_sent_but_not_shown(mock):
+    executor = RemoteExecutor(mock.url.replace("//", "//me:p%40ss@"))
+    executor.run(JOBS)
+    assert mock.seen[0].headers["Authorization"] == "Basic bWU6cEBzcw=="
+    assert repr(executor) == f"RemoteExecutor({mock.url!r})"
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.8.0.1", "localhost", "[::1]", "near.invalid"])
+def test_loopback_and_no_proxy_hosts_are_reached_directly(monkeypatch, host):
+    monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid:3128")
+    monkeypatch.setenv("NO_PROXY", "near.invalid")
+    assert Endpoint(f"{host}:8000", None).address == (host.strip("[]"), 8000)
+
+
+def test_other_hosts_go_through_the_proxy(mock, connect, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", mock.url.replace("//", "//a:b@"))
+    assert_negated(JOBS, connect("far.invalid:8000/gpu").run(JOBS))
+    (seen,) = mock.seen
+    assert seen.target == "http://far.invalid:8000/gpu/v1/execute"
+    assert seen.headers["Proxy-Authorization"] == "Basic YTpi"
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("no openssl to make a certificate with")
+    folder = tmp_path_factory.mktemp("tls")
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
+        "-keyout key.pem -out cert.pem -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1,DNS:far.invalid"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem"
+
+
+@pytest.fixture
+def secure(mock, certificate):
+    mock.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    mock.tls.load_cert_chain(certificate, certificate.with_name("key.pem"))
+    mock.url = mock.url.replace("http:", "https:")
+    return mock
+
+
+def test_tls_carries_small_and_large_tensors(secure, connect, certificate):
+    executor = connect(secure.url, verify=certificate, retries=0)
+    for jobs in (negs(2, 3_000_000), JOBS, negs(3, 5000)):
+        assert_negated(jobs, executor.run(jobs))
+    assert len(secure.connections) == 1
+
+
+def test_an_unknown_certificate_is_refused_at_once_unless_checks_are_off(secure, connect):
+    with pytest.raises(Unreachable, match=r"certificate.*verify="):
+        connect(secure.url).run(JOBS)
+    assert (len(secure.connections), secure.seen) == (1, [])
+    assert_negated(JOBS, connect(secure.url, verify=False).run(JOBS))
+
+
+def test_a_certificate_for_another_name_is_refused(secure, connect, certificate):
+    with pytest.raises(Unreachable, match="mismatch"):
+        connect(secure.url.replace("127.0.0.1", "localhost"), verify=certificate).run(JOBS)
+
+
+def test_tls_is_tunnelled_and_the_proxy_sees_no_token(secure, connect, certificate, monkeypatch):
+    secure.is_proxy = True
+    monkeypatch.setenv("HTTPS_PROXY", secure.url.replace("https://", "a:b@"))
+    assert_negated(JOBS, connect("https://far.invalid", token="t", verify=certificate).run(JOBS))
+    tunnel, inner = secure.seen
+    assert (tunnel.method, tunnel.target) == ("CONNECT", "far.invalid:443")
+    assert tunnel.headers.keys() == ["Host", "Proxy-Authorization"]
+    assert (inner.target, inner.headers["Authorization"]) == ("/v1/execute", "Bearer t")
+    assert "Proxy-Authorization" not in inner.headers

@@ -1,0 +1,157 @@
+"""Retries, refusals and bad replies."""
+
+import email.utils
+import random
+import re
+import socket
+import time
+import traceback
+
+import pytest
+
+from opwire_kernels import errors
+from opwire_kernels.jobs import OpJob
+from tests.remote.mock import HangUp, answer, assert_negated, negs, refusal, reply
+
+JOBS = negs(1)
+
+
+@pytest.fixture
+def dead_address():
+    with socket.socket() as bound_but_not_listening:
+        bound_but_not_listening.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{bound_but_not_listening.getsockname()[1]}"
+
+
+def test_a_server_that_is_down_gives_one_error_with_its_url(connect, dead_address, pauses):
+    url, token = f"http://someone:password-1@{dead_address}/gpu", "token-2"
+    executor, state = connect(url, token=token), random.getstate()
+    with pytest.raises(errors.Unreachable, match=f"http://{dead_address}/gpu.*refused") as caught:
+        executor.run(JOBS)
+    shown = "".join(traceback.format_exception(caught.value))
+    assert shown.count("Traceback") == 1
+    assert "password-1" not in shown
+    assert token not in shown
+    assert len(pauses) == 6
+    assert pauses == sorted(pauses)
+    assert 1 < sum(pauses) < 4
+    assert random.getstate() == state
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        HangUp(),
+        HangUp(reply(200, answer(JOBS))[:-5]),
+        refusal(503, "busy"),
+        reply(502, b"<html>"),
+        reply(504, b"<html>"),
+    ],
+    ids=["no reply", "cut reply", "503", "502", "504"],
+)
+def test_passing_failures_are_retried(mock, connect, pauses, failure):
+    mock.script = [failure] * 2
+    assert_negated(JOBS, connect(mock.url, retries=2).run(JOBS))
+    assert (len(mock.seen), len(pauses)) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("failure", "kind"),
+    [
+        (HangUp(), errors.Unreachable),
+        (refusal(503, "busy"), errors.Busy),
+        (reply(503, b"<html>"), errors.Busy),
+        (reply(502, b"<html>"), errors.Unreachable),
+    ],
+    ids=["no reply", "503", "a proxy's 503", "502"],
+)
+def test_retries_end(mock, connect, pauses, failure, kind):
+    mock.script = [failure] * 9
+    with pytest.raises(kind):
+        connect(mock.url, retries=2).run(JOBS)
+    assert len(mock.seen) == 3
+
+
+def test_retry_after_is_honoured_within_reason(mock, connect, pauses):
+    date = email.utils.formatdate(time.time() + 20, usegmt=True)
+    asked = [2, date, 86400, "soon", "nan", -5]
+    mock.script = [refusal(503, "busy", Retry_After=value) for value in asked]
+    assert_negated(JOBS, connect(mock.url).run(JOBS))
+    assert 2 < pauses[0] < 2.1
+    assert 10 < pauses[1] < 21
+    assert 30 < pauses[2] < 31
+    assert all(0 < pause < 2 for pause in pauses[3:])
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(400, "invalid_request"), (401, "unauthorized"), (404, "not_found"), (418, "newer")],
+)
+def test_a_refusal_is_raised_at_once_with_its_request_id(mock, connect, status, code):
+    mock.script = [refusal(status, code)]
+    with pytest.raises(errors.OpwireError) as caught:
+        connect(mock.url).run(JOBS)
+    error = caught.value
+    assert type(error) is type(errors.from_code(code, ""))
+    assert (error.code, str(error), error.request_id) == (code, "as the server put it", "id-7")
+    assert "id-7" in "".join(traceback.format_exception(error))
+    assert len(mock.seen) == 1
+
+
+def test_a_device_that_the_server_lacks(mock, connect):
+    mock.script = [refusal(409, "device_unavailable", "no driver")]
+    with pytest.raises(errors.DeviceUnavailable, match="no driver"):
+        _ = connect(mock.url, device="cuda").device
+
+
+def test_an_answer_from_another_device_is_not_taken(mock, connect):
+    with pytest.raises(errors.BadResponse, match="run on cuda, got cpu"):
+        connect(mock.url, device="cuda:0").run(JOBS)
+
+
+def test_a_job_that_killed_a_worker_is_not_sent_again(mock, connect):
+    error, result = connect(mock.url).run([OpJob("crash", [], {}), *JOBS])
+    assert (type(error), str(error), error.request_id) == (errors.WorkerCrashed, "crash", "id-7")
+    assert_negated(JOBS, [result])
+    assert len(mock.seen) == 1
+
+
+def test_a_job_that_cannot_be_encoded_fails_alone(mock, connect):
+    error, result = connect(mock.url).run([OpJob("neg", [], {"a": object()}), *JOBS])
+    assert type(error) is errors.InvalidArgument
+    assert_negated(JOBS, [result])
+
+
+def test_silence_is_a_timeout_and_is_not_retried(mock, connect):
+    mock.script = [lambda sock: sock.recv(1)]
+    with pytest.raises(errors.Timeout, match=f"{mock.url} was silent for 0.3 s"):
+        connect(mock.url, timeout=0.3).run(JOBS)
+    assert len(mock.connections) == 1
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [
+        (b"SSH-2.0-something\r\n", "expected HTTP"),
+        (b"HTTP/1.1 fine\r\n\r\n", "expected HTTP"),
+        (b"HTTP/1.1 200 OK\r\n" + b"a" * 300_000, "no end of line"),
+        (reply(200, b"<html>"), "not an opwire response"),
+        (reply(200, answer(negs(2))), "expected 1 results, got 2"),
+        (reply(200, **{"Content-Length": "-1"}), "Content-Length"),
+        (reply(200, **{"Content-Length": 2**61}), "no memory"),
+        (reply(500, **{"Content-Length": 2**30}), "at most"),
+        (reply(500, b"Internal Server Error"), "status 500"),
+        (reply(308, Location="https://elsewhere.invalid"), "https://elsewhere.invalid"),
+        (CHUNKED + b"-1\r\n", "size of a chunk"),
+        (CHUNKED + b"1\r\nab\r\n", "longer than it says"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_reply_names_the_server_and_the_cause(mock, connect, raw, text):
+    mock.script = [raw]
+    with pytest.raises(errors.BadResponse, match=f"{mock.url}.*{re.escape(text)}"):
+        connect(mock.url, timeout=10).run(JOBS)
+    assert len(mock.seen) == 1
