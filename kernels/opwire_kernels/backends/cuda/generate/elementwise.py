@@ -1,0 +1,110 @@
+"""Kernels without a reduction: in packs of 16 bytes, strided, or in tiles for a transpose."""
+
+import math
+from collections.abc import Callable
+
+from ....compiler.plan import Access, Kernel, Load
+from . import geometry, groups
+from .geometry import BLOCK, ceil_div
+from .sweep import Sweeper, Walk, choose_items, choose_vector
+from .work import Launch, Memory
+from .writer import Writer
+
+_TILE = 32
+_SCALAR_ITEMS = _TILE * _TILE // BLOCK
+_MOST_TILED_LOADS = 8
+
+
+def elementwise(kernel: Kernel, memory: Memory) -> Launch:
+    kernel = groups.arranged(kernel, kernel.stores[0].access)
+    rank = len(kernel.shape)
+    vector = choose_vector(kernel, rank - 1, lambda _: True, tail=rank == 1) if rank else 1
+    if vector == 1 and (across := _transposed_axis(kernel)) is not None:
+        others = [axis for axis in range(rank - 1) if axis != across]
+        return _tiled(groups.transposed(kernel, [*others, across, rank - 1]), memory)
+    return _linear(kernel, memory, vector)
+
+
+def _transposed_axis(kernel: Kernel) -> int | None:
+    """An axis, other than the last, along which a load that is worth tiling is dense."""
+    if math.prod(kernel.shape) < 16 * _TILE * _TILE or kernel.shape[-1] < _TILE // 2:
+        return None
+    loads = [load.access.layout.strides for load in kernel.body if isinstance(load, Load)]
+    dense = (
+        axis
+        for strides in loads
+        for axis, stride in enumerate(strides)
+        if abs(strides[-1]) > 1 and abs(stride) == 1 and kernel.shape[axis] >= _TILE // 2
+    )
+    return next(dense, None) if len(loads) <= _MOST_TILED_LOADS else None
+
+
+def _begin(template: str, kernel: Kernel, memory: Memory) -> Sweeper:
+    index = geometry.index_dtype(access.layout for access, _ in groups.accesses(kernel))
+    return Sweeper(Writer(template, index), kernel, memory, axis=-1)
+
+
+def _sweep(sweeper: Sweeper, walk: Walk) -> None:
+    values = range(len(sweeper.kernel.body))
+    sweeper.load(walk, values)
+    sweeper.compute(walk, values, list(enumerate(sweeper.kernel.stores)))
+
+
+def _by_strides(writer: Writer, rank: int, vector: int) -> Callable[[str, Access], str]:
+    def address(name: str, access: Access) -> str:
+        steps = geometry.steps_in_packs(access.layout.strides, vector)
+        writer.table(f"{name}_strides", geometry.strides(steps, rank))
+        return f"{name} + ow::offset(at, {name}_strides)"
+
+    return address
+
+
+def _linear(kernel: Kernel, memory: Memory, vector: int) -> Launch:
+    sweeper = _begin("vector" if vector > 1 else "strided", kernel, memory)
+    writer = sweeper.writer
+    rank = geometry.padded_rank(len(kernel.shape), least=1 if vector > 1 else 3)
+    sizes = geometry.sizes_in_packs(kernel.shape, vector)
+    items = choose_items(kernel, -1, vector, most=2 if vector > 1 else _SCALAR_ITEMS)
+    writer.counts(count=math.prod(sizes))
+    writer.line(f"const I first = I(blockIdx.x) * {items * BLOCK} + I(threadIdx.x);")
+    index = f"first + item * {BLOCK}"
+    if rank == 1:
+        _flat(sweeper, items, vector, index)
+    else:
+        writer.table("space", geometry.space(sizes, rank, writer.index))
+        position = f"ow::locate(space, {index})"
+        address = _by_strides(writer, rank, vector)
+        _sweep(sweeper, Walk(items, vector, f"{index} < count", position, address))
+    blocks = max(1, ceil_div(math.prod(sizes), items * BLOCK))
+    return writer.launch((blocks, 1, 1), (BLOCK, 1, 1))
+
+
+def _flat(sweeper: Sweeper, items: int, vector: int, index: str) -> None:
+    """One axis, along which operands are dense or repeat. It need not be whole packs."""
+
+    def walk(items: int, vector: int, inside: str, element: str) -> Walk:
+        def address(name: str, access: Access) -> str:
+            return f"{name} + {element}" if access.layout.strides[0] else name
+
+        return Walk(items, vector, inside, None, address)
+
+    sweeper.writer.counts(tail=sweeper.kernel.shape[0] % vector)
+    _sweep(sweeper, walk(items, vector, f"{index} < count", f"({index}) * {vector}"))
+    with sweeper.writer.block("if (first < tail)"):
+        _sweep(sweeper, walk(1, 1, "true", f"(count * {vector} + first)"))
+
+
+def _tiled(kernel: Kernel, memory: Memory) -> Launch:
+    sweeper = _begin("tiled", kernel, memory)
+    writer = sweeper.writer
+    *outer, height, width = kernel.shape
+    tiles = (*outer, ceil_div(height, _TILE), ceil_div(width, _TILE))
+    rank = geometry.padded_rank(len(tiles), least=3)
+    writer.table("tiles", geometry.space(tiles, rank, writer.index))
+    writer.counts(height=height, width=width)
+    writer.line("const auto first = ow::locate_in_tile(tiles, 0);")
+    inside = f"first.at[{rank - 2}] < height && first.at[{rank - 1}] + 8 * item < width"
+    position = "ow::locate_in_tile(tiles, item)"
+    address = _by_strides(writer, rank, 1)
+    _sweep(sweeper, Walk(_SCALAR_ITEMS, 1, inside, position, address))
+    return writer.launch((math.prod(tiles), 1, 1), (BLOCK, 1, 1))

@@ -1,0 +1,63 @@
+"""The order of work in a kernel with reductions: passes over a row, and what lies between them."""
+
+from typing import NamedTuple
+
+from ....compiler.plan import Constant, Kernel, Reduce, Store
+from . import groups
+
+
+class Pass(NamedTuple):
+    """One visit to every element of a row."""
+
+    values: list[int]
+    """The per-element instructions that it evaluates."""
+    reductions: list[tuple[int, Reduce]]
+    stores: list[tuple[int, Store]]
+    """Per-element stores, with their numbers."""
+    outliving: set[int]
+    """Per-element values, its own or earlier ones, that a later pass takes over."""
+
+
+def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
+    """If the row is `resident`, in registers, nothing is loaded or computed twice."""
+    level = groups.levels(kernel)
+    known = {value for value, per_row in enumerate(kernel.per_row) if per_row}
+    passes: list[Pass] = []
+    for number in range(groups.count_passes(kernel)):
+        reductions = [
+            (value, instruction)
+            for value, instruction in enumerate(kernel.body)
+            if isinstance(instruction, Reduce) and level[value] == number + 1
+        ]
+        stores = [
+            (index, store)
+            for index, store in enumerate(kernel.stores)
+            if level[store.value] == number and not groups.is_per_row(store.access, kernel.reduced)
+        ]
+        roots = [reduce.operand for _, reduce in reductions] + [store.value for _, store in stores]
+        values = groups.needed(kernel.body, roots, known)
+        if resident:
+            known.update(values)
+            _hand_over(
+                passes, {*roots, *(x for v in values for x in groups.operands(kernel.body[v]))}
+            )
+        passes.append(Pass(values, reductions, stores, set()))
+    return passes
+
+
+def _hand_over(earlier: list[Pass], wanted: set[int]) -> None:
+    made: set[int] = set()
+    for before in earlier:
+        made.update(before.values)
+        before.outliving.update(made & wanted)
+
+
+def per_row_values(kernel: Kernel, passes_done: int) -> list[int]:
+    """The per-row loads and arithmetic that become possible after so many passes."""
+    return [
+        value
+        for value, level in enumerate(groups.levels(kernel))
+        if level == passes_done
+        and kernel.per_row[value]
+        and not isinstance(kernel.body[value], Constant | Reduce)
+    ]

@@ -1,0 +1,116 @@
+"""`scatter_add` without atomics: sort the indices, then let each result add up its own rows."""
+
+import math
+from typing import NamedTuple
+
+from ....compiler.plan import Call
+from ....dtypes import INT64
+from . import geometry
+from .indexing import begin, one_thread_each
+from .work import Launch, Memory, Pointer
+from .writer import C_TYPES, Writer
+
+_FIRST_WAYS = 256
+_WAYS = 8
+_LEAST_CHUNK = 256
+
+
+class _Sorted(NamedTuple):
+    keys: Pointer
+    """The indices, ascending within each run."""
+    order: Pointer
+    """Where each came from. Equal ones keep their order."""
+
+
+def scatter_add(call: Call, memory: Memory) -> list[Launch]:
+    """A result that takes very many rows finds most of them summed already, in chunks."""
+    outer, picks, inner = call.inputs[0].layout.shape
+    dtype = memory.buffers[call.output].dtype
+    launches, by_index = _sort(memory.operand(call.inputs[1])[0], picks, memory)
+    chunk = max(_LEAST_CHUNK, math.isqrt(picks))
+    chunks = picks // chunk
+    sums = Pointer(memory.scratch((outer, max(chunks, 1), inner), dtype))
+
+    if chunks:
+        writer = _summing("sum_chunks", call, memory, by_index, chunk, chunks)
+        writer.writes("sums", sums, dtype)
+        launches.append(one_thread_each(writer, outer * chunks * inner, _CHUNK_TEXT))
+    entries = memory.buffers[call.output].shape[1]
+    writer = _summing("sum_segments", call, memory, by_index, chunk, entries)
+    writer.reads("sums", sums, dtype)
+    writer.writes("out", Pointer(call.output), dtype)
+    return [*launches, one_thread_each(writer, outer * entries * inner, _SEGMENT_TEXT)]
+
+
+def _sort(indices: Pointer, picks: int, memory: Memory) -> tuple[list[Launch], _Sorted]:
+    """A stable merge sort. Runs start at length 1, where the order is not read."""
+    spare = [
+        _Sorted(Pointer(memory.scratch((picks,), INT64)), Pointer(memory.scratch((picks,), INT64)))
+        for _ in range(2 if picks > _FIRST_WAYS else 1)
+    ]
+    launches: list[Launch] = []
+    source, run = _Sorted(indices, indices), 1
+    while run < picks or not launches:
+        target = spare[len(launches) % 2]
+        merged = min(picks, run * (_WAYS if launches else _FIRST_WAYS))
+        writer = begin("merge", (2 * picks,))
+        writer.reads("keys", source.keys, INT64)
+        writer.reads("order", source.order, INT64)
+        writer.writes("merged_keys", target.keys, INT64)
+        writer.writes("merged_order", target.order, INT64)
+        writer.counts(run=run, merged=merged)
+        launches.append(one_thread_each(writer, picks, _MERGE_TEXT))
+        source, run = target, merged
+    return launches, source
+
+
+def _summing(
+    template: str, call: Call, memory: Memory, by_index: _Sorted, chunk: int, results: int
+) -> Writer:
+    outer, picks, inner = shape = call.inputs[0].layout.shape
+    start, dtype = memory.operand(call.inputs[0])
+    writer = begin(template, shape, (outer, results, inner))
+    writer.reads("rows", start, dtype)
+    writer.reads("keys", by_index.keys, INT64)
+    writer.reads("order", by_index.order, INT64)
+    writer.table("space", geometry.space((outer, results, inner), 3, writer.index))
+    writer.counts(picks=picks, inner=inner, chunk=chunk, chunks=picks // chunk)
+    writer.line(f"ow::Total<{C_TYPES[dtype]}> total;")
+    return writer
+
+
+_MERGE_TEXT = """
+    // A key's new place is the count of keys, in the runs being merged, that go before it.
+    const long long key = keys[index];
+    const I start = index - index % merged, end = ow::minimum(start + merged, count);
+    I place = start;
+    for (I other = start; other < end; other += run) {
+      const I length = ow::minimum(run, end - other);
+      const bool own = other <= index && index < other + length;
+      place += own ? index - other : ow::count_below(keys + other, length, key + (other < index));
+    }
+    merged_keys[place] = key;
+    merged_order[place] = run == 1 ? index : order[index];
+"""
+
+_CHUNK_TEXT = """
+    const auto to = ow::locate(space, index);
+    const I start = to.at[1] * chunk;
+    if (keys[start] != keys[start + chunk - 1]) return;
+    rows += to.at[0] * picks * inner + to.at[2];
+    for (I at = start; at < start + chunk; ++at) total.add(rows[I(order[at]) * inner]);
+    sums[index] = total.value();
+"""
+
+_SEGMENT_TEXT = """
+    const auto to = ow::locate(space, index);
+    const long long key = to.at[1];
+    rows += to.at[0] * picks * inner + to.at[2];
+    sums += to.at[0] * chunks * inner + to.at[2];
+    for (I at = ow::count_below(keys, picks, key); at < picks && keys[at] == key;) {
+      const bool summed = at % chunk == 0 && at + chunk <= picks && keys[at + chunk - 1] == key;
+      total.add(summed ? sums[at / chunk * inner] : rows[I(order[at]) * inner]);
+      at += summed ? chunk : 1;
+    }
+    out[index] = total.value();
+"""

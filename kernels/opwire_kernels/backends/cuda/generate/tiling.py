@@ -1,0 +1,109 @@
+"""How the rows of a reduction are dealt out to threads.
+
+It depends on the plan alone, never on the device or on addresses, because it fixes the order of
+additions, and so the bits of the result.
+"""
+
+import math
+from typing import NamedTuple
+
+from ....compiler.plan import Kernel, Load, Reduce
+from ..device import WARP_SIZE, Dim3
+from . import groups
+from .geometry import BLOCK, ceil_div, power_of_two
+from .passes import plan_passes
+from .sweep import choose_items, choose_vector, pack_size, registers
+
+WIDE_BLOCK = 512
+"""The most threads on one row. It leaves each of them 128 registers."""
+
+_RESIDENT_TIERS = ((4, 32), (8, 64), (16, 64))
+"""Ways to hold a row in registers, tried in turn: the most packs, and registers, of a thread."""
+_MOST_ACCUMULATORS = 32
+
+
+class Tiling(NamedTuple):
+    """`lanes` threads share a row, and a block has `teams` of those."""
+
+    down_columns: bool
+    """Whether neighbouring threads, and the elements of a pack, are in neighbouring rows."""
+    resident: bool
+    """Whether `items` packs for each lane cover the row; if not, each pass is a loop."""
+    vector: int
+    items: int
+    lanes: int
+    teams: int
+    rows: int
+    width: int
+    """Like `rows`, in packs if they lie that way."""
+
+    @property
+    def rows_per_thread(self) -> int:
+        return self.vector if self.down_columns else 1
+
+    @property
+    def block(self) -> Dim3:
+        return (self.teams, self.lanes, 1) if self.down_columns else (self.lanes, self.teams, 1)
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.rows, self.teams)
+
+    @property
+    def trips(self) -> int:
+        """Round a pass's loop, for a block that has whole rows."""
+        return ceil_div(self.width, self.lanes * self.items)
+
+
+def choose_tiling(kernel: Kernel) -> Tiling:
+    """For an arranged kernel, so that its largest operand is read in whole cache lines."""
+    guide, first = groups.largest_access(kernel), kernel.reduced[0]
+    rows, width = math.prod(kernel.shape[:first]), math.prod(kernel.shape[first:])
+    if first and groups.distance(guide, first - 1) <= groups.distance(guide, -1):
+        return _columns(kernel, rows, width)
+    vector = choose_vector(kernel, -1, lambda access: not groups.is_per_row(access, kernel.reduced))
+    width //= vector
+    several_passes = groups.count_passes(kernel) > 1
+    held = _resident_items(kernel, vector, width) if several_passes else None
+    items = held or choose_items(kernel, -1, vector, most=4 if vector > 1 else 8)
+    lanes = min(ceil_div(width, items), WIDE_BLOCK if several_passes else BLOCK)
+    lanes = power_of_two(lanes) if lanes < WARP_SIZE else ceil_div(lanes, WARP_SIZE) * WARP_SIZE
+    # Shuffles need whole warps, even where there are too few rows for one.
+    teams = max(1, WARP_SIZE // lanes, min(BLOCK // lanes, power_of_two(rows)))
+    return Tiling(False, held is not None, vector, items, lanes, teams, rows, width)
+
+
+def _columns(kernel: Kernel, rows: int, width: int) -> Tiling:
+    axis = kernel.reduced[0] - 1
+    vector = choose_vector(kernel, axis, lambda _: True)
+    accumulators = sum(registers(x.dtype) for x in kernel.body if isinstance(x, Reduce))
+    if vector * accumulators > _MOST_ACCUMULATORS:
+        vector = 1
+    rows //= vector
+    items = choose_items(kernel, axis, vector, most=4 if vector > 1 else 8)
+    lanes = min(BLOCK // min(WARP_SIZE, power_of_two(rows)), power_of_two(ceil_div(width, items)))
+    teams = min(BLOCK // lanes, power_of_two(rows))
+    return Tiling(True, False, vector, items, lanes, teams, rows, width)
+
+
+def _resident_items(kernel: Kernel, vector: int, width: int) -> int | None:
+    """The packs for each thread with which one block holds a row in registers, if it can."""
+
+    def size(value: int) -> int:
+        instruction = kernel.body[value]
+        if isinstance(instruction, Load):
+            return registers(instruction.dtype, pack_size(instruction.access, -1, vector))
+        return registers(instruction.dtype) * vector
+
+    busiest, inherited = 1, set[int]()
+    for step in plan_passes(kernel, resident=True):
+        loads = {value for value in step.values if isinstance(kernel.body[value], Load)}
+        # A pass's loads all arrive before it gives up anything that it inherited.
+        busiest = max(busiest, sum(map(size, inherited | loads)), sum(map(size, step.outliving)))
+        inherited = step.outliving
+    for most_packs, most_registers in _RESIDENT_TIERS:
+        most = most_packs if vector > 1 else 2 * most_packs
+        items = min(most, most_registers // busiest)
+        if items * WIDE_BLOCK >= width:
+            return items
+    return None

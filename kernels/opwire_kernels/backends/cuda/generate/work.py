@@ -1,0 +1,78 @@
+"""What a device is asked to do, with memory still named by buffer number."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ....compiler.plan import Access, Buffer
+from ....dtypes import DType
+from ....program import Shape
+from ..device import Dim3, Product, Source
+
+
+class Pointer(NamedTuple):
+    """An address within a buffer."""
+
+    buffer: int
+    offset: int = 0
+    """In bytes."""
+
+
+class Launch(NamedTuple):
+    """One run of a generated kernel."""
+
+    source: Source
+    grid: Dim3
+    block: Dim3
+    args: tuple[Pointer | np.generic | bytes, ...]
+
+
+class Operand(NamedTuple):
+    """`device.Matrices`, before there is memory."""
+
+    start: Pointer
+    leading: int
+    batch_stride: int
+    transposed: bool
+
+
+class Multiply(NamedTuple):
+    """One call of the device's matrix product."""
+
+    a: Operand
+    b: Operand
+    out: int
+    product: Product
+
+
+Work: TypeAlias = Launch | Multiply
+
+
+class Check(NamedTuple):
+    """A buffer that tells the host of bad indices: int64 pairs (found, index), in order."""
+
+    buffer: int
+    params: Mapping[str, Any]
+    """For `index_error`."""
+
+
+@dataclass(slots=True)
+class Memory:
+    """A plan's buffers, and those that its kernels need besides."""
+
+    buffers: list[Buffer]
+    unaligned: frozenset[int] = frozenset()
+    """Borrowed inputs that vector loads cannot read."""
+    checks: list[Check] = field(default_factory=list)
+
+    def operand(self, access: Access) -> tuple[Pointer, DType]:
+        """Where the first element of `access` is, and its type."""
+        dtype = self.buffers[access.buffer].dtype
+        return Pointer(access.buffer, access.layout.offset * dtype.itemsize), dtype
+
+    def scratch(self, shape: Shape, dtype: DType) -> int:
+        """A new buffer, which lives as long as the step that asks for it."""
+        self.buffers.append(Buffer(shape, dtype))
+        return len(self.buffers) - 1
