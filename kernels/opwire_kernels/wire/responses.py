@@ -42,11 +42,11 @@ def _write_results(outcomes: Iterable[Outcome], offset: int) -> Writer:
     writer = Writer(offset)
     for outcome in outcomes:
         if isinstance(outcome, Result):
-            mark = writer.mark()
+            start = writer.offset
             try:
                 _write_result(writer, outcome)
             except OpwireError as error:
-                writer.rewind(mark)
+                writer.rewind(start)
                 _write_error(writer, error)
         else:
             _write_error(writer, outcome)
@@ -107,25 +107,26 @@ def _response_decoder(count_bits: int) -> Callable[[Buffer], Any]:
 
 
 def _read_result(form: forms.Result, job: Job) -> Outcome:
-    outputs, grads = form.outputs, form.grads
-    if form.error is not None and outputs is None:
-        return from_code(form.error.code, form.error.message)
-    if form.error is not None or outputs is None:
-        raise BadResponse("expected either `outputs` or `error`")
-    output_count, grad_count = _expected_counts(job)
-    if len(outputs) != output_count:
-        raise BadResponse(f"expected {output_count} outputs, got {len(outputs)}")
-    result = Result(list(map(read_tensor, outputs)), None, form.kernels, form.seconds)
-    if grad_count is not None:
-        if grads is None or len(grads) != grad_count:
-            raise BadResponse(f"expected {grad_count} grads, got {len(grads or ())}")
+    outputs, error = form.outputs, form.error
+    if outputs is None or error is not None:
+        if error is None or outputs is not None:
+            raise BadResponse("expected either `outputs` or `error`")
+        return from_code(error.code, error.message)
+    if isinstance(job, OpJob) and len(outputs) == 1:
+        result = Result([read_tensor(outputs[0])], None, form.kernels, form.seconds)
+    elif len(outputs) == (count := _output_count(job)):
+        result = Result(list(map(read_tensor, outputs)), None, form.kernels, form.seconds)
+    else:
+        raise BadResponse(f"expected {count} outputs, got {len(outputs)}")
+    if not isinstance(job, KernelJob) and job.grad_outputs is not None:
+        grads = form.grads or []
+        if len(grads) != len(job.inputs):
+            raise BadResponse(f"expected {len(job.inputs)} grads, got {len(grads)}")
         result.grads = [None if grad is None else read_tensor(grad) for grad in grads]
     return result
 
 
-def _expected_counts(job: Job) -> tuple[int, int | None]:
-    """How many outputs and gradients answer `job`."""
+def _output_count(job: Job) -> int:
     if isinstance(job, KernelJob):
-        return sum(isinstance(argument, Out) for argument in job.args), None
-    outputs = 1 if isinstance(job, OpJob) else len(job.fetch)
-    return outputs, None if job.grad_outputs is None else len(job.inputs)
+        return sum(isinstance(argument, Out) for argument in job.args)
+    return 1 if isinstance(job, OpJob) else len(job.fetch)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -67,8 +67,11 @@ def opening(fields: Mapping[str, object], more: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=4096)
-def _tensor_head(dtype: DType, shape: Shape, phase: int) -> bytes:
-    """All of a tensor but its data, padded for a start `phase` bytes past an aligned offset."""
+def _tensor_head(dtype: DType, shape: Shape, phase: int) -> tuple[bytes, int, bool]:
+    """All of a tensor but its data, the size of that data, and whether it is of bools.
+
+    The padding is for a start `phase` bytes past an aligned offset.
+    """
     name = dtype.name if dtype in _UNSIGNED.values() else NAMES[as_dtype(dtype)]
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes >= 1 << 32:
@@ -78,7 +81,7 @@ def _tensor_head(dtype: DType, shape: Shape, phase: int) -> bytes:
     before = opening({"dtype": name, "shape": shape}, 2) + b"\xa3pad\xc4"
     after = b"\xa4data\xc6" + nbytes.to_bytes(4)
     padding = -(phase + len(before) + 1 + len(after)) % ALIGNMENT
-    return before + bytes([padding]) + bytes(padding) + after
+    return before + bytes([padding]) + bytes(padding) + after, nbytes, name == "bool"
 
 
 def _largest_byte(flags: Array) -> int:
@@ -92,8 +95,10 @@ class Writer:
 
     def __init__(self, offset: int = 0) -> None:
         self.offset = offset
-        self._pieces: list[Chunk] = []
+        self._pieces: list[Any] = []
+        """Bytes and dense arrays."""
         self._views: list[int] = []
+        """Which of the pieces are too large to copy."""
 
     def write(self, data: bytes) -> None:
         self._pieces.append(data)
@@ -103,40 +108,35 @@ class Writer:
         """Write `prefix`, then each of `arrays`. One call does both because this is hot."""
         pieces = self._pieces
         pieces.append(prefix)
-        offset = self.offset + len(prefix)
+        self.offset += len(prefix)
         for array in arrays:
             if array is None:
-                pieces.append(NIL)
-                offset += 1
+                self.write(NIL)
                 continue
-            dtype, nbytes = array.dtype, array.nbytes
-            head = _tensor_head(dtype, array.shape, offset % ALIGNMENT)
-            pieces.append(head)
-            if dtype.kind == "b" and _largest_byte(array) > 1:
-                array = array.view(UINT8) != 0
-            if nbytes < VIEW_BYTES:
-                pieces.append(array.tobytes())
-            else:
-                self._views.append(len(pieces))
-                # As bytes, because bfloat16 has no buffer format.
-                pieces.append(np.ascontiguousarray(array).reshape(-1).view(UINT8).data)
-            offset += len(head) + nbytes
-        self.offset = offset
+            head, size, is_bool = _tensor_head(array.dtype, array.shape, self.offset % ALIGNMENT)
+            if is_bool and _largest_byte(array) > 1:
+                array = np.asarray(array.view(UINT8) != 0)
+            pieces += head, array if array.flags.c_contiguous else array.copy()
+            self.offset += len(head) + size
+            if size >= VIEW_BYTES:
+                self._views.append(len(pieces) - 1)
 
-    def mark(self) -> tuple[int, int, int]:
-        return len(self._pieces), len(self._views), self.offset
-
-    def rewind(self, mark: tuple[int, int, int]) -> None:
-        """Forget all that was written since `mark` was taken."""
-        pieces, views, self.offset = mark
-        del self._pieces[pieces:], self._views[views:]
+    def rewind(self, offset: int) -> None:
+        """Forget all that was written since `offset`."""
+        while self.offset > offset:
+            piece = self._pieces.pop()
+            self.offset -= len(piece) if isinstance(piece, bytes) else piece.nbytes
+        while self._views and self._views[-1] >= len(self._pieces):
+            self._views.pop()
 
     def chunks(self, head: bytes = b"") -> list[Chunk]:
-        """`head` and all that was written: views as they are, and what lies between, joined."""
+        """`head` and all that was written: large tensors as views, and the rest joined."""
         chunks: list[Chunk] = []
         start = 0
         for index in self._views:
-            chunks += b"".join([head, *self._pieces[start:index]]), self._pieces[index]
+            # As bytes, because bfloat16 has no buffer format.
+            view = np.frombuffer(self._pieces[index], UINT8).data
+            chunks += b"".join([head, *self._pieces[start:index]]), view
             head, start = b"", index + 1
         tail = b"".join([head, *self._pieces[start:]])
         return [*chunks, tail] if tail else chunks

@@ -30,7 +30,7 @@ class RequestWriter:
         A job that cannot be encoded raises its own error, and leaves the request as it was.
         """
         writer = self._writer
-        mark = writer.mark()
+        start = writer.offset
         try:
             if isinstance(job, OpJob):
                 _write_op_job(writer, job)
@@ -39,11 +39,11 @@ class RequestWriter:
             else:
                 _write_kernel_job(writer, job)
         except (OpwireError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            writer.rewind(mark)
+            writer.rewind(start)
             kind = type(error) if isinstance(error, OpwireError) else InvalidArgument
             raise kind(f"{_title(job)}: {error}") from None
         if writer.offset > max_bytes and self.count:
-            writer.rewind(mark)
+            writer.rewind(start)
             return False
         self.count += 1
         return True
