@@ -32,15 +32,15 @@ def one_thread_each(writer: Writer, count: int, text: str) -> Launch:
 
 
 def iota(call: Call, memory: Memory) -> list[Launch]:
-    shape = memory.buffers[call.output].shape
-    writer = begin("iota", shape)
+    count = math.prod(memory.buffers[call.output].shape)
+    writer = begin("iota", (count,))
     writer.writes("out", Pointer(call.output), INT64)
-    return [one_thread_each(writer, shape[0], "out[index] = index;")]
+    return [one_thread_each(writer, count, "out[index] = index;")]
 
 
 def check_index(call: Call, memory: Memory) -> list[Launch]:
     """Each block checks a stretch and reports its first bad index, for the host to raise."""
-    (count,) = shape = memory.buffers[call.output].shape
+    (count,) = shape = call.inputs[0].layout.shape
     blocks = min(ceil_div(count, 4 * BLOCK), _MOST_CHECKING_BLOCKS)
     reports = memory.scratch((blocks, 2), INT64)
     memory.checks.append(Check(reports, call.params))
