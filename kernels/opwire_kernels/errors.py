@@ -147,6 +147,19 @@ def from_code(code: str, message: str) -> OpwireError:
     return error
 
 
+def as_opwire_error(error: Exception) -> OpwireError:
+    """What a job reports when `error` ends it."""
+    if isinstance(error, OpwireError):
+        return error
+    converted: OpwireError
+    if isinstance(error, MemoryError):
+        converted = OutOfMemory(f"out of host memory: {error}")
+    else:
+        converted = Internal(f"a defect in opwire: {type(error).__name__}: {error}")
+    converted.__cause__ = error
+    return converted
+
+
 def brief(value: object, limit: int = 80) -> str:
     """`repr(value)`, cut short so that a huge input cannot make a huge message."""
     text = repr(value[:limit] if isinstance(value, str | bytes | list | tuple) else value)

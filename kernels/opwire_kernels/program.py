@@ -85,6 +85,12 @@ class Program:
         constants = [(constant.shape, NAMES[constant.dtype]) for constant in self.constants]
         return repr((dict(self.inputs), constants, self.nodes, dict(self.outputs)))
 
+    def _output_dtype(self, name: str) -> DType | None:
+        values: list[Spec | Array | None] = [*self.inputs.values(), *self.constants]
+        number = self.outputs[name]
+        value = values[number] if number < len(values) else self.nodes[number - len(values)].spec
+        return None if value is None else value.dtype
+
     def __repr__(self) -> str:
         return f"<Program {list(self.inputs)} -> {list(self.outputs)}, {len(self.nodes)} nodes>"
 

@@ -1,0 +1,96 @@
+"""Ops that arrange elements and compute nothing, so half types are not widened."""
+
+import math
+
+from ..dtypes import ALL
+from ..errors import InvalidArgument, brief
+from ..primitives.base import Value
+from ..primitives.library import checked_indices, gather
+from ..primitives.movement import flipped, joined, padded, sliced
+from ..program import as_shape
+from ..scalars import scalar_tensor
+from .attributes import Axes, Axis, Bounds, OptionalBounds, Permutation, Scalar, Sizes, Widths
+from .axes import one_axis, some_axes
+from .registry import Indices, op
+
+
+@op(ALL, widen=False)
+def reshape(x: Value, shape: Sizes) -> Value:
+    """The same elements, in C order, under `shape`. One size may be -1."""
+    known = math.prod(size for size in shape if size != -1)
+    sizes = shape
+    if shape.count(-1) == 1 and known > 0:
+        sizes = tuple(x.size // known if size == -1 else size for size in shape)
+    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+        raise InvalidArgument(
+            f"expected a shape for the {x.size} elements of {x.shape}, with no negative size "
+            f"but a single -1, got {shape}"
+        )
+    return x.reshape(sizes)
+
+
+@op(ALL, widen=False)
+def transpose(x: Value, axes: Permutation = None) -> Value:
+    """Permutes the axes; by default, reverses them."""
+    if axes is not None and len(axes) != x.ndim:
+        raise InvalidArgument(f"expected axes to name each axis of shape {x.shape}, got {axes}")
+    return x.transpose(*(reversed(range(x.ndim)) if axes is None else some_axes(x, axes)))
+
+
+@op(ALL, widen=False)
+def broadcast_to(x: Value, shape: Sizes) -> Value:
+    """Repeats `x` along new leading axes and axes of size 1."""
+    pairs = zip(reversed(x.shape), reversed(as_shape(shape)), strict=False)
+    if len(shape) < x.ndim or any(size not in (1, wanted) for size, wanted in pairs):
+        raise InvalidArgument(f"expected a shape that {x.shape} broadcasts to, got {shape}")
+    return x.broadcast_to(shape)
+
+
+@op(ALL, widen=False)
+def flip(x: Value, axis: Axes = None) -> Value:
+    """Reverses the order along `axis`; by default, along every axis."""
+    return flipped(x, *some_axes(x, axis))
+
+
+@op(ALL, widen=False)
+def concat(xs: list[Value], axis: Axis = 0) -> Value:
+    """Joins a list of tensors along `axis`."""
+    axis = one_axis(xs[0], axis)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in xs}) > 1:
+        shapes = brief([x.shape for x in xs], 200)
+        raise InvalidArgument(f"expected shapes that differ only along axis {axis}, got {shapes}")
+    return joined(xs, axis)
+
+
+@op(ALL, widen=False)
+def slice_(x: Value, starts: Bounds, stops: Bounds, steps: OptionalBounds = None) -> Value:
+    """Python slicing of the leading axes, with None for an open end."""
+    steps = (None,) * len(starts) if steps is None else steps
+    if not len(starts) == len(stops) == len(steps) <= x.ndim:
+        raise InvalidArgument(
+            f"expected starts, stops and steps of one length, at most the rank of shape {x.shape}, "
+            f"got lengths {len(starts)}, {len(stops)} and {len(steps)}"
+        )
+    if 0 in steps:
+        raise InvalidArgument(f"expected steps other than zero, got {steps}")
+    return sliced(x, dict(enumerate(map(slice, starts, stops, steps))))
+
+
+@op(ALL, widen=False)
+def pad(x: Value, widths: Widths, value: Scalar = 0) -> Value:
+    """Surrounds `x` with `value`. `widths` has one (before, after) pair per axis."""
+    if len(widths) != x.ndim:
+        raise InvalidArgument(
+            f"expected one pair of widths per axis of shape {x.shape}, got {widths}"
+        )
+    as_shape(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
+    return padded(x, widths, scalar_tensor(value, x.dtype).item())
+
+
+@op(ALL, widen=False)
+def take(x: Value, indices: Indices, axis: Axis = 0) -> Value:
+    """The entries at `indices` along `axis`. Negative indices count from the end."""
+    x = x.reshape(x.shape or [1])
+    axis = one_axis(x, axis)
+    picked = gather(x, checked_indices(indices, x.shape[axis], True, "take: index"), axis)
+    return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
