@@ -60,6 +60,12 @@ class Reduce(NamedTuple):
 Instruction: TypeAlias = Load | Constant | Apply | Reduce
 
 
+def operands_of(instruction: Instruction) -> tuple[int, ...]:
+    if isinstance(instruction, Apply):
+        return instruction.operands
+    return (instruction.operand,) if isinstance(instruction, Reduce) else ()
+
+
 class Store(NamedTuple):
     """Writes an instruction's value. `access` has stride 0 on reduced axes for a per-row one."""
 
@@ -87,6 +93,14 @@ class Kernel:
     ops: tuple[str, ...]
     """The public ops that it works for, for listings."""
 
+    @property
+    def rereads_rows(self) -> bool:
+        """Whether per-element values read per-row ones."""
+        return any(
+            not per_row and any(self.per_row[operand] for operand in operands_of(each))
+            for each, per_row in zip(self.body, self.per_row, strict=True)
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -95,6 +109,8 @@ class Call:
     primitive: Library
     inputs: tuple[Access, ...]
     output: int
+    shape: Shape
+    """The output's. A result's buffer may have another shape of the same size."""
     params: Mapping[str, Any]
     ops: tuple[str, ...]
 

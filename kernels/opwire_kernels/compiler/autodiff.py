@@ -1,0 +1,38 @@
+"""Reverse-mode gradients. Rules emit ordinary primitives, so backward passes fuse too."""
+
+from collections.abc import Iterable, Sequence
+
+from ..dtypes import FLOATS, compute_dtype
+from ..primitives.base import Value, ancestry, constant, working_for
+
+
+def gradients(seeds: Sequence[tuple[Value, Value]], inputs: Iterable[Value]) -> list[Value | None]:
+    """The gradients of `inputs`, given (output, its gradient) pairs. None where not a float."""
+    inputs = list(inputs)
+    order = ancestry(output for output, _ in seeds)
+    active = {x for x in inputs if x.dtype in FLOATS}
+    for value in order:
+        if value.primitive.vjp and value.dtype in FLOATS and not active.isdisjoint(value.operands):
+            active.add(value)
+
+    # Running totals stay wide, so a half tensor used many times has its gradient rounded once.
+    totals: dict[Value, Value] = {}
+
+    def contribute(pairs: Iterable[tuple[Value, Value | None]]) -> None:
+        for value, gradient in pairs:
+            if gradient is not None and value in active:
+                wide = gradient.astype(compute_dtype(value.dtype))
+                totals[value] = totals[value] + wide if value in totals else wide
+
+    def total(value: Value) -> Value:
+        if value not in totals:
+            return constant(0, value.shape, value.dtype)
+        return totals[value].astype(value.dtype)
+
+    contribute(seeds)
+    for value in reversed(order):
+        if value in totals and (rule := value.primitive.vjp):
+            with working_for(value.op and f"{value.op} gradient"):
+                found = rule(total(value), value, *value.operands, **value.params)
+                contribute(zip(value.operands, found, strict=True))
+    return [total(x) if x.dtype in FLOATS else None for x in inputs]

@@ -1,0 +1,139 @@
+"""Rewrites a differentiated graph into the form that fusion expects. No rewrite changes a bit.
+
+Afterwards there are no gradient marks, no empty operands, no repeated subexpressions, no views
+that change nothing, and no views of constants or of widening casts.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..dtypes import FLOAT32, HALVES, DType
+from ..layout import Layout
+from ..primitives.base import (
+    CONSTANT,
+    CUSTOM_GRADIENT,
+    INPUT,
+    STOP_GRADIENT,
+    Assembly,
+    Elementwise,
+    Number,
+    Primitive,
+    Reduction,
+    Value,
+    View,
+    ancestry,
+    constant,
+)
+from ..primitives.elementwise import CAST
+from ..primitives.library import CHECK_INDEX, MATMUL
+from ..primitives.movement import BROADCAST, RESHAPE
+from ..program import Shape
+
+# An expression of inputs with at most this many cheap primitives is recomputed wherever it is
+# broadcast, which costs less than a kernel of its own.
+_RECOMPUTED = 6
+
+
+def is_widening(value: Value) -> bool:
+    """Such casts are never stored: whoever needs one loads the narrow tensor and casts again."""
+    return value.primitive is CAST and value.dtype.itemsize > value.operands[0].dtype.itemsize
+
+
+def simplify(results: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """The new results, and the index checks, which must run even if nothing reads them."""
+    builder = _Builder()
+    new: dict[Value, Value] = {}
+    checks = []
+    for value in ancestry(results):
+        new[value] = builder.rebuild(value, [new[operand] for operand in value.operands])
+        if new[value].primitive is CHECK_INDEX:
+            checks.append(new[value])
+    return [new[result] for result in results], checks
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._made: dict[object, Value] = {}
+        self._cost: dict[Value, int] = {}
+        """Primitives needed to recompute a value from inputs; absent where that is not cheap."""
+        self._op = ""
+
+    def rebuild(self, old: Value, operands: list[Value]) -> Value:
+        primitive, self._op = old.primitive, old.op
+        if primitive is INPUT:
+            self._cost[old] = 0
+            return old
+        if primitive in (STOP_GRADIENT, CUSTOM_GRADIENT):
+            return operands[0]
+        if old.size == 0:
+            return self._constant(0, old.shape, old.dtype)
+        if primitive is CONSTANT:
+            return self._constant(old.params["value"], old.shape, old.dtype)
+        if isinstance(primitive, View):
+            return self._view(primitive, operands[0], old.shape, old.params)
+        if isinstance(primitive, Reduction) and operands[0].size == 0:
+            return self._constant(primitive.identity(old.dtype), old.shape, old.dtype)
+        if isinstance(primitive, Reduction) and operands[0].size == old.size:
+            return operands[0]
+        if not isinstance(primitive, Assembly) and any(x.size == 0 for x in operands):
+            return self._constant(0, old.shape, old.dtype)
+        if primitive is CAST and _narrow(operands[0]).dtype == old.dtype:
+            return _narrow(operands[0])
+        if primitive is MATMUL and _narrow(operands[0]).dtype == _narrow(operands[1]).dtype:
+            operands = [_narrow(operand) for operand in operands]
+        return self._make(primitive, operands, old.shape, old.dtype, old.params)
+
+    def _constant(self, number: Number, shape: Shape, dtype: DType) -> Value:
+        return self._make(CONSTANT, [], shape, dtype, constant(number, shape, dtype).params)
+
+    def _view(self, view: View, x: Value, shape: Shape, params: Mapping[str, Any]) -> Value:
+        if x.primitive is CONSTANT:
+            return self._constant(x.params["value"], shape, x.dtype)
+        if view is not RESHAPE and _only_reshapes(view, x, params):
+            view, params = RESHAPE, {"shape": shape}
+        if view in (RESHAPE, BROADCAST) and x.primitive is view:
+            x = x.operands[0]
+        if view is RESHAPE and x.shape == shape:
+            return x
+        cheap = view is BROADCAST and isinstance(x.primitive, Elementwise) and x in self._cost
+        if cheap or is_widening(x):
+            operands = [self._view(view, operand, shape, params) for operand in x.operands]
+            return self._make(x.primitive, operands, shape, x.dtype, {})
+        return self._make(view, [x], shape, x.dtype, params)
+
+    def _make(
+        self,
+        primitive: Primitive,
+        operands: list[Value],
+        shape: Shape,
+        dtype: DType,
+        params: Mapping[str, Any],
+    ) -> Value:
+        # Params as text, since 0.0 == -0.0 and NaN != NaN.
+        key = (primitive, *operands, shape, dtype, repr(params) if params else "")
+        if key not in self._made:
+            value = self._made[key] = Value(primitive, operands, shape, dtype, params)
+            value.op = self._op
+            self._note_cost(value)
+        return self._made[key]
+
+    def _note_cost(self, value: Value) -> None:
+        primitive = value.primitive
+        if not all(operand in self._cost for operand in value.operands):
+            return
+        cost = sum(self._cost[operand] for operand in value.operands)
+        if isinstance(primitive, Elementwise) and primitive.exact and cost < _RECOMPUTED:
+            self._cost[value] = cost + 1
+        elif cost == 0 and (primitive is CONSTANT or isinstance(primitive, View)):
+            self._cost[value] = 0
+
+
+def _narrow(x: Value) -> Value:
+    """The half tensor that `x` is a float32 copy of, or else `x`."""
+    widened = x.primitive is CAST and x.dtype == FLOAT32 and x.operands[0].dtype in HALVES
+    return x.operands[0] if widened else x
+
+
+def _only_reshapes(view: View, x: Value, params: Mapping[str, Any]) -> bool:
+    layout = view.layout(Layout.dense(x.shape), **params)
+    return layout.collapsed() == Layout.dense(x.shape).collapsed()
