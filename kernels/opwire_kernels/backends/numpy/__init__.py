@@ -1,0 +1,1 @@
+"""The CPU back end: NumPy, with fused groups evaluated tile by tile on threads."""
