@@ -1,0 +1,255 @@
+"""All that can be asked of a place, as jobs. Places and batches differ only in when jobs run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from opwire_kernels.compiler.expand import infer
+from opwire_kernels.dtypes import NAMES, Array
+from opwire_kernels.errors import InvalidArgument, OpwireError, brief, suggestion
+from opwire_kernels.jobs import Device, Job, KernelJob, OpJob, Out, ProgramJob, Result, Tensor
+from opwire_kernels.ops import OPS, Op, lookup
+from opwire_kernels.program import Program, Spec
+
+from ._ops import OpResult, Ops
+from .convert import Symbolic, as_tensor, is_cupy, is_scalar, op_tensors
+from .tracing import record
+
+VjpResult = TypeVar("VjpResult")
+ProgramResult = TypeVar("ProgramResult")
+LaunchResult = TypeVar("LaunchResult")
+
+Gradients: TypeAlias = tuple[Array, tuple[Any, ...]]
+"""An output, and an array or None for each input."""
+Finish: TypeAlias = Callable[[Result, Callable[[], Device]], Any]
+"""Makes the caller's value from a result, and a way to learn the device that ran it."""
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What `run` gives."""
+
+    outputs: dict[str, Any]
+    """The outputs fetched, by name."""
+    grads: dict[str, Any]
+    """With `grad_outputs`, each input's gradient by name; None for one that is not a float."""
+    device: Device
+    kernels: int
+    """How many kernels ran."""
+    seconds: float
+    """The time on the device, without the network's."""
+
+
+class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchResult]):
+    """The ops, `call`, `vjp`, `run` and `launch`."""
+
+    _takes_cupy = False
+
+    def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
+        """Runs or queues the job `build(*arguments)`, which may raise for bad arguments."""
+        raise NotImplementedError
+
+    def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        for value in values:
+            if isinstance(value, Symbolic):
+                op = lookup(name)
+                return record(op, op_tensors(op, values), op.check_attrs(attrs))
+        return self._submit(_output, self._op_job, name, values, attrs)
+
+    def _flat(self, name: str, tensors: Any) -> Sequence[Any]:
+        if not isinstance(tensors, list | tuple):
+            raise InvalidArgument(f"{name}: expected a list of tensors, got {brief(tensors)}")
+        return tensors
+
+    def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
+        """Runs the op named `op`, with the arguments of its method."""
+        return self._op(op, *self._bind(lookup(op), inputs, attrs))  # type: ignore[no-any-return]
+
+    def vjp(self, op: str, /, *inputs: Any, grad_output: Any, **attrs: Any) -> VjpResult:
+        """An op's output, and the gradient of each tensor input (None if it is not a float).
+
+        `grad_output` has the output's shape and dtype. Other arguments are those of the op.
+        """
+        return self._submit(_output_and_grads, self._vjp_job, op, inputs, attrs, grad_output)  # type: ignore[no-any-return]
+
+    def run(
+        self,
+        program: Program,
+        feed: Mapping[str, Any],
+        fetch: Sequence[str] | None = None,
+        fuse: bool = True,
+        grad_outputs: Mapping[str, Any] | None = None,
+    ) -> ProgramResult:
+        """Runs a traced program on `feed`, one tensor per input.
+
+        `fetch` names the outputs wanted, by default all. With `grad_outputs`, the gradients of
+        some outputs by name, the inputs' gradients come back too. `fuse=False` keeps ops apart.
+        """
+        names = fetch_names(program, fetch)
+
+        def finish(result: Result, device: Callable[[], Device]) -> RunResult:
+            outputs = dict(zip(names, result.outputs, strict=True))
+            grads = dict(zip(program.inputs, result.grads or (), strict=False))
+            return RunResult(outputs, grads, device(), result.kernels, result.seconds)
+
+        return self._submit(finish, self._program_job, program, feed, names, fuse, grad_outputs)  # type: ignore[no-any-return]
+
+    def launch(
+        self,
+        source: str,
+        name: str,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        args: Sequence[Any],
+        shared_bytes: int = 0,
+        options: Sequence[str] = (),
+    ) -> LaunchResult:
+        """Compiles and runs your CUDA kernel, and gives one array per `Out` among `args`.
+
+        Arrays are passed as dense input buffers, and NumPy scalars by value. `name` is the C++
+        name, template arguments included.
+        """
+        arguments = (source, name, grid, block, args, shared_bytes, options)
+        return self._submit(_outputs, self._kernel_job, *arguments)  # type: ignore[no-any-return]
+
+    def _bind(
+        self, op: Op, positional: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Splits Python arguments into tensors, without trailing absent ones, and attributes."""
+        names = op.tensors + op.attributes
+        given = dict(zip(names, positional, strict=False))
+        if len(positional) > len(names) or not given.keys().isdisjoint(keywords):
+            raise InvalidArgument(
+                f"{op.name}: expected the arguments of {op.signature}, each once, got "
+                f"{len(positional)} by position and {sorted(keywords)} by name"
+            )
+        given |= keywords
+        count = max((at + 1 for at, name in enumerate(op.tensors) if name in given), default=0)
+        values = [given.pop(name, None) for name in op.tensors[:count]]
+        return self._flat(op.name, values[0]) if op.variadic and values else values, given
+
+    def _op_job(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpJob:
+        op = lookup(name)
+        tensors = self._concrete(op_tensors(op, values))
+        return OpJob(name, tensors, op.check_attrs(attrs) if op.attributes or attrs else attrs)
+
+    def _vjp_job(
+        self, name: str, inputs: Sequence[Any], attrs: Mapping[str, Any], grad_output: Any
+    ) -> OpJob:
+        op = lookup(name)
+        job = self._op_job(name, *self._bind(op, inputs, attrs))
+        dtype = None
+        if is_scalar(grad_output):
+            specs = [None if x is None else Spec(x.shape, x.dtype) for x in job.inputs]
+            dtype = infer(name, specs, job.attrs).dtype
+        job.grad_outputs = self._concrete([_tensor(f"{name}: grad_output", grad_output, dtype)])
+        return job
+
+    def _program_job(
+        self,
+        program: Program,
+        feed: Mapping[str, Any],
+        fetch: Sequence[str],
+        fuse: bool,
+        grad_outputs: Mapping[str, Any] | None,
+    ) -> ProgramJob:
+        _check_names("feed", feed, program.inputs)
+        if missing := [name for name in program.inputs if name not in feed]:
+            raise InvalidArgument(f"expected feed to have every input, but it lacks {missing}")
+        inputs = [
+            _tensor(f"input {n!r}", feed[n], spec.dtype) for n, spec in program.inputs.items()
+        ]
+        seeds = None
+        if grad_outputs is not None:
+            _check_names("grad_outputs", grad_outputs, program.outputs)
+            seeds = {
+                name: _tensor(f"grad_outputs[{name!r}]", value, program._output_dtype(name))
+                for name, value in grad_outputs.items()
+            }
+            self._concrete(list(seeds.values()))
+        return ProgramJob(program, self._concrete(inputs), fetch, seeds, bool(fuse))
+
+    def _kernel_job(
+        self, source: str, name: str, grid: Any, block: Any, args: Any, shared: int, options: Any
+    ) -> KernelJob:
+        converted = [_kernel_argument(at, x) for at, x in enumerate(self._flat("launch", args))]
+        grid, block = ((size,) if np.isscalar(size) else size for size in (grid, block))
+        options = (options,) if isinstance(options, str) else options
+        return KernelJob(source, name, grid, block, self._concrete(converted), shared, options)
+
+    def _concrete(self, tensors: list[Any]) -> list[Any]:
+        for tensor in tensors:
+            if type(tensor) is np.ndarray:
+                continue
+            if isinstance(tensor, Symbolic):
+                raise InvalidArgument(
+                    f"expected data, got {tensor!r}; only ops can be traced, and a program's "
+                    "gradients come from run(..., grad_outputs=...)"
+                )
+            if is_cupy(tensor) and not self._takes_cupy:
+                raise InvalidArgument(
+                    "expected a CPU tensor, got a CuPy array, which only a local 'cuda' place "
+                    "takes; call .get() on it"
+                )
+        return tensors
+
+
+def fetch_names(program: Program, fetch: Sequence[str] | None) -> tuple[str, ...]:
+    if not isinstance(program, Program):
+        raise InvalidArgument(f"expected a program made by trace, got {brief(program)}")
+    names = program.outputs if fetch is None else [fetch] if isinstance(fetch, str) else fetch
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def _check_names(what: str, given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    if not isinstance(given, Mapping):
+        raise InvalidArgument(
+            f"expected {what} to be a dict of tensors by name, got {brief(given)}"
+        )
+    for name in given:
+        if name not in known:
+            raise InvalidArgument(
+                f"expected {what} to have names among {brief(list(known), 200)}, got {brief(name)}"
+                + suggestion(str(name), known)
+            )
+
+
+def _tensor(what: str, value: Any, scalar_dtype: Any = None) -> Tensor:
+    try:
+        return as_tensor(value, scalar_dtype)
+    except OpwireError as error:
+        raise type(error)(f"{what}: {error}") from None
+
+
+def _kernel_argument(position: int, value: Any) -> Any:
+    if isinstance(value, Out | np.generic):
+        return value
+    if is_scalar(value):
+        raise InvalidArgument(
+            f"launch: expected argument {position} to be a NumPy scalar of the parameter's type, "
+            f"such as np.int32(n) or np.float32(x), got the Python {type(value).__name__} {value}"
+        )
+    return _tensor(f"launch: argument {position}", value)
+
+
+def _output(result: Result, _: object) -> Any:
+    return result.outputs[0]
+
+
+def _outputs(result: Result, _: object) -> tuple[Any, ...]:
+    return tuple(result.outputs)
+
+
+def _output_and_grads(result: Result, _: object) -> Gradients:
+    return result.outputs[0], tuple(result.grads or ())
+
+
+def supported_dtypes(op: str) -> list[str]:
+    return [NAMES[dtype] for dtype in lookup(op).dtypes]
+
+
+def list_ops() -> list[str]:
+    """Every op's name, in alphabetical order."""
+    return sorted(OPS)

@@ -1,0 +1,107 @@
+"""Turns what users pass into tensors: arrays, lists, scalars, other frameworks' tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, NAMES, Array, DType, as_dtype
+from opwire_kernels.errors import InvalidArgument, OpwireError, brief
+from opwire_kernels.jobs import Tensor
+from opwire_kernels.ops import Op
+from opwire_kernels.program import as_shape
+from opwire_kernels.scalars import scalar_tensor
+
+
+class Symbolic:
+    """A tensor with a dtype and no data. It passes through conversion as it is."""
+
+    __slots__ = ()
+
+
+def is_scalar(value: object) -> bool:
+    """Whether `value` is a Python number, which takes the dtype of the tensors beside it."""
+    return isinstance(value, int | float) and not isinstance(value, np.generic)
+
+
+def is_cupy(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] == "cupy"
+
+
+def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
+    """`value` as a NumPy array, not copied if it is one. CuPy arrays stay as they are.
+
+    `dtype` is for Python scalars, which otherwise become float64, int64 or bool, as lists do.
+    """
+    if type(value) is np.ndarray and value.dtype in NAMES:
+        return value
+    if is_scalar(value):
+        return scalar_tensor(value, dtype or _scalar_dtype([value]))
+    if isinstance(value, Symbolic):
+        return value
+    if is_cupy(value):
+        as_dtype(value.dtype)
+        return value
+    array = _as_array(value)
+    as_shape(array.shape)
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def op_tensors(op: Op, values: Sequence[Any]) -> list[Tensor | None]:
+    """An op's tensor arguments, with Python scalars rounded to the dtype of its data tensors."""
+    for value in values:
+        if type(value) is not np.ndarray or value.dtype not in NAMES:
+            break
+    else:
+        return list(values)
+    try:
+        tensors = [x if x is None or is_scalar(x) else as_tensor(x) for x in values]
+        data = [x for at, x in enumerate(tensors) if x is not None and at not in op.own_dtypes]
+        dtype = next((x.dtype for x in data if not is_scalar(x)), None) or _scalar_dtype(data)
+        for at, x in enumerate(tensors):
+            if is_scalar(x):
+                tensors[at] = as_tensor(x, None if at in op.own_dtypes else dtype)
+            elif at in op.own_dtypes and isinstance(values[at], list | tuple) and x.size == 0:
+                tensors[at] = x.astype(op.own_dtypes[at][0])  # `[]` says nothing of its dtype.
+    except OpwireError as error:
+        raise op.blame(error) from None
+    return tensors
+
+
+def _scalar_dtype(scalars: Sequence[Any]) -> DType:
+    if any(isinstance(scalar, float) for scalar in scalars):
+        return FLOAT64
+    return BOOL if all(isinstance(scalar, bool) for scalar in scalars) else INT64
+
+
+def _as_array(value: Any) -> Array:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise InvalidArgument("expected a tensor, got a masked array; fill it first")
+    try:
+        array = _from_framework(value)
+    except OpwireError:
+        raise
+    except Exception as error:
+        raise InvalidArgument(f"expected a tensor, got {brief(value)}: {error}") from None
+    if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
+        raise InvalidArgument(
+            f"expected an array, a number or nested lists of numbers that fit int64 or float64, "
+            f"got {brief(value)}"
+        )
+    return array
+
+
+def _from_framework(value: Any) -> Array:
+    """No framework is imported here: each is known by the module of its tensor type."""
+    modules = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    if "torch" in modules:
+        if value.device.type != "cpu":
+            raise InvalidArgument(f"expected a CPU tensor, got one on {value.device}; call .cpu()")
+        value = value.detach().resolve_neg()
+    if modules.isdisjoint(("torch", "paddle", "mindspore")):
+        return np.asarray(value)
+    if "bfloat16" not in str(value.dtype).lower():
+        return np.asarray(value.numpy())
+    # None of the three hands NumPy a bfloat16 array. Through float32 nothing is lost.
+    wide = value.astype("float32") if "paddle" in modules else value.float()
+    return np.asarray(wide.numpy()).astype(BFLOAT16)
