@@ -162,7 +162,7 @@ class BaseDevice(abc.ABC):
 
     def _load_absent(self, sources: Sequence[Source], prelude: str) -> dict[Source, Kernel]:
         """On disk, a kernel's entry holds the key of the unit that it was compiled in."""
-        common = digest(self._toolchain, with_headers(prelude, ""))
+        common = digest(self._toolchain, with_headers(prelude))
         kernels: dict[Source, Kernel] = {}
         units: dict[bytes, Callable[[str], Any] | None] = {}
         for source in sources:

@@ -14,6 +14,7 @@ BUILT_IN = (
 """What kernels use of these is in `include/`, and is there whether they are included or not."""
 
 NAMES = (*CUDA, *BUILT_IN)
+FILE_NAME = "kernel.cu"
 
 _BUILT_IN_INCLUDE = re.compile(
     rf'^[ \t]*#[ \t]*include[ \t]*[<"](?:{"|".join(map(re.escape, BUILT_IN))})[>"]', re.MULTILINE
@@ -31,7 +32,7 @@ def located(text: str, name: str) -> str:
     return f'#line 1 "{name}"\n{text}\n\n'
 
 
-def with_headers(text: str, name: str) -> str:
-    """`text` as a whole unit called `name`, with its line numbers kept."""
+def with_headers(text: str) -> str:
+    """`text` as a whole unit called `FILE_NAME`, with its line numbers kept."""
     standard = read("standard.h") + (read("std.h") if re.search(r"\bstd\b", text) else "")
-    return standard + located(_BUILT_IN_INCLUDE.sub("", text), name)
+    return standard + located(_BUILT_IN_INCLUDE.sub("", text), FILE_NAME)

@@ -13,7 +13,6 @@ from ....errors import DeviceFault, InvalidArgument
 from ....jobs import Device
 from ..base import BaseDevice
 from ..device import Argument, Buffer, Dim3, Kernel, Matrices, Product
-from ..headers import with_headers
 from ..transfers import Wait
 from . import memory, runtime
 from .compiler import GENERATED, find_compiler
@@ -53,7 +52,7 @@ class Simulator(BaseDevice):
 
     def compile(self, text: str, names: Sequence[str]) -> bytes:
         exports = {f"entry_{name}": name for name in names}
-        return self.compiler.kernels(with_headers(text, "generated.cu"), exports, GENERATED)
+        return self.compiler.kernels(text, exports, GENERATED)
 
     def open(self, binary: bytes) -> Callable[[str], runtime.Entry]:
         library = runtime.Library(binary)
@@ -107,7 +106,7 @@ def _view(matrices: Matrices, shape: tuple[int, int, int], dtype: DType) -> Arra
     if leading < shape[1 if transposed else 2] or min(shape) < 1 or batch_stride < 0:
         raise InvalidArgument(f"matmul: {matrices[1:]} cannot describe matrices of shape {shape}")
     steps = (batch_stride, 1, leading) if transposed else (batch_stride, leading, 1)
-    raw = np.frombuffer((ctypes.c_char * buffer.nbytes).from_address(buffer.address), np.uint8)
+    raw = memoryview((ctypes.c_char * buffer.nbytes).from_address(buffer.address))
     try:
         return np.ndarray(shape, dtype, raw, strides=[step * dtype.itemsize for step in steps])
     except (TypeError, ValueError):

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,20 +16,20 @@ from pathlib import Path
 
 from ....errors import CompileError, DeviceUnavailable, Timeout
 from ..cache import digest
-from ..headers import located
+from ..headers import FILE_NAME, located, with_headers
 
 _HERE = Path(__file__).parent
 _LINUX = sys.platform == "linux"
 
 _COMMON = (
-    *("-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fvisibility=hidden", "-fno-exceptions"),
+    *("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-exceptions"),
     *("-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-ffp-contract=off"),
-    *("-fno-strict-aliasing", "-fno-math-errno", "-fwrapv", "-fsigned-char"),
+    *("-fno-strict-aliasing", "-fno-math-errno", "-fwrapv", "-fsigned-char", "-Wno-narrowing"),
     f"-I{_HERE / 'include'}",
 )
 _RUNTIME = ("-O2", "-D_GNU_SOURCE", "-D_DARWIN_C_SOURCE", *(() if _LINUX else ("-D_XOPEN_SOURCE",)))
 _KERNELS = (
-    *("-nostdinc", "-fno-threadsafe-statics", "-include", "simulator.h"),
+    *("-nostdinc", "-Werror=vla", "-fno-threadsafe-statics", "-include", "simulator.h"),
     f'-DOPWIRE_SIM_PREFIX="{"_" if sys.platform == "darwin" else ""}"',
     *("-fsanitize=alignment", "-fno-sanitize-recover=all"),
     # Leaves out the sanitizers' libraries, and halves the time to link.
@@ -74,7 +75,7 @@ class Compiler:
     def runtime(self) -> bytes:
         source = f'#include "{_HERE / "native" / "runtime.cpp"}"'
         try:
-            return self._build(source, _RUNTIME, None)
+            return self._build(source, _RUNTIME, None, "")
         except CompileError as error:
             raise DeviceUnavailable(
                 f"cuda-sim: {self.command[0]} cannot build the simulator; "
@@ -83,21 +84,24 @@ class Compiler:
 
     def kernels(
         self,
-        unit: str,
+        text: str,
         exports: Mapping[str, str],
         flags: Sequence[str],
         seconds: float | None = None,
     ) -> bytes:
         """A library with an `Entry` for each symbol of `exports`, which maps it to a C++ name."""
         entries = [f"OPWIRE_SIM_EXPORT({symbol}, {name})" for symbol, name in exports.items()]
-        text = _DYNAMIC_SHARED.sub(_bind_dynamic_shared, unit) + located("\n".join(entries), "name")
-        return self._build(text, (*_KERNELS, *flags), seconds)
+        unit = with_headers(_DYNAMIC_SHARED.sub(_bind_dynamic_shared, text))
+        unit += located("\n".join(entries), "opwire/exports")
+        return self._build(unit, (*_KERNELS, *flags), seconds, text)
 
-    def _build(self, text: str, flags: Sequence[str], seconds: float | None) -> bytes:
+    def _build(self, unit: str, flags: Sequence[str], seconds: float | None, shown: str) -> bytes:
+        """The compiler quotes the lines of `shown` in its messages."""
         try:
             with tempfile.TemporaryDirectory(prefix="opwire-") as folder:
+                Path(folder, FILE_NAME).write_bytes(shown.encode())
                 command = [*self.command, *_COMMON, *flags, "-x", "c++", "-", "-o", "unit.so"]
-                _run([*command, *_LIBRARIES], text, folder, seconds)
+                _run([*command, *_LIBRARIES], unit, folder, seconds)
                 return Path(folder, "unit.so").read_bytes()
         except OSError as error:
             raise DeviceUnavailable(f"cuda-sim cannot run its compiler: {error}") from None
@@ -121,7 +125,7 @@ def _run(command: Sequence[str], text: str, folder: str, seconds: float | None) 
         finally:
             if process.poll() is None and seconds is not None:
                 with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, 9)
+                    os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
         raise CompileError(log.decode(errors="replace").strip())
 

@@ -70,7 +70,7 @@ def install(binary: bytes) -> None:
             _runtimes.append(_open(binary, ctypes.RTLD_GLOBAL))
         except OSError as error:
             raise DeviceUnavailable(
-                f"cuda-sim cannot load compiled code; set TMPDIR to a folder that allows it: {error}"
+                f"cuda-sim cannot load compiled code; set TMPDIR to a folder that can: {error}"
             ) from None
         _runtimes[0].opwire_sim_launch.restype = ctypes.c_bool
 
@@ -108,7 +108,7 @@ class Entry(NamedTuple):
         schedule: Schedule,
         writable: Sequence[tuple[int, int]] | None = None,
     ) -> Doubts:
-        """A watched kernel needs `writable`: the address and size of all its global memory."""
+        """A watched kernel needs `writable`: an address and a size for each argument."""
         if (sizes := list(map(len, values))) != self.sizes:
             raise InvalidArgument(f"expected arguments of {self.sizes} bytes, got {sizes}")
         storage, pointers = _pack(values)

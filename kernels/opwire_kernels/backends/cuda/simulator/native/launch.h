@@ -23,7 +23,7 @@ struct Launch {
   int reverse;           // Run each block's threads from last to first.
   int poison;            // The byte in unset shared memory and in undefined shuffle results.
   int buffer_count;      // -1 unless the kernel was compiled to report its memory accesses.
-  const Range* buffers;  // All the global memory that it may write.
+  const Range* buffers;  // For each argument, the global memory that may be written.
   char fault[MESSAGE_BYTES];
   char race[MESSAGE_BYTES];   // The first unordered use of shared memory. It may be harmless.
   char unset[MESSAGE_BYTES];  // The first use of an undefined value. So may that.

@@ -10,6 +10,8 @@
 namespace memory {
 using namespace opwire_sim;
 
+constexpr size_t NEARBY_BYTES = 1 << 30;
+
 static Range fixed_shared, dynamic_shared, unit_image, stack;
 
 // Time moves on at each synchronisation. Two uses are ordered if one that joins their threads
@@ -105,7 +107,16 @@ static void check_global_write(const volatile char* at) {
   if (stack.holds(at) || unit_image.holds(at)) return;
   for (int i = 0; i < launch->buffer_count; ++i)
     if (launch->buffers[i].holds(at)) return;
-  opwire_sim_fault(0, "write out of bounds, at address %p, far outside every buffer", at);
+  size_t least = NEARBY_BYTES;
+  int nearest = -1;
+  for (int i = 0; i < launch->buffer_count; ++i) {
+    Range buffer = launch->buffers[i];
+    size_t distance = at < buffer.start ? buffer.start - at : at - buffer.start - buffer.size;
+    if (buffer.size && distance < least) least = distance, nearest = i;
+  }
+  if (nearest < 0) opwire_sim_fault(0, "write out of bounds, to the illegal address %p", at);
+  opwire_sim_fault(0, "write out of bounds, far %s of argument %d",
+                   at < launch->buffers[nearest].start ? "before the start" : "past the end", nearest);
 }
 }  // namespace memory
 

@@ -1,0 +1,255 @@
+"""A real GPU, through CuPy's thin bindings. Nothing here uses CuPy's own kernels.
+
+Work goes on the calling thread's current CuPy stream and memory comes from CuPy's allocator, so
+it is ordered with the caller's own CuPy work exactly as a CuPy function would be.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from ...errors import (
+    DeviceFault,
+    DeviceUnavailable,
+    InvalidArgument,
+    OpwireError,
+    OutOfMemory,
+    TooLarge,
+)
+from ...jobs import Device
+from ...layout import Layout
+from ...program import Shape
+from . import driver, nvrtc
+from .base import BaseDevice, offsets_of
+from .device import (
+    DEFAULT_SHARED_BYTES,
+    Argument,
+    Buffer,
+    Dim3,
+    Kernel,
+    Matrices,
+    Product,
+    StickyFault,
+)
+from .transfers import Wait
+
+# Statuses, which the runtime and the driver number alike.
+_STICKY = {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}
+_UNAVAILABLE = {3, 34, 35, 36, 46, 100, 101, 209, 221, 222, 802, 803, 804}
+_BAD_LAUNCH = {1, 9, 701}
+_NO_MEMORY = 2
+_CUBLAS_NO_MEMORY = 3
+
+_SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8
+_DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT = 68, 70, -1
+_ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in (FLOAT32, FLOAT64)}
+
+
+class CupyDevice(BaseDevice):
+    """The GPU that CUDA numbers `index`."""
+
+    def __init__(self, index: int = 0) -> None:
+        count, cause = driver.survey()
+        if not 0 <= index < count:
+            raise DeviceUnavailable(cause or f"there is no cuda:{index} among {count} GPU(s)")
+        self._cupy = nvrtc.import_cupy()
+        self._runtime = self._cupy.cuda.runtime
+        self._index = index
+        try:
+            with self._calling():
+                self._properties = self._runtime.getDeviceProperties(index)
+                # Makes the context, so that a full or exclusive GPU is refused now.
+                self._runtime.memGetInfo()
+                cuda = self._runtime.driverGetVersion()
+        except OpwireError as error:
+            raise DeviceUnavailable(f"cuda:{index} cannot be used: {error}") from None
+        self._capability = 10 * self._properties["major"] + self._properties["minor"]
+        self.arch = nvrtc.target_for(self._capability)
+        self.multiprocessors = self._properties["multiProcessorCount"]
+        self.multiplies_halves = os.environ.get("OPWIRE_TENSOR_CORES") == "1" and self.arch >= 80
+        versions = {
+            "cupy": self._cupy.__version__,
+            "nvrtc": nvrtc.version(),
+            "driver": f"{cuda // 1000}.{cuda % 1000 // 10}",
+            "arch": f"sm_{self._capability}",
+        }
+        self.info = Device("cuda", self._properties["name"].decode(), versions)
+        self._blas_lock = threading.Lock()
+        self._blas_handle = 0
+        super().__init__(repr((versions, nvrtc.STRICT)))
+
+    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
+        *offsets, total = offsets_of(sizes)
+        if total > self._properties["totalGlobalMem"]:
+            raise OutOfMemory(f"{total:,} bytes are more than the {self.info.name} has")
+        with self._calling():
+            owner = self._cupy.cuda.alloc(total)
+        return [
+            Buffer(owner.ptr + at, size, owner) for at, size in zip(offsets, sizes, strict=True)
+        ]
+
+    def pinned(self, nbytes: int) -> Array:
+        with self._calling():
+            return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int, *, to_device: bool) -> None:
+        runtime = self._runtime
+        kind = runtime.memcpyHostToDevice if to_device else runtime.memcpyDeviceToHost
+        with self._calling():
+            stream = self._cupy.cuda.get_current_stream()
+            runtime.memcpyAsync(target, source, nbytes, kind, stream.ptr)
+
+    def mark(self) -> Wait:
+        with self._calling():
+            event = self._cupy.cuda.Event(disable_timing=True)
+            event.record()
+
+        def wait() -> None:
+            with self._calling():
+                event.synchronize()
+
+        return wait
+
+    def compile(self, text: str, names: Sequence[str]) -> bytes:
+        return self.image(nvrtc.compile_source(text, self.arch))
+
+    def image(self, compiled: nvrtc.Compiled) -> bytes:
+        """What to load: the driver compiles PTX for a GPU that is newer than our NVRTC."""
+        return compiled.cubin if self.arch == self._capability else compiled.ptx.encode()
+
+    def open(self, binary: bytes) -> Callable[[str], Any]:
+        with self._calling():
+            module = self._cupy.cuda.Module()
+            module.load(binary)
+
+        def find(name: str) -> Any:
+            with self._calling():
+                return module.get_function(name)
+
+        return find
+
+    def start(
+        self, kernel: Kernel, grid: Dim3, block: Dim3, args: Sequence[Argument], shared_bytes: int
+    ) -> None:
+        with self._calling():
+            if shared_bytes:
+                self._grant_shared_memory(kernel.handle.ptr, shared_bytes)
+            stream = self._cupy.cuda.get_current_stream()
+            kernel.handle(
+                tuple(grid), tuple(block), list(map(_by_value, args)), shared_bytes, stream
+            )
+
+    def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+        """cuBLAS is column-major, so it is asked for the transpose: b's times a's."""
+        batch, rows, columns, inner, dtype = product
+        if max(batch, rows, columns, inner, a.leading, b.leading) >= 2**31:
+            raise TooLarge(f"matmul: cuBLAS takes sizes below 2**31, got {product[:4]}")
+        result = FLOAT64 if dtype == FLOAT64 else FLOAT32
+        one = _ONE_AND_ZERO[result].ctypes.data
+        blas = self._blas()
+        with self._blas_lock, self._calling():
+            # Not CuPy's handle, on which other code may have turned TF32 on.
+            self._blas_handle = self._blas_handle or blas.create()
+            blas.gemmStridedBatchedEx(
+                *(self._blas_handle, int(b.transposed), int(a.transposed), columns, rows, inner),
+                one,
+                *(b.buffer.address, _DATA_TYPES[dtype], b.leading, b.batch_stride),
+                *(a.buffer.address, _DATA_TYPES[dtype], a.leading, a.batch_stride),
+                one + result.itemsize,
+                *(out.address, _DATA_TYPES[result], columns, rows * columns),
+                *(batch, _COMPUTE_64F if dtype == FLOAT64 else _COMPUTE_32F, _GEMM_DEFAULT),
+            )
+
+    def memory(self) -> tuple[int, int]:
+        used = 0
+        with contextlib.suppress(StickyFault), self._calling():
+            used = self._cupy.get_default_memory_pool().used_bytes()
+        return used, self._properties["totalGlobalMem"]
+
+    def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
+        if not isinstance(tensor, self._cupy.ndarray):
+            return None
+        data, size = tensor.data, tensor.itemsize
+        if not tensor.size:
+            return Buffer(data.ptr, 0, data), Layout.dense(tensor.shape)
+        if data.device_id != self._index:
+            raise InvalidArgument(
+                f"expected a CuPy array on cuda:{self._index}, got one on cuda:{data.device_id}"
+            )
+        if any(value % size for value in (data.ptr, *tensor.strides)):
+            raise InvalidArgument("expected a CuPy array whose elements are aligned; copy it")
+        strides = tuple(stride // size for stride in tensor.strides)
+        reaches = [(n - 1) * stride for n, stride in zip(tensor.shape, strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        span = Buffer(data.ptr - before * size, (sum(map(abs, reaches)) + 1) * size, data)
+        return span, Layout(tensor.shape, strides, before)
+
+    def export(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
+        pointer = buffer.owner + (buffer.address - buffer.owner.ptr)
+        return self._cupy.ndarray(shape, dtype, pointer)
+
+    def _grant_shared_memory(self, function: int, dynamic: int) -> None:
+        """A kernel must opt in to more than the default."""
+        api = self._cupy.cuda.driver
+        static = api.funcGetAttribute(_SHARED_SIZE_BYTES, function)
+        if static + dynamic > DEFAULT_SHARED_BYTES:
+            most = self._properties["sharedMemPerBlockOptin"] - static
+            if dynamic > most:
+                raise InvalidArgument(f"expected shared_bytes of at most {most}, got {dynamic}")
+            api.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
+
+    def _blas(self) -> Any:
+        try:
+            return self._cupy.cuda.cublas
+        except ImportError as error:
+            raise DeviceUnavailable(f"cuBLAS cannot be loaded ({error}); {nvrtc.INSTALL}") from None
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        """Makes this GPU current for a while, and translates CuPy's errors."""
+        if driver.is_lost():
+            raise StickyFault(
+                "an earlier fault has ended this process's use of the GPU; restart it"
+            )
+        try:
+            with self._cupy.cuda.Device(self._index):
+                yield
+        except MemoryError as error:
+            raise OutOfMemory(f"cuda:{self._index}: {error}") from None
+        except RuntimeError as error:
+            if not hasattr(error, "status"):
+                raise
+            raise self._translated(error) from None
+
+    def _translated(self, error: Any) -> OpwireError:
+        if type(error).__name__ == "CUBLASError":
+            if error.status == _CUBLAS_NO_MEMORY:
+                return OutOfMemory(f"cuBLAS: {error}")
+            # cuBLAS also fails when an earlier kernel has; only the runtime can say if one did.
+            with self._calling():
+                self._runtime.deviceSynchronize()
+            return DeviceFault(f"cuBLAS: {error}")
+        if error.status in _STICKY:
+            driver.mark_lost()
+            return StickyFault(f"{error}; this process cannot use the GPU again")
+        if error.status in _UNAVAILABLE:
+            return DeviceUnavailable(
+                f"{error}; check nvidia-smi: the cuda12 extra needs a driver for CUDA 12 or later, "
+                "and cuda13 one for CUDA 13"
+            )
+        if error.status in _BAD_LAUNCH:
+            return InvalidArgument(f"{error}; a smaller block or less shared memory may fit")
+        return (OutOfMemory if error.status == _NO_MEMORY else DeviceFault)(str(error))
+
+
+def _by_value(arg: Argument) -> object:
+    """CuPy passes the bytes of a one-element array as they are, whatever its dtype."""
+    if isinstance(arg, Buffer):
+        return np.uint64(arg.address)
+    return np.frombuffer(arg, f"V{len(arg)}") if isinstance(arg, bytes) else np.asarray(arg)

@@ -1,0 +1,39 @@
+"""What runs in the supervised process that users' kernels are confined to."""
+
+import ctypes
+import functools
+import struct
+from typing import NamedTuple
+
+from ....isolation import SharedMemory
+from ..device import Dim3
+from . import runtime
+
+SYMBOL = "opwire_entry"
+
+
+class Call(NamedTuple):
+    runtime: bytes
+    binary: bytes
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    args: list[bytes | int]
+    """A value's bytes, or where a pointer points, as an offset in the shared memory."""
+    extents: list[tuple[int, int]]
+    """For each argument, the offset and size of what may be written."""
+
+
+@functools.lru_cache(maxsize=256)
+def _entry(binary: bytes) -> runtime.Entry:
+    return runtime.Library(binary).entry(SYMBOL)
+
+
+def run(call: Call, memory: SharedMemory, schedule: runtime.Schedule) -> runtime.Doubts:
+    runtime.install(call.runtime)
+    base = ctypes.addressof(ctypes.c_char.from_buffer(memory.view))
+    values = [struct.pack("P", base + arg) if isinstance(arg, int) else arg for arg in call.args]
+    writable = [(base + offset, size) for offset, size in call.extents]
+    return _entry(call.binary).run(
+        call.grid, call.block, values, call.shared_bytes, schedule, writable
+    )

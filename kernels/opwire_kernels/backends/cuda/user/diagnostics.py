@@ -1,0 +1,47 @@
+"""Turns a compiler's log into a message about the user's source."""
+
+import re
+
+from ....errors import suggestion
+from .. import headers
+from .request import Program
+from .signature import PROBE_FILE
+
+_LOG_CHARACTERS = 6000
+_ERROR = re.compile(r"^(?P<file>[^\s:(]+)[:(].*\berror\b.*", re.MULTILINE)
+_KERNEL = re.compile(r"__global__\b[^;{}]{0,200}?\b(?!__launch_bounds__)(\w+)\s*\([^()]*\)\s*\{")
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,100})[>"]', re.MULTILINE)
+_OURS = (PROBE_FILE, "opwire/", "__nv_name_map")
+
+
+def explain(log: str, program: Program, *, simulated: bool) -> str:
+    first = _ERROR.search(log)
+    if first and first["file"].startswith(_OURS):
+        return f"{_about_the_name(program)}\n{first[0]}"
+    lines = [f"does not compile\n{_about_the_source(log)}"]
+    if absent := [name for name in _INCLUDE.findall(program.source) if name not in headers.NAMES]:
+        lines.append(f"{absent[0]} is not among the headers offered: {', '.join(headers.NAMES)}")
+    if simulated and re.search(r"\b(asm|__asm__)\b", program.source):
+        lines.append("The simulator cannot run inline PTX.")
+    if re.search(r"<<<|\bcudaMalloc\b", program.source):
+        lines.append("The source must hold device code only: launch does the host's part.")
+    return "\n".join(lines)
+
+
+def _about_the_name(program: Program) -> str:
+    defined = list(dict.fromkeys(_KERNEL.findall(program.source)))[:20]
+    bare = program.name.partition("<")[0].rpartition("::")[2].strip()
+    if bare in defined:
+        return (
+            "the name does not pick out one __global__ void function: give its namespace and its "
+            "template arguments, as in 'ops::scale<float, 4>', and check that braces balance"
+        )
+    listing = f"the source defines {', '.join(defined)}" if defined else "none was found in it"
+    return f"no __global__ function has this name; {listing}{suggestion(bare, defined)}"
+
+
+def _about_the_source(log: str) -> str:
+    """The log up to the errors that the user's own cause in the code that we append."""
+    ours = next((e for e in _ERROR.finditer(log) if e["file"].startswith(_OURS)), None)
+    log = log[: ours.start()].rstrip() if ours else log
+    return log if len(log) <= _LOG_CHARACTERS else log[:_LOG_CHARACTERS] + "\n..."

@@ -1,0 +1,158 @@
+"""How each device compiles and runs a user's kernel."""
+
+import json
+import mmap
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ....dtypes import Array
+from ....errors import DeviceFault, InvalidArgument, OutOfMemory, Timeout, brief
+from ....isolation import ChildDied, Sandbox, SharedMemory
+from .. import nvrtc
+from ..cupy_device import CupyDevice
+from ..device import Argument, Kernel
+from ..headers import with_headers
+from ..simulator import Simulator, as_parameter, child
+from ..simulator.compiler import WATCHED
+from ..simulator.memory import TOTAL_BYTES
+from ..simulator.runtime import Doubts, Schedule
+from . import signature
+from .buffers import GUARD_BYTES
+from .options import for_host_compiler
+from .request import Program, Request
+
+DEFAULT_SECONDS = 30.0
+_COMPILE_SECONDS = 120.0
+_HOLE_BYTES = 64 << 20
+"""Untouched address space between the simulator's buffers, so that a far write hits no other."""
+
+_CRASHES: dict[int | None, str] = {
+    signal.SIGSEGV: " (an illegal memory address, or too deep a stack)",
+    signal.SIGBUS: " (an illegal memory address)",
+    signal.SIGFPE: " (an integer division by zero)",
+}
+
+_sandbox = Sandbox()
+
+
+class Stage(NamedTuple):
+    """A launch that is ready to run, any number of times."""
+
+    parts: list[Array]
+    """Host bytes for each argument's guarded buffer; none for a scalar."""
+    run: Callable[[Schedule], Doubts]
+    """Runs the kernel on `parts`, and leaves in them what it made of them."""
+
+
+class Runner(NamedTuple):
+    """A compiled kernel. It does not keep its device alive."""
+
+    parameters: list[signature.Parameter]
+    kernel: Kernel
+
+
+def compile_for_gpu(device: CupyDevice, program: Program) -> Runner:
+    text = program.source + signature.probe(program.name)
+
+    def build() -> bytes:
+        names = [program.name, f"&{signature.VARIABLE}"]
+        compiled = nvrtc.compile_source(text, device.arch, options=program.options, names=names)
+        head = [compiled.names[program.name], signature.read(compiled.cubin)]
+        return json.dumps(head).encode() + b"\n" + device.image(compiled)
+
+    head, _, image = device.binary([with_headers(text), *program.options], build).partition(b"\n")
+    symbol, parameters = json.loads(head)
+    kernel = Kernel(program.name, device.open(image)(symbol))
+    return Runner([signature.Parameter(*fields) for fields in parameters], kernel)
+
+
+def stage_on_gpu(device: CupyDevice, kernel: Kernel, request: Request, sizes: list[int]) -> Stage:
+    """The buffers go up and come back whole, guards and inputs too."""
+    parts = [np.empty(size, np.uint8) for size in sizes]
+
+    def run(_: Schedule) -> Doubts:
+        buffers = device.upload(parts)
+        args: list[Argument] = [
+            arg if isinstance(arg, np.generic) else buffer.at(GUARD_BYTES)
+            for arg, buffer in zip(request.args, buffers, strict=True)
+        ]
+        device.launch(kernel, request.grid, request.block, args, request.shared_bytes)
+        device.download(list(zip(buffers, parts, strict=True)))
+        return Doubts("", "")
+
+    return Stage(parts, run)
+
+
+def compile_for_simulator(device: Simulator, program: Program) -> Runner:
+    text = program.source + signature.probe(program.name)
+    flags = [*WATCHED, *for_host_compiler(program.options)]
+    binary = device.binary(
+        [with_headers(text), *flags],
+        lambda: device.compiler.kernels(
+            text, {child.SYMBOL: program.name}, flags, _COMPILE_SECONDS
+        ),
+    )
+    return Runner(signature.read(binary), Kernel(program.name, binary))
+
+
+def stage_on_simulator(
+    device: Simulator, kernel: Kernel, request: Request, sizes: list[int]
+) -> Stage:
+    """The buffers are in memory that this process shares with the child that runs the kernel."""
+    offsets, end = _spread(sizes)
+    memory = SharedMemory(end)
+    extents = list(zip(offsets, sizes, strict=True))
+    args = [
+        as_parameter(arg) if isinstance(arg, np.generic) else offset + GUARD_BYTES
+        for arg, offset in zip(request.args, offsets, strict=True)
+    ]
+    call = child.Call(
+        *(device.runtime_binary, kernel.handle, request.grid, request.block),
+        *(request.shared_bytes, args, extents),
+    )
+    parts = [np.frombuffer(memory.view, np.uint8, size, offset) for offset, size in extents]
+    return Stage(parts, lambda schedule: _supervise(call, memory, schedule))
+
+
+def _spread(sizes: Sequence[int]) -> tuple[list[int], int]:
+    # Shared memory is only claimed when touched, and then too late to refuse.
+    if sum(sizes) > TOTAL_BYTES // 2:
+        raise OutOfMemory(f"cuda-sim cannot hold {sum(sizes):,} bytes of buffers")
+    offsets, end = [], _HOLE_BYTES
+    for size in sizes:
+        offsets.append(end)
+        end += size and size + -size % mmap.PAGESIZE + _HOLE_BYTES
+    return offsets, end
+
+
+def _supervise(call: child.Call, memory: SharedMemory, schedule: Schedule) -> Doubts:
+    seconds = _deadline()
+    try:
+        doubts: Doubts = _sandbox.call(
+            f"{child.__name__}:run", call, memory, schedule, timeout=seconds
+        )
+    except TimeoutError:
+        raise Timeout(
+            f"still running on the simulator after {seconds:g} s; if it is slow and not endless, "
+            "raise OPWIRE_KERNEL_TIMEOUT"
+        ) from None
+    except ChildDied as death:
+        raise DeviceFault(f"crashed: its process {death}{_CRASHES.get(death.signal, '')}") from None
+    return doubts
+
+
+def _deadline() -> float | None:
+    text = os.environ.get("OPWIRE_KERNEL_TIMEOUT") or str(DEFAULT_SECONDS)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = -1
+    if not seconds >= 0:
+        raise InvalidArgument(
+            f"expected OPWIRE_KERNEL_TIMEOUT in seconds, or 0 for no limit, got {brief(text)}"
+        )
+    return seconds if 0 < seconds < 1e6 else None

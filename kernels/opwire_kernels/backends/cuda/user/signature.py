@@ -1,0 +1,117 @@
+"""A kernel's parameters, as its compiler saw them, and whether the arguments fit."""
+
+import itertools
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ....dtypes import BFLOAT16, HALVES, DType
+from ....errors import Internal, InvalidArgument
+from ....jobs import Out
+from .. import headers
+from .request import Value
+
+PROBE_FILE = "kernel-name"
+"""Where a compiler reports errors that come from the kernel's name, not from its source."""
+VARIABLE = "opwire_parameters"
+
+# As in include/signature.h.
+_MARK = struct.pack("<QQ", 0x9D3C51A7E1B04F26, 0x47C8E20B6A95D3F1)
+_RECORD = struct.Struct("<ccHI")
+_FAMILIES = {"i": "int", "u": "uint", "f": "float", "h": "bfloat"}
+_WHOLE_NUMBERS = "biur"
+
+
+class Parameter(NamedTuple):
+    passing: str
+    """v by value, w pointer, c pointer to const."""
+    kind: str
+    """Of the value or the element: a key of `_FAMILIES`, b bool, p pointer, r bytes, s struct."""
+    lanes: int
+    size: int
+    """Of one lane."""
+
+    @property
+    def element(self) -> str:
+        other = {"b": "bool", "p": "pointer", "r": "char", "s": f"struct of {self.size} bytes"}
+        name = other.get(self.kind) or f"{_FAMILIES[self.kind]}{8 * self.size}"
+        return name if self.lanes == 1 else f"{name}x{self.lanes}"
+
+    def __str__(self) -> str:
+        return {"v": "{}", "w": "{}*", "c": "const {}*"}[self.passing].format(self.element)
+
+
+def probe(name: str) -> str:
+    """Source to compile after the user's, for `read`."""
+    call = headers.located(f"OPWIRE_SIGNATURE({name})", PROBE_FILE)
+    return "\n\n" + headers.read("signature.h") + call
+
+
+def read(binary: bytes) -> list[Parameter]:
+    start = binary.find(_MARK)
+    if start < 0:
+        raise Internal("the compiled kernel does not describe its parameters")
+    offsets = itertools.count(start + len(_MARK), _RECORD.size)
+    records = (_RECORD.unpack_from(binary, offset) for offset in offsets)
+    return [
+        Parameter(passing.decode(), kind.decode(), lanes, size)
+        for passing, kind, lanes, size in itertools.takewhile(lambda record: record[3], records)
+    ]
+
+
+def check_arguments(parameters: Sequence[Parameter], args: Sequence[Value]) -> None:
+    signature = f"the signature is ({', '.join(map(str, parameters))})"
+    if len(args) != len(parameters):
+        raise InvalidArgument(f"expected {len(parameters)} arguments, got {len(args)}; {signature}")
+    for position, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
+        check = _value_mismatch if parameter.passing == "v" else _pointer_mismatch
+        if expected := check(parameter, arg):
+            raise InvalidArgument(
+                f"argument {position}: expected {expected}, got {_describe(arg)}; {signature}"
+            )
+
+
+def _describe(arg: Value) -> str:
+    if isinstance(arg, np.generic):
+        return f"the {arg.dtype} scalar {arg}"
+    return f"an {'Out' if isinstance(arg, Out) else 'array'} of {arg.dtype}"
+
+
+def _same_family(parameter: Parameter, dtype: DType) -> bool:
+    """Signedness is let pass: CUDA code mixes it freely, and there are few unsigned dtypes."""
+    kind = "h" if dtype == BFLOAT16 else dtype.kind
+    whole = kind in _WHOLE_NUMBERS and parameter.kind in _WHOLE_NUMBERS
+    return parameter.size == dtype.itemsize and (whole or kind == parameter.kind)
+
+
+def _value_mismatch(parameter: Parameter, arg: Value) -> str | None:
+    """What was expected, if `arg` is not that."""
+    if parameter.kind == "s" or parameter.lanes > 1:
+        return f"a {parameter} by value, which launch cannot pass: pass its fields, or a pointer"
+    if not isinstance(arg, np.generic) or not _same_family(parameter, arg.dtype):
+        return f"a NumPy scalar of {parameter}"
+    if parameter.kind in "biu":
+        bounds = np.iinfo(f"{parameter.kind.replace('b', 'u')}{parameter.size}")
+        if not bounds.min <= int(arg.item()) <= (1 if parameter.kind == "b" else bounds.max):
+            return f"a value that fits {parameter}"
+    return None
+
+
+def _pointer_mismatch(parameter: Parameter, arg: Value) -> str | None:
+    if parameter.kind == "p":
+        return "a pointer to pointers, which launch cannot pass: use one buffer and offsets"
+    if isinstance(arg, np.generic):
+        return f"an array or an Out for the pointer {parameter}"
+    if isinstance(arg, Out) and parameter.passing == "c":
+        return f"an input array for {parameter}, which cannot be written"
+    whole = parameter.kind in "iu"
+    # Kernels move any data as bytes, structs or int4, and half types as their bits.
+    opaque = parameter.kind in "rs" or (
+        whole and parameter.lanes * parameter.size >= 8 > parameter.size
+    )
+    as_bits = whole and parameter.size == 2 and arg.dtype in HALVES
+    if opaque or as_bits or _same_family(parameter, arg.dtype):
+        return None
+    return f"a buffer of {parameter._replace(lanes=1).element}"
