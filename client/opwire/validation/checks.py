@@ -1,0 +1,57 @@
+"""The units of a validation's work."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opwire import reference
+from opwire.reference import Case
+from opwire_kernels.dtypes import Array, DType
+from opwire_kernels.program import Program
+
+WHOLE_PROGRAM = "program"
+"""Stands in for an op's name in checks of a program as a whole."""
+
+
+class Pass(NamedTuple):
+    """The forward or the backward pass of a case."""
+
+    case: Case
+    backward: bool = False
+
+    @staticmethod
+    def all_of(case: Case) -> list["Pass"]:
+        return [Pass(case)] if case.grad_output is None else [Pass(case), Pass(case, True)]
+
+    @property
+    def grad_output(self) -> Array | None:
+        return self.case.grad_output if self.backward else None
+
+    @property
+    def tensors(self) -> list[Array | None]:
+        """The inputs, then for a backward pass the upstream gradient."""
+        return [*self.case.inputs, self.grad_output] if self.backward else [*self.case.inputs]
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.case.op != WHOLE_PROGRAM and reference.lookup(self.case.op).elementwise
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramCase:
+    program: Program
+    feeds: tuple[Array, ...]
+    """In the order of the program's inputs."""
+    label: str
+    seed: int
+    """For the upstream gradients."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One pass of one case, and where it belongs in the report."""
+
+    run: Pass
+    dtype: DType
+    node: int | None = None
+    program: ProgramCase | None = None
+    """Set where the result came from running this program, not from a call of its own."""

@@ -1,0 +1,69 @@
+"""Turns a failed check into a `Failure`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opwire.reference.precision import widen
+from opwire.text import input_name, printable
+from opwire_kernels.dtypes import NAMES, Array
+
+from . import saved
+from .checks import Check, Pass
+from .failure import Failure, Number
+from .judge import Judge, Verdict
+
+
+def describe(check: Check, verdict: Verdict, judge: Judge, seed: int) -> Failure:
+    run, mismatch, tensors = check.run, verdict.mismatch, _named_tensors(check)
+    assert mismatch is not None
+    gradient = verdict.position if run.backward else None
+    failure = Failure(
+        op=run.case.op,
+        dtype=NAMES[check.dtype],
+        attrs=dict(run.case.attrs),
+        kind=mismatch.kind,
+        message=printable(mismatch.message),
+        stage="gradient" if run.backward else "forward",
+        gradient_of=None if gradient is None else _name(check, gradient),
+        node=check.node,
+        case=printable(run.case.label),
+        inputs=tensors,
+        index=mismatch.index,
+        input=_values_at_worst(run, verdict, tensors),
+        got=mismatch.got,
+        expected=mismatch.expected,
+        error=mismatch.error,
+        budget=mismatch.budget,
+        seed=seed,
+        device=judge.subject.name,
+        _file=b"",
+    )
+    return replace(failure, _file=saved.encode(failure, check.program or run, judge))
+
+
+def _name(check: Check, position: int) -> str:
+    if check.program and check.node is None:
+        return printable(list(check.program.program.inputs)[position])
+    return input_name(check.run.case.op, position)
+
+
+def _named_tensors(check: Check) -> dict[str, Array]:
+    inputs = check.run.case.inputs
+    names = [*(_name(check, position) for position in range(len(inputs))), "grad_output"]
+    pairs = zip(names, check.run.tensors, strict=False)
+    return {name: tensor for name, tensor in pairs if tensor is not None}
+
+
+def _values_at_worst(run: Pass, verdict: Verdict, tensors: dict[str, Array]) -> dict[str, Number]:
+    """Each tensor's value at the worst element, if it has the shape of the wrong result."""
+    if verdict.mismatch is None or verdict.mismatch.index is None or not verdict.compared:
+        return {}
+    index, shape = verdict.mismatch.index, verdict.compared[-1][1].shape
+    shapes = [tensor.shape for tensor in tensors.values()]
+    broadcasts = run.is_elementwise and np.broadcast_shapes(*shapes) == shape
+    return {
+        name: widen(np.asarray(np.broadcast_to(tensor, shape)[index])).item()
+        for name, tensor in tensors.items()
+        if broadcasts or tensor.shape == shape
+    }

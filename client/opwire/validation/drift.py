@@ -1,0 +1,135 @@
+"""A whole program by the references, and how far rounding can move its results.
+
+Each node has a budget, but how those add up depends on the program: it may cancel, amplify or
+step. So the references run it several times, with every result nudged by its whole budget in a
+random direction, and the spread of those runs sets the budget of the outputs and gradients.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from opwire import reference
+from opwire.reference import Case, Expected
+from opwire.reference.precision import narrow, ulp, widen
+from opwire.reference.samples.draw import Draw
+from opwire_kernels.dtypes import FLOAT64, FLOATS, Array
+from opwire_kernels.ops import lookup
+from opwire_kernels.program import Node
+
+from .checks import ProgramCase
+
+# With 8 pairs of runs, a sound element strays past 8 times their spread about once in 10**8.
+_PAIRS = 8
+_MARGIN = 8.0
+
+
+def node_case(node: Node, values: Sequence[Array], label: str) -> Case:
+    """The call that `node` makes, given the values before it."""
+    inputs = tuple(None if source is None else values[source] for source in node.inputs)
+    defaults = lookup(node.op).defaults
+    attrs = {
+        name: value
+        for name, value in node.attrs.items()
+        if name not in defaults or value != defaults[name]
+    }
+    return Case(node.op, inputs, attrs, None, label)
+
+
+def expectations(
+    case: ProgramCase, upstream: Mapping[str, Array]
+) -> Iterator[list[Expected | None]]:
+    """What is expected of each output, then of each input's gradient.
+
+    Each item widens the budgets of the one before. Stop at the first that a result meets.
+    """
+    centre = _Trial(case, None, 0.0).results(upstream)
+    spreads = [np.zeros(() if each is None else each.shape) for each in centre]
+    for pair in range(_PAIRS):
+        for direction in (1.0, -1.0):
+            moved = _Trial(case, Draw(FLOAT64, case.seed, f"drift {pair}"), direction).results(
+                upstream
+            )
+            spreads = list(map(_widened, spreads, centre, moved))
+        yield list(map(_expected, centre, spreads))
+
+
+def _widened(spread: Array, centre: Array | None, moved: Array | None) -> Array:
+    if centre is None or moved is None:
+        return spread
+    if centre.dtype not in FLOATS:
+        return np.where(centre == moved, spread, np.inf)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.maximum(spread, np.abs(widen(moved) - widen(centre))))
+
+
+def _expected(centre: Array | None, spread: Array) -> Expected | None:
+    if centre is None:
+        return None
+    values, unknown, is_float = widen(centre), ~np.isfinite(spread), centre.dtype in FLOATS
+    with np.errstate(over="ignore"):
+        budget = _MARGIN * spread + ulp(values, centre.dtype) if is_float else spread
+    nowhere = np.zeros(centre.shape, bool)
+    return Expected(
+        values=values,
+        dtype=centre.dtype,
+        budget=np.where(unknown, 0.0, budget),
+        leeway=np.zeros(centre.shape),
+        exact=not is_float,
+        unspecified=np.asarray(unknown),
+        places_only=nowhere,
+        signed_zero=nowhere,
+        signed_zero_on_places=nowhere,
+    )
+
+
+class _Trial:
+    """One run of the program. Where a reference has no opinion, NaN stands and spreads."""
+
+    def __init__(self, case: ProgramCase, noise: Draw | None, direction: float) -> None:
+        self._case, self._noise, self._direction = case, noise, direction
+
+    def results(self, upstream: Mapping[str, Array]) -> list[Array | None]:
+        program = self._case.program
+        values = [*self._case.feeds, *program.constants]
+        with np.errstate(all="ignore"):
+            for node in program.nodes:
+                call = node_case(node, values, "")
+                right = reference.expect(call.op, call.inputs, call.attrs)
+                if right.dtype in FLOATS:
+                    values.append(narrow(self._nudged(right, right.budget), right.dtype))
+                else:
+                    values.append(right.values.astype(right.dtype))
+            grads = self._backward(values, upstream)
+        return [*(values[value] for value in program.outputs.values()), *grads]
+
+    def _backward(self, values: list[Array], upstream: Mapping[str, Array]) -> list[Array | None]:
+        program = self._case.program
+        sums: dict[int, Array] = {}
+        for name, grad in upstream.items():
+            value = program.outputs[name]
+            sums[value] = sums.get(value, 0.0) + widen(grad)
+        first_node = len(values) - len(program.nodes)
+        for value, node in reversed(list(enumerate(program.nodes, first_node))):
+            if value not in sums or reference.lookup(node.op).gradient is None:
+                continue
+            call, grad = node_case(node, values, ""), narrow(sums.pop(value), values[value].dtype)
+            parts = reference.expect_gradients(call.op, call.inputs, call.attrs, grad)
+            for source, part in zip(node.inputs, parts, strict=True):
+                if source is not None and part is not None:
+                    # A place may or may not round a gradient between two nodes.
+                    radius = part.budget + ulp(part.values, part.dtype)
+                    sums[source] = sums.get(source, 0.0) + self._nudged(part, radius)
+        return [
+            narrow(sums.get(value, np.zeros(feed.shape)), feed.dtype)
+            if upstream and feed.dtype in FLOATS
+            else None
+            for value, feed in enumerate(self._case.feeds)
+        ]
+
+    def _nudged(self, right: Expected, radius: Array) -> Array:
+        values = np.where(right.unspecified, np.nan, right.values)
+        if self._noise is None:
+            return values
+        step = self._direction * self._noise.signs(values.shape) * radius
+        return np.where(np.isfinite(values) & (step != 0), values + step, values)

@@ -1,0 +1,92 @@
+"""One fault, as reports show it."""
+
+import os
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opwire.text import assignments, printable
+from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.program import Spec
+
+Number = float | int | bool
+
+_MOST_ELEMENTS_SHOWN = 16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Failure:
+    """A wrong answer, on the smallest case found that still gives it. `print` it for the story."""
+
+    op: str
+    dtype: str
+    attrs: Mapping[str, Any]
+    kind: str
+    """The kind of fault, such as "value", "nan", "shape" or "changed-input"."""
+    message: str
+    stage: str
+    """`"forward"` or `"gradient"`."""
+    gradient_of: str | None
+    """The input whose gradient is wrong."""
+    node: int | None
+    """For a program, the node's number in its listing."""
+    case: str
+    """The case in which the fault was found, before it was shrunk."""
+    inputs: Mapping[str, Array] = field(repr=False)
+    """The shrunk case's tensors by name, `grad_output` among them for a gradient."""
+    index: tuple[int, ...] | None
+    """The worst element. It and the next five are unset for faults that have none."""
+    input: Mapping[str, Number]
+    """The inputs' values at the worst element, for those that line up with it."""
+    got: Number | None
+    expected: Number | None
+    error: float | None
+    budget: float | None
+    seed: int
+    device: str
+    _file: bytes = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the case, tensors included, as a file for `opwire replay`."""
+        return write_file(path, self._file)
+
+    @property
+    def title(self) -> str:
+        node = "" if self.node is None else f"node %{self.node}: "
+        attrs = f"({assignments(self.attrs)})" if self.attrs else ""
+        stage = f"gradient of {self.gradient_of}" if self.gradient_of else self.stage
+        return printable(f"{node}{self.op}{attrs}, {self.dtype}, {stage}: {self.kind}")
+
+    @property
+    def details(self) -> str:
+        lines = [self.message]
+        if self.input:
+            lines.append(f"input there: {assignments(self.input)}")
+        lines += [f"{name}: {_tensor_text(tensor)}" for name, tensor in self.inputs.items()]
+        lines.append(f"found in {self.case}; seed {self.seed}; on {self.device}")
+        return printable("\n".join(lines))
+
+    def __str__(self) -> str:
+        return f"{self.title}\n{textwrap.indent(self.details, '  ')}"
+
+
+def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(content)
+    return target
+
+
+def _tensor_text(tensor: Array) -> str:
+    text = str(Spec(tensor.shape, tensor.dtype))
+    if not tensor.flags.c_contiguous:
+        text += f" with strides {[stride // tensor.itemsize for stride in tensor.strides]}"
+    if not 0 < tensor.size <= _MOST_ELEMENTS_SHOWN:
+        return text
+    with np.errstate(invalid="ignore"):
+        values = tensor.astype(np.float64) if tensor.dtype in FLOATS else tensor
+    return f"{text} = {values.tolist()}"

@@ -1,0 +1,96 @@
+"""The inputs on which a program is judged."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from opwire.convert import as_tensor
+from opwire.reference.samples.draw import Draw
+from opwire_kernels.dtypes import Array
+from opwire_kernels.errors import InvalidArgument, brief
+from opwire_kernels.program import Program, Shape, Spec
+
+from .checks import ProgramCase
+
+_STYLES = {
+    "quick": ("ordinary", "positive"),
+    "standard": ("ordinary", "positive", "wide", "special"),
+    "thorough": ("ordinary", "positive", "wide", "special") * 4,
+}
+
+
+def generated_cases(program: Program, level: str, seed: int) -> list[ProgramCase]:
+    bounds = _index_bounds(program)
+    cases = []
+    for number, style in enumerate(_STYLES[level]):
+        feeds = tuple(
+            _feed(
+                Draw(spec.dtype, seed, f"feed {number} {value}"),
+                spec.shape,
+                style,
+                bounds.get(value),
+            )
+            for value, spec in enumerate(program.inputs.values())
+        )
+        cases.append(ProgramCase(program, feeds, f"{style} feeds", seed + number))
+    return cases
+
+
+def given_cases(program: Program, feeds: Any, seed: int) -> Iterator[ProgramCase]:
+    """Cases from a user's `feeds`: tensors by input name, or a list of such mappings."""
+    several = isinstance(feeds, list | tuple)
+    for number, feed in enumerate(feeds if several else [feeds]):
+        if not isinstance(feed, Mapping) or set(feed) != set(program.inputs):
+            got = list(feed) if isinstance(feed, Mapping) else feed
+            raise InvalidArgument(
+                f"validate: expected feeds for {list(program.inputs)}, got {brief(got)}"
+            )
+        tensors = tuple(np.array(as_tensor(feed[name]), order="C") for name in program.inputs)
+        for (name, spec), tensor in zip(program.inputs.items(), tensors, strict=True):
+            if (found := Spec(tensor.shape, tensor.dtype)) != spec:
+                raise InvalidArgument(f"validate: expected feed {name!r} as {spec}, got {found}")
+        label = f"the given feeds[{number}]" if several else "the given feeds"
+        yield ProgramCase(program, tensors, label, seed + number)
+
+
+def upstream_for(output: Array, seed: int, stream: str = "") -> Array:
+    """A random upstream gradient. A constant one hides much: softmax's gradient would be zero."""
+    return np.array(Draw(output.dtype, seed, f"upstream {stream}").ordinary(output.shape))
+
+
+def _feed(draw: Draw, shape: Shape, style: str, bound: int | None) -> Array:
+    """Positive feeds keep `log` and `sqrt` from turning most of a program into NaN."""
+    if bound is not None and not draw.is_float:
+        return draw.tensor(draw.integers(shape, 0, max(bound - 1, 0)))
+    if style == "special":
+        return draw.mixed(shape)
+    if style == "positive":
+        return draw.tensor(
+            draw.uniform(shape, 1 / 16, 1) if draw.is_float else draw.integers(shape, 1, 9)
+        )
+    if style == "wide" and draw.is_float:
+        return draw.tensor(draw.scattered(shape, -10, 6))
+    return draw.ordinary(shape)
+
+
+def _index_bounds(program: Program) -> dict[int, int]:
+    """For each value that indices or labels are made from, the size that it must stay below."""
+    specs: list[Spec | None] = [*program.inputs.values()]
+    specs += [Spec(constant.shape, constant.dtype) for constant in program.constants]
+    first_node = len(specs)
+    specs += [node.spec for node in program.nodes]
+    bounds: dict[int, int] = {}
+
+    def limit(value: int | None, bound: int) -> None:
+        if value is not None:
+            bounds[value] = min(bound, bounds.get(value, bound))
+
+    for value, node in reversed(list(enumerate(program.nodes, first_node))):
+        if value in bounds:
+            for source in node.inputs:
+                limit(source, bounds[value])
+        if node.op in ("take", "cross_entropy") and (table := specs[node.inputs[0] or 0]):
+            axis = node.attrs.get("axis", 0) if node.op == "take" else -1
+            limit(node.inputs[1], table.shape[axis] if table.shape else 1)
+    return bounds

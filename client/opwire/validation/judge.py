@@ -1,0 +1,162 @@
+"""Gives a verdict on each pass of a case: runs it on the subject and holds it to the reference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from opwire import reference as references
+from opwire.reference import Expected
+from opwire.text import exception_text, input_name
+from opwire_kernels import errors
+from opwire_kernels.dtypes import Array
+
+from .checks import Pass
+from .compare import Mismatch, compare
+from .report import Status
+from .subjects import Function, Run, Runs, Subject
+from .tensors import same_bits
+
+Oracle = Callable[[Pass], Sequence[Expected | None] | None]
+"""What is expected of each result of a pass; None where it has no opinion on that pass."""
+
+
+def built_in_oracle(each: Pass) -> Sequence[Expected | None]:
+    case = each.case
+    if each.grad_output is None:
+        return [references.expect(case.op, case.inputs, case.attrs)]
+    return references.expect_gradients(case.op, case.inputs, case.attrs, each.grad_output)
+
+
+def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
+    """The oracle for a user's own op."""
+
+    def oracle(each: Pass) -> Sequence[Expected | None] | None:
+        case = each.case
+        call = (case.op, case.inputs, case.attrs)
+        try:
+            if each.grad_output is None:
+                return [references.expect_from(reference, *call)]
+            if reference_vjp is None:
+                return None
+            return references.expect_gradients_from(reference_vjp, *call, each.grad_output)
+        except Exception as error:
+            name = "reference_vjp" if each.backward else "reference"
+            raise errors.InvalidArgument(
+                f"validate: {name} failed on the case {case.label!r}: {exception_text(error)}"
+            ) from error
+
+    return oracle
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    allow: tuple[str, ...] = ()
+    slack: float = 1.0
+    oracle: Oracle = built_in_oracle
+    gradients: bool = True
+    """Whether the oracle knows gradients."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    status: Status
+    mismatch: Mismatch | None = None
+    position: int | None = None
+    """Which result is at fault, if one is: for a backward pass, the gradient of that input."""
+    note: str = ""
+    hopeless: bool = False
+    """The failure is slow to come, and every other case would meet it too."""
+    compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
+    """The first run's results by position, each with what it was held against."""
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    subject: Subject
+    rules: Rules
+
+    @property
+    def strict(self) -> bool:
+        return self.subject.device is not None
+
+    def obstacle(self, each: Pass) -> str | None:
+        """Why this pass cannot be judged, if it cannot."""
+        if each.backward and not self.subject.has_gradients:
+            return "only the forward pass was judged: the candidate has no vjp for its gradients"
+        if each.backward and not self.rules.gradients:
+            return "only the forward pass was judged: gradients need a reference_vjp"
+        return None
+
+    def verdicts(self, passes: Sequence[Pass]) -> Iterator[Verdict]:
+        return map(self.verdict, passes, self.subject.run(passes))
+
+    def verdict(self, each: Pass, runs: Runs) -> Verdict:
+        for run in runs:
+            if isinstance(run, BaseException):
+                return self.on_error(run)
+        first, second = (run for run in runs if isinstance(run, Run))
+        expected = self.rules.oracle(each)
+        if expected is None:
+            return Verdict(Status.NOT_RUN, note="the reference has no answer for this pass")
+        verdict = self.on_results(first.results, expected)
+        if verdict.mismatch:
+            return verdict
+        for run in (first, second):
+            if run.changed is not None:
+                return _failed(verdict, "changed-input", _changed_text(each, run.changed))
+        if not all(map(same_bits, first.results, second.results)):
+            return self._on_second_run(verdict, self.on_results(second.results, expected))
+        if not (first.aliased or second.aliased):
+            return verdict
+        if self.strict:
+            return _failed(verdict, "aliased", "a result shares memory with another tensor")
+        return replace(verdict, note="two calls returned the same buffer")
+
+    def on_results(
+        self, results: Sequence[Array | None], expected: Sequence[Expected | None]
+    ) -> Verdict:
+        compared: list[tuple[int, Array, Expected]] = []
+        passed = Verdict(Status.PASSED, compared=compared)
+        if len(results) != len(expected):
+            message = f"expected {len(expected)} results, got {len(results)}"
+            return _failed(passed, "missing", message)
+        for position, (got, right) in enumerate(zip(results, expected, strict=True)):
+            if right is None:
+                continue
+            if got is None:
+                mismatch: Mismatch | None = Mismatch("missing", "expected a tensor, got None")
+            else:
+                compared.append((position, got, right))
+                allow, slack = self.rules.allow, self.rules.slack
+                mismatch = compare(got, right, strict=self.strict, allow=allow, slack=slack)
+            if mismatch:
+                return replace(passed, status=Status.FAILED, mismatch=mismatch, position=position)
+        return passed
+
+    def on_error(self, error: BaseException) -> Verdict:
+        text = exception_text(error)
+        unsupported = (errors.UnknownOp, errors.UnsupportedDtype)
+        if isinstance(error, unsupported if self.strict else NotImplementedError):
+            return Verdict(Status.UNSUPPORTED, note=f"unsupported: {text.splitlines()[0]}")
+        if self.strict and isinstance(error, errors.TooLarge | errors.OutOfMemory | errors.Busy):
+            return Verdict(Status.NOT_RUN, note=f"not run: {text}")
+        hopeless = isinstance(error, errors.Timeout | errors.CompileError | errors.Unreachable)
+        return Verdict(Status.FAILED, Mismatch("error", text), hopeless=hopeless)
+
+    def _on_second_run(self, first: Verdict, second: Verdict) -> Verdict:
+        if second.mismatch:
+            message = f"on a second run, {second.mismatch.message}"
+            return replace(second, mismatch=replace(second.mismatch, message=message))
+        if self.strict:
+            message = "a second run, on dense copies of the inputs, gave other bits"
+            return _failed(first, "unrepeatable", message)
+        return replace(first, note="runs differ from each other, each within its budget")
+
+
+def _failed(verdict: Verdict, kind: str, message: str) -> Verdict:
+    return replace(verdict, status=Status.FAILED, mismatch=Mismatch(kind, message))
+
+
+def _changed_text(each: Pass, position: int) -> str:
+    is_input = position < len(each.case.inputs)
+    name = input_name(each.case.op, position) if is_input else "grad_output"
+    return f"the call changed its input {name}"

@@ -1,0 +1,157 @@
+"""Runs checks in batches, keeps their score, and turns what failed into a report."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opwire import reference
+from opwire.text import printable
+from opwire_kernels.dtypes import NAMES, Array, DType
+from opwire_kernels.program import Shape
+
+from .checks import Check, Pass
+from .compare import error_ratios
+from .describe import describe
+from .failure import Failure
+from .judge import Judge, Verdict
+from .report import Cell, Report, Status, Tally
+from .shrink import shrink
+from .tensors import total_bytes
+
+# Large batches mean few round trips and, on the simulator, few runs of the compiler.
+_BATCH_BYTES = 16 << 20
+_BATCH_CHECKS = 1000
+_MOST_NOTES = 20
+_MOST_CELLS_NAMED = 3
+
+
+class Ledger:
+    def __init__(self, judge: Judge, seed: int, level: str) -> None:
+        self.judge, self._seed, self._level = judge, seed, level
+        self._started = time.monotonic()
+        self._cells: dict[tuple[str, DType], Cell] = {}
+        self._faults: dict[tuple[object, ...], tuple[Check, Verdict]] = {}
+        self._notes: dict[tuple[str, Status], str] = {}
+        self._abandoned: set[tuple[str, DType]] = set()
+
+    def cell(self, op: str, dtype: DType) -> Cell:
+        if (op, dtype) not in self._cells:
+            self._cells[op, dtype] = Cell(op, NAMES[dtype])
+        return self._cells[op, dtype]
+
+    def judge_all(self, checks: Iterable[Check]) -> None:
+        # A candidate gains nothing from batches, and can be abandoned sooner without.
+        size = _BATCH_CHECKS if self.judge.strict else 1
+        for batch in _batches(filter(self._admit, checks), size):
+            verdicts = self.judge.verdicts([check.run for check in batch])
+            for check, verdict in zip(batch, verdicts, strict=True):
+                self.record(check, verdict)
+
+    def _admit(self, check: Check) -> bool:
+        self.cell(check.run.case.op, check.dtype)
+        obstacle = self.judge.obstacle(check.run)
+        if (check.run.case.op, check.dtype) in self._abandoned:
+            obstacle = "not run, after a failure that every case would meet"
+        if obstacle:
+            self.record(check, Verdict(Status.NOT_RUN, note=obstacle))
+        return not obstacle
+
+    def record(self, check: Check, verdict: Verdict) -> None:
+        cell = self.cell(check.run.case.op, check.dtype)
+        tally = cell.gradient if check.run.backward else cell.forward
+        tally.counts[verdict.status] += 1
+        self._plot(tally, check.run, verdict)
+        if verdict.note:
+            self._notes.setdefault((f"{cell.op} {cell.dtype}", verdict.status), verdict.note)
+        if verdict.hopeless:
+            self._abandoned.add((cell.op, check.dtype))
+        if verdict.mismatch:
+            key = (cell.op, cell.dtype, check.run.backward, verdict.mismatch.kind)
+            if key not in self._faults or _rank(check) < _rank(self._faults[key][0]):
+                self._faults[key] = check, verdict
+
+    def _plot(self, tally: Tally, run: Pass, verdict: Verdict) -> None:
+        for position, got, expected in verdict.compared:
+            if (got.shape, got.dtype) != (expected.values.shape, expected.dtype) or not got.size:
+                continue
+            slack = self.judge.rules.slack
+            ratios = error_ratios(got, expected, strict=self.judge.strict, slack=slack)
+            across = run.case.inputs[position] if run.backward else _lined_up(run, got.shape)
+            if across is None:
+                across, tally.profile.against = expected.values, "expected value"
+            with np.errstate(invalid="ignore"):
+                tally.profile.add(across.astype(np.float64).ravel(), ratios.ravel())
+
+    def report(self, shrinking: bool = True) -> Report:
+        faults = sorted(self._faults.values(), key=lambda fault: _program_order(fault[0]))
+        failures = [self._failure(check, verdict, shrinking) for check, verdict in faults]
+        return Report(
+            subject=self.judge.subject.name,
+            device=self.judge.subject.device,
+            seed=self._seed,
+            level=self._level,
+            allow=self.judge.rules.allow,
+            slack=self.judge.rules.slack,
+            cells=list(self._cells.values()),
+            failures=failures,
+            notes=self._gathered_notes(),
+            seconds=time.monotonic() - self._started,
+        )
+
+    def _gathered_notes(self) -> list[str]:
+        cells_by_note: dict[str, list[str]] = {}
+        for (cell, _), note in self._notes.items():
+            cells_by_note.setdefault(note, []).append(cell)
+        notes = [
+            printable(f"{note} ({_some(cells, _MOST_CELLS_NAMED)})")
+            for note, cells in cells_by_note.items()
+        ]
+        hidden = len(notes) - _MOST_NOTES
+        return notes[:_MOST_NOTES] + [f"and {hidden} more notes"] * (hidden > 0)
+
+    def _failure(self, check: Check, verdict: Verdict, shrinking: bool) -> Failure:
+        if shrinking and check.program is None:
+            run, verdict = shrink(self.judge, check.run, verdict)
+            check = replace(check, run=run)
+        return describe(check, verdict, self.judge, self._seed)
+
+
+def _batches(checks: Iterable[Check], most: int) -> Iterator[list[Check]]:
+    batch: list[Check] = []
+    size = 0
+    for check in checks:
+        batch.append(check)
+        size += total_bytes(check.run.tensors)
+        if size >= _BATCH_BYTES or len(batch) >= most:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _rank(check: Check) -> tuple[int, bool, bool, int]:
+    """Of like faults, keep the earliest node; then a call of its own; then the fewest bytes."""
+    size = total_bytes(check.run.tensors)
+    return check.node or 0, check.program is not None, size == 0, size
+
+
+def _program_order(check: Check) -> tuple[bool, float]:
+    """Wrong values come before wrong gradients, and nodes before the program as a whole."""
+    if check.node is None and check.program is None:
+        return False, 0
+    return check.run.backward, np.inf if check.node is None else check.node
+
+
+def _lined_up(run: Pass, shape: Shape) -> Array | None:
+    """The first data input, where each output element comes from one element of it."""
+    if not run.is_elementwise:
+        return None
+    first = run.case.inputs[reference.lookup(run.case.op).data][0]
+    return None if first is None else np.broadcast_to(first, shape)
+
+
+def _some(names: list[str], most: int) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

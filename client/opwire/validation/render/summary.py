@@ -1,0 +1,43 @@
+"""The sentences and the op × dtype grid that the terminal and the page have in common."""
+
+from opwire_kernels.dtypes import BY_NAME
+
+from ..report import Cell, Report, Status
+
+PARTLY = "*"
+LEGEND = f"{PARTLY} some checks were unsupported or not run"
+
+
+def grid(report: Report) -> tuple[list[str], dict[str, list[Cell | None]]]:
+    """The dtypes that occur, and for each op its cell under each of them."""
+    cells = {(cell.op, cell.dtype): cell for cell in report.cells}
+    present = {dtype for _, dtype in cells}
+    dtypes = [dtype for dtype in BY_NAME if dtype in present]
+    return dtypes, {op: [cells.get((op, dtype)) for dtype in dtypes] for op, _ in cells}
+
+
+def word(cell: Cell) -> str:
+    if cell.status is Status.PASSED:
+        return "pass" + PARTLY * (len(cell.counts) > 1)
+    return "FAIL" if cell.status is Status.FAILED else cell.status.value
+
+
+def settings(report: Report) -> str:
+    parts = [f"level {report.level}", f"seed {report.seed}"]
+    parts += [f"allow {each}" for each in report.allow]
+    return ", ".join(parts + [f"slack {report.slack:g}"] * (report.slack != 1))
+
+
+def outcome(report: Report) -> tuple[Status, str]:
+    if report.failures:
+        return Status.FAILED, "FAILED"
+    return (Status.PASSED, "PASSED") if report.ok else (Status.NOT_RUN, "NO CASE RAN")
+
+
+def totals(report: Report) -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in report.counts.items())
+    gradients = sum(
+        cell.gradient.counts[Status.PASSED] + cell.gradient.counts[Status.FAILED]
+        for cell in report.cells
+    )
+    return f"{counts}; {gradients:,} gradient checks ran; {report.seconds:.1f} s"

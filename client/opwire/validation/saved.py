@@ -1,0 +1,239 @@
+"""Failure files: one msgpack map that holds all that is needed to run a case again."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+import opwire_kernels
+from opwire.reference import Case, Expected
+from opwire.text import printable
+from opwire_kernels.dtypes import NAMES, Array, DType, as_dtype
+from opwire_kernels.errors import InvalidArgument, OpwireError
+from opwire_kernels.layout import Layout
+from opwire_kernels.program import Node, Program, Spec, as_shape
+
+from .checks import Pass, ProgramCase
+from .failure import Failure
+from .judge import Judge, Rules, built_in_oracle
+from .tensors import Strided
+
+FORMAT = "opwire-failure"
+VERSION = 1
+
+_MOST_ELEMENTS = 2**31
+_ANSWER_ARRAYS = (
+    "values",
+    "budget",
+    "leeway",
+    "unspecified",
+    "places_only",
+    "signed_zero",
+    "signed_zero_on_places",
+)
+
+
+class _Tensor(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    data: bytes
+
+
+class _Answer(msgspec.Struct):
+    """An `Expected`. A user's reference is not at hand in a replay, so its answers are kept."""
+
+    dtype: str
+    exact: bool
+    arrays: dict[str, _Tensor]
+    flushed: list["_Answer"]
+
+
+class _Call(msgspec.Struct, tag="op", tag_field="type"):
+    op: str
+    inputs: list[_Tensor | None]
+    attrs: dict[str, Any]
+    grad_output: _Tensor | None
+    answers: list[_Answer | None] | None
+
+
+class _Node(msgspec.Struct):
+    op: str
+    inputs: tuple[int | None, ...]
+    attrs: dict[str, Any]
+
+
+class _Program(msgspec.Struct, tag="program", tag_field="type"):
+    feeds: list[tuple[str, _Tensor]]
+    constants: list[_Tensor]
+    nodes: list[_Node]
+    outputs: list[tuple[str, int]]
+    seed: int
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _File(_Header):
+    opwire: str
+    summary: str
+    label: str
+    dtype: str
+    seed: int
+    subject: str
+    device: str | None
+    allow: tuple[str, ...]
+    slack: float
+    case: _Call | _Program
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    work: Pass | ProgramCase
+    dtype: DType
+    rules: Rules
+    seed: int
+    subject: str
+    device: str | None
+    """The kind of device that failed; None for a candidate."""
+
+
+def encode(failure: Failure, work: Pass | ProgramCase, judge: Judge) -> bytes:
+    device = judge.subject.device
+    file = _File(
+        format=FORMAT,
+        version=VERSION,
+        opwire=opwire_kernels.__version__,
+        summary=str(failure),
+        label=failure.case,
+        dtype=failure.dtype,
+        seed=failure.seed,
+        subject=failure.device,
+        device=device.kind if device else None,
+        allow=judge.rules.allow,
+        slack=judge.rules.slack,
+        case=_pack_call(work, judge.rules) if isinstance(work, Pass) else _pack_program(work),
+    )
+    return msgspec.msgpack.encode(file, enc_hook=_plain)
+
+
+def load(path: str | os.PathLike[str]) -> Saved:
+    content = Path(path).read_bytes()
+    try:
+        header = msgspec.msgpack.decode(content, type=_Header)
+    except (ValueError, RecursionError):
+        header = None
+    if header is None or header.format != FORMAT:
+        raise InvalidArgument(f"{path} is not an opwire failure file, or it is cut short")
+    if header.version != VERSION:
+        raise InvalidArgument(
+            f"{path} has format version {header.version}, and this opwire reads version {VERSION}"
+        )
+    try:
+        return _unpack_file(msgspec.msgpack.decode(content, type=_File))
+    except (ValueError, TypeError, OverflowError, RecursionError, OpwireError) as error:
+        raise InvalidArgument(f"{path} is damaged: {error}") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    return NAMES[as_dtype(value)]
+
+
+def _pack_call(run: Pass, rules: Rules) -> _Call:
+    case = run.case
+    own = None if rules.oracle is built_in_oracle else rules.oracle(run)
+    answers = [_pack_answer(each, each.flushed()) if each else None for each in own or ()]
+    inputs = [None if tensor is None else _pack(tensor) for tensor in case.inputs]
+    upstream = None if run.grad_output is None else _pack(run.grad_output)
+    return _Call(case.op, inputs, dict(case.attrs), upstream, answers or None)
+
+
+def _pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> _Answer:
+    arrays = {name: _pack(np.asarray(getattr(expected, name))) for name in _ANSWER_ARRAYS}
+    return _Answer(NAMES[expected.dtype], expected.exact, arrays, list(map(_pack_answer, flushed)))
+
+
+def _pack_program(case: ProgramCase) -> _Program:
+    program = case.program
+    return _Program(
+        feeds=list(zip(map(printable, program.inputs), map(_pack, case.feeds), strict=True)),
+        constants=list(map(_pack, program.constants)),
+        nodes=[_Node(node.op, node.inputs, dict(node.attrs)) for node in program.nodes],
+        outputs=[(printable(name), value) for name, value in program.outputs.items()],
+        seed=case.seed,
+    )
+
+
+def _pack(tensor: Array) -> _Tensor:
+    buffer, layout = Strided.of(tensor)
+    size = buffer.itemsize
+    data = buffer.view(f"u{size}").astype(f"<u{size}", copy=False).tobytes()
+    return _Tensor(NAMES[tensor.dtype], *layout, data)
+
+
+def _unpack(tensor: _Tensor) -> Array:
+    dtype, shape = as_dtype(tensor.dtype), as_shape(tensor.shape)
+    count = math.prod(shape)
+    if count > _MOST_ELEMENTS or tensor.offset < 0:
+        raise ValueError(f"a tensor has shape {shape} and offset {tensor.offset}")
+    if not tensor.data and count:
+        raise ValueError(f"a tensor of shape {shape} has no data")
+    bits = np.frombuffer(tensor.data, f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}")
+    layout = Layout(shape, tensor.strides, tensor.offset)
+    return Strided(bits.view(dtype).copy(), layout).view()
+
+
+def _unpack_file(file: _File) -> Saved:
+    rules, label = Rules(file.allow, file.slack), printable(file.label)
+    work: Pass | ProgramCase
+    if isinstance(file.case, _Program):
+        work = _unpack_program(file.case, label)
+    else:
+        call = file.case
+        inputs = tuple(_unpack(tensor) if tensor else None for tensor in call.inputs)
+        upstream = _unpack(call.grad_output) if call.grad_output else None
+        work = Pass(
+            Case(call.op, inputs, _attrs(call.attrs), upstream, label), upstream is not None
+        )
+        if call.answers is not None:
+            answers = [_unpack_answer(answer) if answer else None for answer in call.answers]
+            rules = replace(rules, oracle=lambda _: answers)
+    return Saved(work, as_dtype(file.dtype), rules, file.seed, printable(file.subject), file.device)
+
+
+def _unpack_answer(answer: _Answer) -> Expected:
+    arrays: dict[str, Any] = {name: _unpack(tensor) for name, tensor in answer.arrays.items()}
+    flushed = list(map(_unpack_answer, answer.flushed))
+    return Expected(
+        dtype=as_dtype(answer.dtype), exact=answer.exact, flushed=flushed.copy, **arrays
+    )
+
+
+def _unpack_program(stored: _Program, label: str) -> ProgramCase:
+    feeds = {name: _unpack(tensor) for name, tensor in stored.feeds}
+    inputs = {name: Spec(feed.shape, feed.dtype) for name, feed in feeds.items()}
+    constants = tuple(map(_unpack, stored.constants))
+    nodes = tuple(Node(node.op, node.inputs, _attrs(node.attrs)) for node in stored.nodes)
+    uses = [node.inputs for node in nodes] + [tuple(value for _, value in stored.outputs)]
+    for known, used in enumerate(uses, len(inputs) + len(constants)):
+        if not all(value is None or 0 <= value < known for value in used):
+            raise ValueError("the program uses a value before it is made")
+    program = Program(inputs, constants, nodes, dict(stored.outputs))
+    return ProgramCase(program, tuple(feeds.values()), label, stored.seed)
+
+
+def _attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in attrs.items()}

@@ -1,0 +1,137 @@
+"""Cuts a failing case down to a small one that fails in the same way."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opwire import reference
+from opwire.reference import Case
+from opwire_kernels.dtypes import Array
+from opwire_kernels.errors import OpwireError
+from opwire_kernels.executor import LocalExecutor
+from opwire_kernels.jobs import OpJob
+from opwire_kernels.ops import lookup
+from opwire_kernels.program import Shape
+
+from .checks import Pass
+from .judge import Judge, Verdict
+from .tensors import dense
+
+# Each trial may cost a compile or a round trip, so a stubborn case is left as it is.
+_MOST_TRIALS = 100
+
+
+def shrink(judge: Judge, failing: Pass, verdict: Verdict) -> tuple[Pass, Verdict]:
+    """Takes the first smaller case that keeps the fault, again and again."""
+    checker = LocalExecutor("cpu")
+    trials = 0 if verdict.hopeless else _MOST_TRIALS
+    proposals = _smaller(failing.case, verdict)
+    while trials and (proposal := next(proposals, None)):
+        case = _completed(proposal, checker)
+        if case is None:
+            continue
+        trials -= 1
+        trial = Pass(case, failing.backward)
+        try:
+            (outcome,) = judge.verdicts([trial])
+        except OpwireError:
+            # A lost server or a reference that balks must not cost us the failure in hand.
+            break
+        if _fault(outcome) == _fault(verdict):
+            failing, verdict = trial, outcome
+            proposals = _smaller(case, verdict)
+    checker.close()
+    return failing, verdict
+
+
+def _fault(verdict: Verdict) -> tuple[str, int | None, str] | None:
+    if verdict.mismatch is None:
+        return None
+    kind, message = verdict.mismatch.kind, verdict.mismatch.message
+    exception = message.partition(":")[0] if kind == "error" else ""
+    return kind, verdict.position, exception
+
+
+def _completed(case: Case, checker: LocalExecutor) -> Case | None:
+    """`case` with an upstream gradient that fits, or None if the cut made it invalid."""
+    (outcome,) = checker.run([OpJob(case.op, case.inputs, case.attrs)])
+    if isinstance(outcome, OpwireError):
+        return None
+    shape, upstream = outcome.outputs[0].shape, case.grad_output
+    if upstream is None or upstream.shape == shape:
+        return case
+    fits = upstream.ndim == len(shape) and all(np.greater_equal(upstream.shape, shape))
+    cut = upstream[tuple(map(slice, shape))].copy() if fits else np.resize(upstream, shape)
+    return replace(case, grad_output=cut)
+
+
+def _smaller(case: Case, verdict: Verdict) -> Iterator[Case]:
+    """Simpler cases, the boldest first. Some are not valid calls."""
+    tensors = [tensor for tensor in (*case.inputs, case.grad_output) if tensor is not None]
+    if not all(tensor.flags.c_contiguous and _owns_all(tensor) for tensor in tensors):
+        inputs = tuple(map(dense, case.inputs))
+        yield replace(case, inputs=inputs, grad_output=dense(case.grad_output))
+    yield from _worst_element(case, verdict)
+    yield from _halves(case)
+    for name in case.attrs:
+        yield replace(case, attrs={key: case.attrs[key] for key in case.attrs if key != name})
+    definition = lookup(case.op)
+    if len(case.inputs) > max(definition.required, 1):
+        yield replace(case, inputs=case.inputs[:-1])
+
+
+def _owns_all(tensor: Array) -> bool:
+    return not isinstance(tensor.base, np.ndarray) or tensor.base.nbytes == tensor.nbytes
+
+
+def _worst_element(case: Case, verdict: Verdict) -> Iterator[Case]:
+    """For an elementwise op, the one element that was furthest off."""
+    if not (verdict.mismatch and verdict.mismatch.index and reference.lookup(case.op).elementwise):
+        return
+    index, wrong = verdict.mismatch.index, verdict.compared[-1][1]
+    shapes = [tensor.shape for tensor in case.inputs if tensor is not None]
+    if wrong.size == 1 or wrong.shape != np.broadcast_shapes(*shapes):
+        return
+
+    def picked(tensor: Array | None) -> Array | None:
+        return None if tensor is None else np.array([np.broadcast_to(tensor, wrong.shape)[index]])
+
+    inputs = tuple(map(picked, case.inputs))
+    yield replace(case, inputs=inputs, grad_output=picked(case.grad_output))
+
+
+def _halves(case: Case) -> Iterator[Case]:
+    """The longest axes first: each cut alone, and together with the axes that may be tied to it."""
+    shapes = [() if tensor is None else tensor.shape for tensor in case.inputs]
+    axes = {(size, axis - len(shape)) for shape in shapes for axis, size in enumerate(shape)}
+    for divisor in (2, 8):
+        for size, axis in sorted(axes, reverse=True):
+            if size < 2:
+                break
+            kept = size - max(size // divisor, 1)
+            if divisor > 2 and kept == size - size // 2:
+                continue
+            twins = sum(shape.count(size) for shape in shapes) > 1
+            for part in (slice(kept), slice(size - kept, size)):
+                yield _cut(case, size, part, axis)
+                if twins:
+                    yield _cut(case, size, part, None)
+
+
+def _cut(case: Case, size: int, part: slice, only_axis: int | None) -> Case:
+    """Keeps `part` of the axes that have `size`: all of them, or one counted from the right."""
+
+    def selection(shape: Shape) -> tuple[slice, ...]:
+        return tuple(
+            part if length == size and only_axis in (None, axis - len(shape)) else slice(None)
+            for axis, length in enumerate(shape)
+        )
+
+    def cut(tensor: Array | None) -> Array | None:
+        if tensor is None or size not in tensor.shape:
+            return tensor
+        view = tensor[selection(tensor.shape)]
+        return view.copy() if tensor.flags.c_contiguous and _owns_all(tensor) else view
+
+    return replace(case, inputs=tuple(map(cut, case.inputs)), grad_output=cut(case.grad_output))

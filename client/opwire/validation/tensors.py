@@ -1,0 +1,80 @@
+"""Copies that keep a tensor's strides, and comparison bit for bit."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.layout import Layout
+
+
+class Strided(NamedTuple):
+    """A tensor as the whole buffer that it is a view of, and its place in there."""
+
+    buffer: Array
+    layout: Layout
+
+    @staticmethod
+    def of(tensor: Array) -> "Strided":
+        """`tensor` over the memory that it has; over a dense copy where that is out of reach."""
+        owner = tensor.base if isinstance(tensor.base, np.ndarray) else tensor
+        buffer, size = owner.ravel("K"), tensor.itemsize
+        if buffer.dtype != tensor.dtype or not np.may_share_memory(buffer, tensor):
+            return Strided(tensor.ravel(), Layout.dense(tensor.shape))
+        offset = (tensor.ctypes.data - buffer.ctypes.data) // size
+        strides = tuple(stride // size for stride in tensor.strides)
+        return Strided(buffer, Layout(tensor.shape, strides, offset))
+
+    def copy(self) -> "Strided":
+        return Strided(self.buffer.copy(), self.layout)
+
+    def view(self) -> Array:
+        """The tensor. NumPy raises ValueError if the layout leaves the buffer."""
+        (shape, strides, offset), size = self.layout, self.buffer.itemsize
+        steps = [stride * size for stride in strides]
+        return np.ndarray(shape, self.buffer.dtype, self.buffer, offset * size, steps)
+
+
+class Loan:
+    """Private copies of tensors, strides included, for code that might write to them."""
+
+    def __init__(self, tensors: Iterable[Array | None]) -> None:
+        originals = [None if tensor is None else Strided.of(tensor) for tensor in tensors]
+        self._pairs = [original and (original, original.copy()) for original in originals]
+        self.tensors = [pair[1].view() if pair else None for pair in self._pairs]
+
+    def first_changed(self) -> int | None:
+        """The position of the first tensor whose buffer was written to."""
+        for position, pair in enumerate(self._pairs):
+            if pair and not np.array_equal(_bits(pair[0].buffer), _bits(pair[1].buffer)):
+                return position
+        return None
+
+
+def differences(first: Array, second: Array) -> Array:
+    """Where two tensors of one shape and dtype differ in their bits. All NaNs count as one."""
+    differ = np.asarray(_bits(first) != _bits(second))
+    if first.dtype in FLOATS and differ.any():
+        with np.errstate(invalid="ignore"):
+            return np.asarray(differ & ~(np.isnan(first) & np.isnan(second)))
+    return differ
+
+
+def same_bits(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    alike = (first.shape, first.dtype) == (second.shape, second.dtype)
+    return alike and not differences(first, second).any()
+
+
+def dense(tensor: Array | None) -> Array | None:
+    return None if tensor is None else tensor.copy()
+
+
+def total_bytes(tensors: Iterable[Array | None]) -> int:
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
+
+
+def _bits(tensor: Array) -> Array:
+    return tensor.view(f"u{tensor.itemsize}")
