@@ -1,0 +1,83 @@
+"""Options and plumbing that several commands share."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import opwire
+from opwire.places import Place
+from opwire.text import printable
+from opwire_kernels.errors import InvalidArgument
+
+CHECK_FAILED = 1
+COULD_NOT_RUN = 2
+
+INSTALL_SERVER = 'install opwire with its server extra: pip install ".[server]" in a checkout'
+_SERVER_MODULES = (
+    "fastapi",
+    "uvicorn",
+    "uvloop",
+    "httptools",
+    "pydantic_settings",
+    "prometheus_client",
+)
+
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url", metavar="URL", help="A server to use. Default: OPWIRE_URL, if it is set."
+    ),
+]
+TokenFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Holds the server's token. Default: OPWIRE_TOKEN."),
+]
+DeviceName = Annotated[
+    str | None,
+    typer.Option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or cuda-sim."),
+]
+
+
+def say(message: str) -> None:
+    """A remark beside the command's output."""
+    print(f"opwire: {printable(message)}", file=sys.stderr)
+
+
+def has_server() -> bool:
+    return all(map(importlib.util.find_spec, _SERVER_MODULES))
+
+
+def server_url(url: str | None) -> str | None:
+    if url == "":
+        # Most likely an unset variable in a script; running here instead would mislead.
+        raise InvalidArgument("expected a server's address after --url, got nothing")
+    return url or os.environ.get("OPWIRE_URL") or None
+
+
+def read_token(token_file: Path | None) -> str | None:
+    return token_file.read_text("utf-8-sig", errors="replace").strip() if token_file else None
+
+
+@contextlib.contextmanager
+def open_place(url: str | None, device: str | None, token_file: Path | None) -> Iterator[Place]:
+    """The server's place if there is a URL, and otherwise a local one."""
+    if address := server_url(url):
+        with opwire.connect(address, token=read_token(token_file), device=device) as place:
+            yield place
+    else:
+        yield opwire.place(device or "auto")
+
+
+def prepare_output(path: Path) -> None:
+    """Fails now, not after the work is done, if `path` cannot be written. Leaves it as it is."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    existed = os.path.lexists(path)
+    path.open("ab").close()
+    if not existed:
+        path.unlink()

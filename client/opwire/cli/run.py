@@ -1,0 +1,124 @@
+"""`opwire run`: one op, from .npy files to a .npy file."""
+
+import ast
+import tokenize
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import opwire
+from opwire.text import device_text
+from opwire_kernels.dtypes import BFLOAT16, Array, DType, as_dtype
+from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
+from opwire_kernels.ops import lookup
+from opwire_kernels.program import Spec
+
+from .common import DeviceName, TokenFile, Url, open_place, prepare_output, say
+
+_ABSENT = "-"
+_RAW_PAIR = np.dtype("V2")
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def run(
+    op: Annotated[str, typer.Argument(metavar="OP", help="As listed by `opwire ops`.")],
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="INPUT.npy ...", help=f"In order; {_ABSENT} skips an optional one."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.npy", help="The result.")],
+    attr: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="Such as axis=0,2 or keepdims=true. May be repeated."
+        ),
+    ] = None,
+    dtype: Annotated[
+        str | None,
+        typer.Option(
+            "--dtype", metavar="T", help="Convert the data to this. bfloat16 also reads V2."
+        ),
+    ] = None,
+    url: Url = None,
+    token_file: TokenFile = None,
+    device: DeviceName = None,
+) -> None:
+    """Run one op on .npy files."""
+    definition = lookup(op)
+    attrs = dict(map(_attribute, attr or ()))
+    # `reduction=none` and `approximate=none` mean the word.
+    words = [name for name in attrs if isinstance(definition.defaults.get(name), str)]
+    attrs |= {name: "none" for name in words if attrs[name] is None}
+    wanted = None if dtype is None else as_dtype(dtype)
+    tensors = [None if name == _ABSENT else _read(Path(name), wanted) for name in inputs]
+    if not definition.variadic and len(tensors) > len(definition.tensors):
+        raise InvalidArgument(
+            f"too many files: expected {definition.signature}, got {len(tensors)}"
+        )
+    if wanted is not None:
+        _convert(op, tensors, wanted)
+    prepare_output(output)
+    with open_place(url, device, token_file) as place:
+        result = place.call(op, *([tensors] if definition.variadic else tensors), **attrs)
+        # An open file, because `np.save` would add a suffix to a name that lacks one.
+        with output.open("wb") as file:
+            np.save(file, result, allow_pickle=False)
+        say(f"{output}: {Spec(result.shape, result.dtype)}, from {device_text(place.device)}")
+    if result.dtype == BFLOAT16:
+        say("NumPy stores bfloat16 as V2: read it with np.load(...).view(ml_dtypes.bfloat16)")
+
+
+def _read(path: Path, wanted: DType | None) -> Array:
+    with path.open("rb") as file:
+        if file.peek(2)[:2] == b"PK":
+            raise InvalidArgument(f"{path} is an archive such as .npz; save one array with np.save")
+        try:
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+            if "allow_pickle" in str(error):
+                raise InvalidArgument(
+                    f"{path} holds pickled objects, which are never read"
+                ) from None
+            raise InvalidArgument(f"{path} is not a whole .npy file: {error}") from None
+    if array.dtype == _RAW_PAIR:
+        if wanted is None or wanted != BFLOAT16:
+            raise UnsupportedDtype(
+                f"{path} has dtype V2, which is how NumPy saves bfloat16; "
+                "if that is what it holds, add --dtype bfloat16"
+            )
+        return array.view(BFLOAT16)
+    try:
+        return array.astype(as_dtype(array.dtype), copy=False)
+    except UnsupportedDtype as error:
+        raise UnsupportedDtype(f"{path}: {error}") from None
+
+
+def _convert(op: str, tensors: list[Array | None], dtype: DType) -> None:
+    """Casts the op's data, and leaves its indices and conditions alone."""
+    from opwire import reference
+
+    for position in range(len(tensors))[reference.lookup(op).data]:
+        if (tensor := tensors[position]) is not None and tensor.dtype != dtype:
+            tensors[position] = opwire.place("cpu").call("cast", tensor, dtype=dtype)
+
+
+def _attribute(text: str) -> tuple[str, Any]:
+    name, equals, value = map(str.strip, text.partition("="))
+    if not (name and equals):
+        raise InvalidArgument(f"expected --attr name=value, got {brief(text)}")
+    try:
+        return name, _literal(ast.parse(value, mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        return name, value
+
+
+def _literal(node: ast.expr) -> Any:
+    """A Python literal, where true, null, inf and nan are welcome too. Bare words are text."""
+    if isinstance(node, ast.Tuple | ast.List):
+        return tuple(map(_literal, node.elts))
+    text = ast.unparse(node)
+    if text.lower().lstrip("+-") in ("inf", "infinity", "nan"):
+        return float(text)
+    return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(node)
