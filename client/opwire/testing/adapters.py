@@ -1,0 +1,211 @@
+"""Turns a function of another framework into a candidate: NumPy arrays in and out, with a vjp."""
+
+import contextlib
+import importlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from opwire_kernels.dtypes import BFLOAT16, FLOATS, Array
+from opwire_kernels.errors import InvalidArgument, brief, suggestion
+
+Function = Callable[..., Any]
+
+
+class _Framework(ABC):
+    """What differs between frameworks. `module` is the framework's top-level module."""
+
+    missing_kernel: str | None = None
+    """Matches the message of the error that stands for "no kernel for this dtype"."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    @abstractmethod
+    def tensor(self, array: Array) -> Any: ...
+
+    @abstractmethod
+    def array(self, tensor: Any) -> Array: ...
+
+    @abstractmethod
+    def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
+        """One gradient of `function(*tensors)` per tensor; None for one that plays no part."""
+
+
+class _Torch(_Framework):
+    missing_kernel = "not implemented"
+
+    def tensor(self, array: Array) -> Any:
+        # Sharing memory lets the function meet the real strides, and shows a changed input.
+        if not array.flags.writeable or min(array.strides, default=0) < 0:
+            array = array.copy()
+        if array.dtype == BFLOAT16:
+            return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
+        return self.module.from_numpy(array)
+
+    def array(self, tensor: Any) -> Array:
+        tensor = tensor.detach().cpu().resolve_neg()
+        if tensor.dtype == self.module.bfloat16:
+            return np.asarray(tensor.view(self.module.int16).numpy()).view(BFLOAT16)
+        return np.asarray(tensor.numpy())
+
+    def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
+        with self.module.enable_grad():
+            output = function(*(tensor.requires_grad_() for tensor in tensors))
+        if not output.requires_grad:
+            return [None] * len(tensors)
+        upstream = upstream.to(output.device)
+        return list(self.module.autograd.grad(output, tensors, upstream, allow_unused=True))
+
+
+class _Jax(_Framework):
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        # Otherwise JAX narrows float64 and int64 without a word.
+        module.config.update("jax_enable_x64", True)
+
+    def tensor(self, array: Array) -> Any:
+        return self.module.numpy.array(array)
+
+    def array(self, tensor: Any) -> Array:
+        return np.array(tensor)
+
+    def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
+        _, pull_back = self.module.vjp(function, *tensors)
+        return list(pull_back(upstream))
+
+
+class _Paddle(_Framework):
+    missing_kernel = r"kernel.* is not registered|\(Unimplemented\)"
+
+    def tensor(self, array: Array) -> Any:
+        # Paddle reads and writes bfloat16 as uint16.
+        dense = array.copy()
+        return self.module.to_tensor(dense.view(np.uint16) if array.dtype == BFLOAT16 else dense)
+
+    def array(self, tensor: Any) -> Array:
+        array = np.array(tensor.numpy())
+        return array.view(BFLOAT16) if tensor.dtype == self.module.bfloat16 else array
+
+    def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
+        for tensor in tensors:
+            tensor.stop_gradient = False
+        with self.module.enable_grad():
+            output = function(*tensors)
+        if output.stop_gradient:
+            return [None] * len(tensors)
+        return list(self.module.grad([output], tensors, [upstream], allow_unused=True))
+
+
+class _MindSpore(_Framework):
+    missing_kernel = r"[Uu]nsupported|not support|unregistered"
+
+    def tensor(self, array: Array) -> Any:
+        if array.dtype == BFLOAT16:
+            return self.module.Tensor(array.astype(np.float32, order="C"), self.module.bfloat16)
+        return self.module.Tensor(array.copy())
+
+    def array(self, tensor: Any) -> Array:
+        if tensor.dtype == self.module.bfloat16:
+            return np.array(tensor.float().asnumpy()).astype(BFLOAT16)
+        return np.array(tensor.asnumpy())
+
+    def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
+        differentiate = self.module.ops.GradOperation(get_all=True, sens_param=True)
+        return list(differentiate(function)(*tensors, upstream))
+
+
+_FRAMEWORKS: dict[str, Callable[[Any], _Framework]] = {
+    "torch": _Torch,
+    "jax": _Jax,
+    "paddle": _Paddle,
+    "mindspore": _MindSpore,
+}
+
+
+class Adapted:
+    """A framework's function on NumPy arrays. Made by `adapt`."""
+
+    def __init__(self, function: Function, framework: _Framework) -> None:
+        self.__wrapped__ = function
+        self._framework = framework
+
+    def __call__(self, *inputs: Any, **attrs: Any) -> Array:
+        with self._missing_kernels_as_unsupported():
+            tensors = map(self._framework.tensor, _arrays(inputs))
+            return self._framework.array(self.__wrapped__(*_refill(inputs, tensors), **attrs))
+
+    def vjp(self, grad_output: Array, /, *inputs: Any, **attrs: Any) -> tuple[Array | None, ...]:
+        """One gradient per input, by the framework's autodiff; None where it is not a float."""
+        arrays = list(_arrays(inputs))
+        floats = [index for index, array in enumerate(arrays) if array.dtype in FLOATS]
+        with self._missing_kernels_as_unsupported():
+            tensors = dict(enumerate(map(self._framework.tensor, arrays)))
+
+            def of_floats(*varied: Any) -> Any:
+                merged = tensors | dict(zip(floats, varied, strict=True))
+                return self.__wrapped__(*_refill(inputs, iter(merged.values())), **attrs)
+
+            upstream = self._framework.tensor(np.asarray(grad_output))
+            found = self._framework.gradients(of_floats, [tensors[i] for i in floats], upstream)
+            grads = {
+                index: np.zeros_like(arrays[index]) if grad is None else self._framework.array(grad)
+                for index, grad in zip(floats, found, strict=True)
+            }
+        per_array = map(grads.get, range(len(arrays)))
+        return tuple(next(per_array) if _is_array(item) else None for item in _flat(inputs))
+
+    @contextlib.contextmanager
+    def _missing_kernels_as_unsupported(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, TypeError) as error:
+            pattern = self._framework.missing_kernel
+            if pattern and re.search(pattern, str(error)):
+                raise NotImplementedError(str(error)) from error
+            raise
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
+
+
+def _flat(inputs: Sequence[Any]) -> Iterator[Any]:
+    """The arguments, with a list of tensors (as `concat` takes) opened."""
+    for value in inputs:
+        yield from value if isinstance(value, list) else [value]
+
+
+def _arrays(inputs: Sequence[Any]) -> Iterator[Array]:
+    return map(np.asarray, filter(_is_array, _flat(inputs)))
+
+
+def _refill(inputs: Sequence[Any], tensors: Iterator[Any]) -> list[Any]:
+    """`inputs`, with the next of `tensors` in place of each array."""
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, list):
+            return [replaced(item) for item in value]
+        return next(tensors) if _is_array(value) else value
+
+    return [replaced(value) for value in inputs]
+
+
+def adapt(function: Function, framework: Literal["torch", "jax", "paddle", "mindspore"]) -> Adapted:
+    """Wraps a framework's `function` as a candidate for `validate`, gradients included.
+
+    Tensors are converted in both directions. Attributes pass through under opwire's names.
+    A kernel that the framework lacks counts as unsupported. JAX's 64-bit mode is turned on.
+    """
+    if framework not in _FRAMEWORKS:
+        hint = suggestion(str(framework), _FRAMEWORKS)
+        raise InvalidArgument(
+            f"adapt: expected a framework among {', '.join(_FRAMEWORKS)}, "
+            f"got {brief(framework)}{hint}"
+        )
+    if not callable(function):
+        raise InvalidArgument(f"adapt: expected a function, got {brief(function)}")
+    return Adapted(function, _FRAMEWORKS[framework](importlib.import_module(framework)))

@@ -1,0 +1,229 @@
+"""`OpTest`: one op, its inputs and its expected output, checked on a place."""
+
+import os
+import unittest
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import opwire
+from opwire import reference
+from opwire.places import Place
+from opwire.reference import Expected
+from opwire.reference.precision import narrow, widen
+from opwire.text import device_text
+from opwire.validation.feeds import upstream_for
+from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.errors import InvalidArgument, OpwireError
+from opwire_kernels.jobs import OpJob, Result
+
+from .tolerance import Inputs, beyond_budget, beyond_tolerance
+from .translate import as_job, as_test_tensor, positions_of, require
+
+# These steer Paddle's executors and its finite differences, and opwire needs neither.
+_IDLE_OPTIONS = ("check_", "only_check_", "numeric_", "in_place", "inplace_atol", "equal_nan")
+# Paddle takes the error of a gradient smaller than this as absolute, not relative.
+_SMALL_GRADIENT = 1e-3
+
+
+class OpTest(unittest.TestCase):
+    """Set `op_type`, `inputs`, `attrs` and `outputs`, then call the checks.
+
+    `inputs` holds the op's tensors in order, such as `{"X": x, "Y": y}`, and `outputs` the
+    expected result, such as `{"Out": z}`. Arrays of `np.uint16` are bfloat16 bits.
+    """
+
+    op_type: str
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    attrs: Mapping[str, Any] | None = None
+    in_type: Any
+    in_type_str: str
+    _checks_gradients = True
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        # Ported tests draw from NumPy's global generator, and count on it being seeded.
+        cls.addClassCleanup(np.random.set_state, np.random.get_state())
+        np.random.seed(123)
+
+    @staticmethod
+    def np_dtype_to_base_dtype(array: Array) -> Array:
+        """Gives `array` back. Paddle's tests pass their inputs through it."""
+        return array
+
+    np_dtype_to_fluid_dtype = np_dtype_to_base_dtype
+
+    def check_output(self, *args: Any, **options: Any) -> None:
+        """`check_output_with_place` on `self.place`, else OPWIRE_URL's server, else "auto"."""
+        self.check_output_with_place(self._default_place(), *args, **options)
+
+    def check_grad(self, *args: Any, **options: Any) -> None:
+        """`check_grad_with_place` on the place that `check_output` takes."""
+        self.check_grad_with_place(self._default_place(), *args, **options)
+
+    def check_output_with_place(
+        self,
+        place: Place,
+        atol: float | None = None,
+        rtol: float | None = None,
+        no_check_set: Collection[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """Runs the op and compares its result with `outputs`.
+
+        With `atol` or `rtol`, the error may be `atol + rtol * abs(expected)`, and one left out
+        is 0. With neither, opwire's own budget decides.
+        """
+        _refuse_unknown(options)
+        name, given = self._expected_output(no_check_set or ())
+        job = self._job()
+        got = _run(place, job).outputs[0]
+        # Before Paddle had 0-d tensors, its tests wrote a scalar as shape (1,).
+        given = given.reshape(()) if given.shape == (1,) and not got.ndim else given
+        self._fail_on(_output_fault(job, got, given, atol, rtol), f"output {name!r}", place)
+
+    def check_grad_with_place(
+        self,
+        place: Place,
+        inputs_to_check: Collection[str] | str,
+        output_names: Sequence[str] | str,
+        no_grad_set: Collection[str] | None = None,
+        *,
+        max_relative_error: float | None = None,
+        user_defined_grads: Sequence[Any] | None = None,
+        user_defined_grad_outputs: Any = None,
+        **options: Any,
+    ) -> None:
+        """Compares the named inputs' gradients with the closed form, or `user_defined_grads`.
+
+        The upstream gradient is `user_defined_grad_outputs`. Without that it is random, or that
+        of the output's mean where `user_defined_grads` are given. Without `max_relative_error`,
+        opwire's own budget decides. An op with no gradient in this dtype skips the test.
+        """
+        _refuse_unknown(options)
+        for name in _names(output_names):
+            require(name, getattr(self, "outputs", None) or [name], "output")
+        job = self._job()
+        checked = positions_of(job.op, self.inputs, _names(inputs_to_check))
+        givens = _given_gradients(user_defined_grads, len(checked))
+        output = _run(place, job).outputs[0]
+        if not (self._checks_gradients and _is_differentiable(job, output)):
+            self.skipTest(f"no gradient of {job.op} to check in this dtype")
+        upstream = _upstream(output, user_defined_grad_outputs, user_defined_grads is not None)
+        grads = _run(place, replace(job, grad_outputs=[upstream])).grads or []
+        for (name, at), given in zip(checked, givens, strict=True):
+            fault = _gradient_fault(job, upstream, at, grads[at], given, max_relative_error)
+            self._fail_on(fault, f"gradient of {name!r}", place)
+
+    def _default_place(self) -> Place:
+        if isinstance(place := getattr(self, "place", None), Place):
+            return place
+        if os.environ.get("OPWIRE_URL"):
+            return self.enterContext(opwire.connect())
+        return opwire.place("auto")
+
+    def _fail_on(self, fault: str | None, what: str, place: Place) -> None:
+        if fault:
+            self.fail(f"{self.op_type}, {what}, on {device_text(place.device)}: {fault}")
+
+    def _job(self) -> OpJob:
+        for needed in ("op_type", "inputs"):
+            if not hasattr(self, needed):
+                raise InvalidArgument(f"{type(self).__name__} must set self.{needed}")
+        return as_job(self.op_type, self.inputs, self.attrs or {})
+
+    def _expected_output(self, unchecked: Collection[str]) -> tuple[str, Array]:
+        names = [name for name in getattr(self, "outputs", {}) if name not in unchecked]
+        if len(names) != 1:
+            raise InvalidArgument(
+                f"expected one output, got {names}; list those that the op lacks in no_check_set"
+            )
+        return names[0], as_test_tensor(self.outputs[names[0]])
+
+
+def _names(names: Collection[str] | str) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _refuse_unknown(options: Mapping[str, Any]) -> None:
+    for name in options:
+        if not name.startswith(_IDLE_OPTIONS):
+            raise TypeError(f"unexpected keyword argument {name!r}")
+
+
+def _run(place: Place, job: OpJob) -> Result:
+    if not isinstance(place, Place):
+        raise InvalidArgument(f"expected a place from `place` or `connect`, got {place!r}")
+    (outcome,) = place._executor.run([job])
+    if isinstance(outcome, OpwireError):
+        raise outcome
+    return outcome
+
+
+def _unlike(got: Array, given: Array) -> str | None:
+    return None if got.shape == given.shape else f"expected shape {given.shape}, got {got.shape}"
+
+
+def _is_differentiable(job: OpJob, output: Array) -> bool:
+    dtypes = [tensor.dtype for tensor in job.inputs if tensor is not None]
+    return output.dtype in FLOATS and any(dtype in FLOATS for dtype in dtypes)
+
+
+def _given_gradients(grads: Sequence[Any] | None, count: int) -> Sequence[Array | None]:
+    if grads is None:
+        return [None] * count
+    if len(grads) != count:
+        raise InvalidArgument(f"expected {count} user_defined_grads, got {len(grads)}")
+    return list(map(as_test_tensor, grads))
+
+
+def _output_fault(
+    job: OpJob, got: Array, given: Array, atol: float | None, rtol: float | None
+) -> str | None:
+    def oracle(inputs: Inputs) -> Expected:
+        return reference.expect(job.op, inputs, job.attrs)
+
+    if fault := _unlike(got, given):
+        return fault
+    if atol is None and rtol is None:
+        return beyond_budget(got, given, job.inputs, oracle)
+    return beyond_tolerance(got, given, atol or 0.0, rtol or 0.0)
+
+
+def _upstream(output: Array, given: Any, of_mean: bool) -> Array:
+    if given is not None:
+        tensor = as_test_tensor(given[0] if isinstance(given, list | tuple) else given)
+        return narrow(widen(tensor), output.dtype)
+    if of_mean:
+        return narrow(np.full(output.shape, 1 / max(output.size, 1)), output.dtype)
+    return upstream_for(output, seed=0)
+
+
+def _gradient_fault(
+    job: OpJob,
+    upstream: Array,
+    position: int,
+    got: Array | None,
+    given: Array | None,
+    max_relative_error: float | None,
+) -> str | None:
+    def oracle(tensors: Inputs) -> Expected:
+        *inputs, grad_output = tensors
+        assert grad_output is not None
+        right = reference.expect_gradients(job.op, inputs, job.attrs, grad_output)[position]
+        assert right is not None
+        return right
+
+    if got is None:
+        return "there is none, since the input is not floating point"
+    if given is not None and (fault := _unlike(got, given)):
+        return fault
+    tensors = [*job.inputs, upstream]
+    if max_relative_error is None:
+        return beyond_budget(got, given, tensors, oracle)
+    wanted = oracle(tensors).values if given is None else widen(given)
+    scale = np.where(np.abs(wanted) < _SMALL_GRADIENT, 1.0, np.abs(wanted))
+    return beyond_tolerance(got, wanted, max_relative_error * scale, 0.0)

@@ -1,0 +1,64 @@
+"""Makes one test class per dtype from the classes nested in a wrapper."""
+
+import inspect
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+import numpy as np
+
+import opwire
+from opwire.places import Place
+from opwire_kernels.dtypes import BFLOAT16, NAMES, as_dtype
+
+from .translate import means_bfloat16
+
+
+class OpTestWrapper:
+    """Holds `OpTest` classes out of a test runner's sight until they are given a dtype."""
+
+    __test__ = False
+
+    op_name: str
+    use_dynamic_create_class = False
+
+    def dynamic_create_class(self) -> tuple[type, list[tuple[str, dict[str, Any]]]]:
+        """With `use_dynamic_create_class`: a base class, and each class's name and attributes."""
+        raise NotImplementedError("use_dynamic_create_class needs a dynamic_create_class method")
+
+
+def get_op_support_types(op: str, place: Place | None = None) -> list[str]:
+    """The names of the dtypes that `op` takes."""
+    return list((place or opwire.place("cpu")).supported_dtypes(op))
+
+
+def create_test_class(
+    namespace: MutableMapping[str, Any], wrapper: type, dtype: object, test_grad: bool = True
+) -> None:
+    """Adds `<Name>_<dtype>` to `namespace`, usually `globals()`, for each class in `wrapper`.
+
+    Each has `in_type_str`, and `in_type`, which for bfloat16 is `np.uint16`. With `test_grad`
+    off, their gradient checks are skipped.
+    """
+    chosen = BFLOAT16 if means_bfloat16(dtype) else as_dtype(dtype)
+    common = {
+        "in_type": np.uint16 if chosen == BFLOAT16 else chosen.type,
+        "in_type_str": NAMES[chosen],
+        "__module__": namespace.get("__name__", wrapper.__module__),
+        "_wrapper": wrapper,
+        "_checks_gradients": test_grad,
+    }
+    for stem, base, attributes in _templates(wrapper()):
+        name = f"{stem}_{NAMES[chosen]}"
+        # Two wrappers often nest classes of one name, and the second must not erase the first.
+        if getattr(namespace.get(name), "_wrapper", wrapper) is not wrapper:
+            name = f"{wrapper.__name__}_{name}"
+        namespace[name] = type(name, (base,), {**attributes, **common})
+
+
+def _templates(wrapper: Any) -> Iterator[tuple[str, type, dict[str, Any]]]:
+    for name, nested in inspect.getmembers(type(wrapper), inspect.isclass):
+        if not name.startswith("__"):
+            yield name, nested, {}
+    if getattr(wrapper, "use_dynamic_create_class", False):
+        base, variants = wrapper.dynamic_create_class()
+        yield from ((name, base, attributes) for name, attributes in variants)
