@@ -14,7 +14,7 @@ def input_value(spec: Spec) -> Value:
 
 def infer(op: str, specs: Sequence[Spec | None], attrs: Attrs) -> Spec:
     """The spec of an op's result, or the error that running it would give."""
-    result = lookup(op).apply([spec and input_value(spec) for spec in specs], attrs)
+    result = lookup(op).apply([input_value(spec) if spec else None for spec in specs], attrs)
     return Spec(result.shape, result.dtype)
 
 

@@ -12,7 +12,7 @@ from ..program import Attrs, Program, Spec
 from .autodiff import gradients
 from .expand import expand, input_value
 from .fuse import fuse as fuse_graph
-from .plan import Buffer, Call, Load, Plan, Step
+from .plan import Buffer, Call, Plan, Step
 from .simplify import simplify
 
 
@@ -21,7 +21,7 @@ def plan_op(name: str, specs: Sequence[Spec | None], attrs: Attrs, grad: bool = 
 
     Results: the output, then, if `grad`, the gradients of the float inputs.
     """
-    tensors = [spec and input_value(spec) for spec in specs]
+    tensors = [input_value(spec) if spec else None for spec in specs]
     output = lookup(name).apply(tensors, attrs)
     leaves = [tensor for tensor in tensors if tensor]
     return _plan(leaves, leaves if grad else [], [output], [output] if grad else [])
@@ -58,8 +58,7 @@ def _plan(
 def _touched(step: Step) -> list[int]:
     if isinstance(step, Call):
         return [*(access.buffer for access in step.inputs), step.output]
-    loads = [instruction for instruction in step.body if isinstance(instruction, Load)]
-    return [each.access.buffer for each in (*loads, *step.stores)]
+    return [access.buffer for access in step.accesses]
 
 
 def _scratch_bytes(step: Step, buffers: Sequence[Buffer]) -> int:

@@ -94,6 +94,12 @@ class Kernel:
     """The public ops that it works for, for listings."""
 
     @property
+    def accesses(self) -> list[Access]:
+        """Those of the loads, in order, then those of the stores."""
+        loads = [each.access for each in self.body if isinstance(each, Load)]
+        return loads + [store.access for store in self.stores]
+
+    @property
     def rereads_rows(self) -> bool:
         """Whether per-element values read per-row ones."""
         return any(

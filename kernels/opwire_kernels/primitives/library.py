@@ -1,6 +1,7 @@
 """Primitives that do not fuse. Operands are dense, but for `matmul`'s."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def _check_index(indices: Array, out: Array, size: int, negative: bool, what: st
 
 def _scatter_add(rows: Array, indices: Array, out: Array) -> None:
     out[...] = 0
-    np.add.at(out, (slice(None), indices), rows)
+    places: Any = (slice(None), indices)
+    np.add.at(out, places, rows)
 
 
 def _matmul(a: Array, b: Array, out: Array) -> None:

@@ -43,12 +43,11 @@ class Routine:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._calls: list[tuple[Callable[..., object], tuple[int, ...], int]] = []
-        loads = [each for each in kernel.body if isinstance(each, Load)]
-        self.accesses = [each.access for each in (*loads, *kernel.stores)]
+        self.accesses = kernel.accesses
         self._extras: list[Array | _Slot] = []
         """After the given arrays come the constants and the scratch arrays."""
         self._free: dict[tuple[DType, Varies], list[_Slot]] = defaultdict(list)
-        self._translate(len(loads))
+        self._translate(len(self.accesses) - len(kernel.stores))
 
     def workspace(self, tile: Shape) -> list[Array]:
         """The constants, and fresh scratch arrays for tiles of this shape."""

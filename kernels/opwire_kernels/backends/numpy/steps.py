@@ -47,7 +47,7 @@ def _viewer(access: Access, buffers: Sequence[Buffer]) -> Callable[[list[Any]], 
     number, (shape, strides, offset) = access
     whole, dtype = buffers[number]
     if access.layout.is_dense and math.prod(shape) == math.prod(whole):
-        return lambda arrays: arrays[number].reshape(shape)  # type: ignore[no-any-return]
+        return lambda arrays: arrays[number].reshape(shape)
     offset, strides = offset * dtype.itemsize, tuple(step * dtype.itemsize for step in strides)
     return lambda arrays: np.ndarray(shape, dtype, arrays[number], offset, strides)
 
