@@ -9,6 +9,9 @@ import numpy as np
 
 from opwire_kernels.dtypes import FLOAT64, FLOATS, HALVES, Array, DType, compute_dtype
 
+LIBRARY_ULPS = 5
+"""CUDA publishes up to 4 ulps from the rounded result, and vectorised CPU libraries up to 4."""
+
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
 
 
@@ -37,43 +40,75 @@ def format_of(dtype: DType) -> Format:
 
 @dataclass(frozen=True, slots=True)
 class Precision:
-    """The arithmetic that a sound kernel for `dtype` does. Budgets are written in these terms."""
+    """The arithmetic that a sound kernel does on `dtype`. Budgets are written in these terms."""
 
     dtype: DType
-    unit: float = 0.0
-    """One rounding of an intermediate, relative. An ulp is at most two units."""
-    tiny: float = 0.0
-    """The absolute error of an intermediate that underflows."""
-    normal: float = 0.0
-    """Below this an intermediate has lost bits, and its reciprocal may have overflowed."""
-    largest: float = np.inf
-    """Above this an intermediate overflows."""
-    half: float = 0.0
-    """One rounding of an intermediate stored in a half type; 0 for other dtypes."""
-    half_tiny: float = 0.0
-    """The absolute error of such an intermediate that underflows."""
+    working: DType
+    """The dtype of intermediates."""
+    flush: bool = False
+    """Whether the hardware takes subnormals for zero."""
+
+    @staticmethod
+    def of(dtype: DType, flush: bool = False) -> "Precision":
+        return Precision(dtype, compute_dtype(dtype), flush)
+
+    @property
+    def wide(self) -> "Precision":
+        """With intermediates in at least float32, as a place has them."""
+        return Precision.of(self.dtype, self.flush)
+
+    @property
+    def stepwise(self) -> "Precision":
+        """With every intermediate rounded to `dtype`, as when a framework composes its ops."""
+        return Precision(self.dtype, self.dtype, self.flush)
 
     @property
     def is_float(self) -> bool:
-        return self.unit > 0
+        return self.dtype in FLOATS
+
+    @property
+    def step(self) -> float:
+        """The relative error charged for one arithmetic step.
+
+        That is twice what rounding costs, so that a formula may be rearranged.
+        """
+        return 2 * unit(self.working)
+
+    @property
+    def function(self) -> float:
+        """The relative error of a library function. Half ones are rounded from float32."""
+        return self.step * (1 if self.working in HALVES else LIBRARY_ULPS)
+
+    @property
+    def tiny(self) -> float:
+        """The absolute error of an intermediate that underflows."""
+        return self.normal if self.flush else format_of(self.working).subnormal
+
+    @property
+    def normal(self) -> float:
+        """Below this an intermediate has lost bits, and its reciprocal may have overflowed."""
+        return format_of(self.working).normal
+
+    @property
+    def largest(self) -> float:
+        return format_of(self.working).largest
+
+    def ulps(self, count: float, values: Array) -> Array:
+        """`count` ulps of the working dtype, and two of float64 for the reference's own error."""
+        own = 2.0 ** (format_of(self.working).digits - 52)
+        return ulp(values, self.working) * (count + own)
+
+    def stored(self, *intermediates: Array) -> Array | float:
+        """The leeway for intermediates that frameworks store in a half type; otherwise 0."""
+        if self.dtype not in HALVES:
+            return 0.0
+        form = format_of(self.dtype)
+        return sum(np.abs(each) * form.unit + form.subnormal / 2 for each in intermediates)
 
 
-@functools.cache
-def precision_of(dtype: DType, flush: bool = False) -> Precision:
-    """With `flush`, the precision of hardware that takes subnormals for zero."""
-    if dtype not in FLOATS:
-        return Precision(dtype)
-    wide, stored = format_of(compute_dtype(dtype)), format_of(dtype)
-    is_half = dtype in HALVES
-    return Precision(
-        dtype,
-        unit=wide.unit,
-        tiny=wide.normal if flush else wide.subnormal,
-        normal=wide.normal,
-        largest=wide.largest,
-        half=stored.unit * is_half,
-        half_tiny=(stored.normal if flush else stored.subnormal) * is_half,
-    )
+def unit(dtype: DType) -> float:
+    """The relative error of one rounding to `dtype`, and of the reference's own in float64."""
+    return format_of(dtype).unit + 2.0**-53
 
 
 def widen(tensor: Array) -> Array:

@@ -1,0 +1,164 @@
+"""Expectations from a user's own float64 function, on the cases of a similar op.
+
+Nothing is known of the function's formula, so its budget has three parts: a few library calls'
+worth of error in the result; what an error of a few ulps in the inputs would do to the result;
+and the budget of the op whose cases it borrows, which knows about sums and underflow.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import FLOAT64, FLOATS, HALVES, Array, as_dtype
+from opwire_kernels.errors import InvalidArgument
+from opwire_kernels.program import Attrs
+
+from .evaluate import Inputs, data_dtype, expect, expect_gradients, settle
+from .families import lookup
+from .precision import Precision, format_of
+from .records import Estimate, Expected
+from .samples.draw import Draw
+
+_LIBRARY_CALLS = 3
+_INPUT_STEPS = 4
+_PROBES = 3
+
+Results = list[Array | None]
+
+
+def expect_from(function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs) -> Expected:
+    """What `function(*inputs, **attrs)` gives in float64, as an expectation."""
+    dtype = data_dtype(lookup(op), inputs)
+    model = expect(op, inputs, attrs)
+
+    def call(tensors: list[Any]) -> Results:
+        return [np.asarray(function(*_arguments(op, tensors), **attrs))]
+
+    def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate | None]:
+        return _estimates(call, op, precision, tensors, [model], 0.0)
+
+    (expected,) = settle(estimate, dtype, inputs)
+    assert expected is not None
+    return expected
+
+
+def expect_gradients_from(
+    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs, grad_output: Array
+) -> list[Expected | None]:
+    """The same for `function(grad_output, *inputs, **attrs)`, which gives a gradient per input."""
+    dtype = data_dtype(lookup(op), inputs)
+    models = expect_gradients(op, inputs, attrs, grad_output)
+
+    def call(tensors: list[Any]) -> Results:
+        found = function(tensors[0], *_arguments(op, tensors[1:]), **attrs)
+        found = list(found) if isinstance(found, list | tuple) else [found]
+        if len(found) < len(inputs):
+            raise InvalidArgument(
+                f"{op}: expected {len(inputs)} gradients from reference_vjp, got {len(found)}"
+            )
+        pairs = zip(found, models, strict=False)
+        return [None if each is None or not model else np.asarray(each) for each, model in pairs]
+
+    def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate | None]:
+        # A derivative usually has terms near 1 that cancel, such as `1 - y * y`.
+        terms = np.abs(tensors[0]) if lookup(op).elementwise else 0.0
+        return _estimates(call, op, precision, tensors, models, terms, gradient=True)
+
+    return settle(estimate, dtype, [grad_output, *inputs])
+
+
+def _arguments(op: str, tensors: list[Any]) -> list[Any]:
+    """Copies, since the function may write to them."""
+    copies = [None if each is None else np.array(each) for each in tensors]
+    return [copies] if op == "concat" else copies
+
+
+def _estimates(
+    call: Callable[[list[Any]], Results],
+    op: str,
+    precision: Precision,
+    tensors: list[Any],
+    models: Sequence[Expected | None],
+    terms: Array | float,
+    gradient: bool = False,
+) -> list[Estimate | None]:
+    results = call(tensors)
+    if not precision.is_float:
+        return [_exact(each, model) for each, model in zip(results, models, strict=True)]
+    shifts = _sensitivities(call, tensors, results, _INPUT_STEPS * precision.step)
+    half = format_of(precision.dtype).unit * (precision.dtype in HALVES)
+    estimates: list[Estimate | None] = []
+    for result, model, shift in zip(results, models, shifts, strict=True):
+        if result is None or model is None or result.dtype.kind in "biu":
+            estimates.append(_exact(result, model))
+            continue
+        values = result.astype(FLOAT64)
+        size = np.abs(values) + (terms if np.shape(terms) == values.shape else 0.0)
+        budget = size * (_LIBRARY_CALLS * precision.function) + shift + 4 * precision.tiny
+        leeway = precision.stored(values, values)
+        if gradient:
+            leeway = leeway + budget * (half / precision.function)
+        unspecified = ~np.isfinite(values) & (gradient or _has_infinity(op, tensors, values))
+        if model.values.shape == values.shape and model.dtype in FLOATS:
+            share = _share(values, model, lookup(op).elementwise)
+            budget, leeway = budget + 2 * share * model.budget, leeway + share * model.leeway
+            leeway = np.where(model.places_only, np.inf, leeway)
+            unspecified = unspecified | model.unspecified
+        dtype = model.dtype if model.dtype in FLOATS else None
+        estimates.append(Estimate(values, budget, leeway, dtype, unspecified=unspecified))
+    return estimates
+
+
+def _exact(result: Array | None, model: Expected | None) -> Estimate | None:
+    """A function of integers, or one that gives integers or truth values."""
+    if result is None or model is None:
+        return None
+    own_dtype = result.dtype.kind == "b"
+    if model.dtype in FLOATS and not own_dtype:
+        return Estimate(result.astype(FLOAT64), dtype=model.dtype)
+    dtype = as_dtype(result.dtype) if own_dtype else model.dtype
+    return Estimate(result.astype(dtype), dtype=dtype)
+
+
+def _sensitivities(
+    call: Callable[[list[Any]], Results], tensors: list[Any], results: Results, relative: float
+) -> list[Any]:
+    """How far each result moves when the inputs do. A jump, seen on one side only, is left out."""
+    draw = Draw(FLOAT64, 0)
+    shifts: list[Any] = [0.0] * len(results)
+    floats = [each is not None and each.dtype == FLOAT64 for each in tensors]
+    for _ in range(_PROBES):
+        nudges = [
+            each * draw.signs(each.shape) * relative if is_float else None
+            for each, is_float in zip(tensors, floats, strict=True)
+        ]
+        above, below = (call(_nudged(tensors, nudges, side)) for side in (1, -1))
+        for position, (result, up, down) in enumerate(zip(results, above, below, strict=True)):
+            if result is not None and result.dtype.kind == "f":
+                shift = np.fmin(np.abs(up - result), np.abs(down - result))
+                shifts[position] = np.fmax(shifts[position], shift)
+    return shifts
+
+
+def _nudged(tensors: list[Any], nudges: list[Any], side: int) -> list[Any]:
+    pairs = zip(tensors, nudges, strict=True)
+    return [each if nudge is None else each + side * nudge for each, nudge in pairs]
+
+
+def _has_infinity(op: str, tensors: list[Any], values: Array) -> Any:
+    """Where NaN may be an accident of the user's formula, as `-inf * 0` is."""
+    infinite = [np.isinf(each) for each in tensors if each is not None]
+    if lookup(op).elementwise:
+        return np.isnan(values) & np.any(np.broadcast_arrays(*infinite), axis=0)
+    return np.isnan(values) & any(each.any() for each in infinite)
+
+
+def _share(values: Array, model: Expected, elementwise: bool) -> Any:
+    """How much of the borrowed budget suits results of this size."""
+    own, other = np.abs(values), np.abs(model.values)
+    if elementwise:
+        return np.fmin(np.maximum(own, model.budget) / other, 1.0)
+    finite = np.isfinite(own) & np.isfinite(other)
+    ratio = own[finite].sum() / other[finite].sum()
+    return max(float(ratio), 1.0) if np.isfinite(ratio) else 1.0

@@ -1,0 +1,258 @@
+"""Arithmetic, rounding, comparison, selection and conversion, element by element."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import (
+    ALL,
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    NUMBERS,
+    Array,
+    DType,
+    as_dtype,
+)
+
+from ..inexact import Inexact
+from ..precision import LIBRARY_ULPS, Precision, nearest
+from ..records import Estimate, Reference
+from ..samples import elementwise as samples
+from .common import elementwise, moved, require, scalar
+
+# CUDA publishes up to 8 ulps for pow.
+_POW_ULPS = 9
+
+
+def _rounded_once(function: Callable[..., Array]) -> Callable[..., Estimate]:
+    """IEEE 754 arithmetic. Float64 has so many more bits that going through it does no harm."""
+    return lambda _, *inputs: Estimate(function(*inputs), signed_zero=True)
+
+
+def _exact(function: Callable[..., Array]) -> Callable[..., Estimate]:
+    return lambda _, *inputs: moved(function(*inputs))
+
+
+def _flat(g: Inexact, *inputs: Inexact) -> list[Inexact]:
+    return [g.where(False, 0.0) for _ in inputs]
+
+
+def _rounding(name: str, function: Callable[[Array], Array]) -> Reference:
+    def forward(precision: Precision, x: Array) -> Estimate:
+        return moved(function(x) if precision.is_float else x)
+
+    return elementwise(name, NUMBERS, forward, _flat, samples.unary)
+
+
+def _test(name: str, function: np.ufunc, dtypes: tuple[DType, ...] = ALL) -> Reference:
+    def forward(_: Precision, *inputs: Array) -> Estimate:
+        require(len(inputs) == function.nin, f"expected {function.nin} tensors")
+        return Estimate(function(*inputs), dtype=BOOL)
+
+    family = samples.binary if function.nin == 2 else samples.unary
+    return elementwise(name, dtypes, forward, None, family)
+
+
+def _sign(_: Precision, x: Array) -> Estimate:
+    return Estimate(np.sign(x), exact=True, places_only=np.isnan(x))
+
+
+def _square_partial(g: Inexact, x: Inexact) -> Inexact:
+    return (g * x * 2.0).void(np.abs(x.value) > x.precision.largest / 2)
+
+
+def _relu(_: Precision, x: Array) -> Estimate:
+    negative_zero = (x == 0) & np.signbit(x)
+    return Estimate(np.where(x < 0, 0, x), exact=True, signed_zero_on_places=~negative_zero)
+
+
+def _clip(precision: Precision, x: Array, *, min: Any = None, max: Any = None) -> Estimate:
+    y = x if min is None else np.maximum(x, scalar(precision, min))
+    y = y if max is None else np.minimum(y, scalar(precision, max))
+    return Estimate(y, exact=True, signed_zero_on_places=0 not in (min, max))
+
+
+def _clip_partial(g: Inexact, x: Inexact, *, min: Any, max: Any) -> Inexact:
+    """At a bound that the dtype cannot hold, it matters whether a kernel rounds it first."""
+    bounds = [-np.inf if min is None else min, np.inf if max is None else max]
+    low, high = (scalar(x.precision, each) for each in bounds)
+    doubtful = (x.value == low) & (low != bounds[0]) | (x.value == high) & (high != bounds[1])
+    return g.where((low <= x.value) & (x.value <= high), 0.0).void(doubtful)
+
+
+def _extremum(name: str, function: np.ufunc) -> Reference:
+    def forward(_: Precision, a: Array, b: Array) -> Estimate:
+        opposite_zeros = (a == b) & (np.signbit(a) != np.signbit(b))
+        return Estimate(function(a, b), exact=True, signed_zero_on_places=~opposite_zeros)
+
+    def partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+        y = function(a.value, b.value)
+        share = g.where(a.value != b.value, g * 0.5)
+        return [share.where(each.value == y, 0.0) for each in (a, b)]
+
+    return elementwise(name, NUMBERS, forward, partials, samples.binary)
+
+
+def _div_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+    """Kernels form `g * a / b**2` in every order, so each partial product must be in range."""
+    upstream, top = (np.where(each.value == 0, 1.0, each.value) for each in (g, a))
+    orders = (b.value**2, upstream * top, top / b.value, upstream / b.value)
+    return [g * (1.0 / b), (-g * (a / b / b)).void_beyond(*orders)]
+
+
+def _quotient_error(precision: Precision, quotient: Array) -> Array:
+    """Python's floor division is exact while its two roundings stay under a half."""
+    error = np.abs(quotient) * 2 * precision.step
+    return np.where(error < 0.5, 0.0, error + 1)
+
+
+def _floor_divide(precision: Precision, a: Array, b: Array) -> Estimate:
+    y = np.floor_divide(a, b)
+    if not precision.is_float:
+        return Estimate(y, places_only=b == 0)
+    return Estimate(y, _quotient_error(precision, y), signed_zero_on_places=True)
+
+
+def _remainder(precision: Precision, a: Array, b: Array) -> Estimate:
+    y = np.remainder(a, b)
+    if not precision.is_float:
+        return Estimate(y, places_only=b == 0)
+    return Estimate(y, signed_zero_on_places=True)
+
+
+def _remainder_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+    quotient = np.floor_divide(a.value, b.value)
+    whole = Inexact(g.precision, quotient, _quotient_error(g.precision, quotient))
+    return [g.void(b.value == 0), (-g * whole).void(np.abs(quotient) > g.precision.largest)]
+
+
+def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
+    # `np.power` takes a square root for an exponent of one half, which differs at -0 and -inf.
+    y = np.float_power(a, b)
+    return Estimate(y, precision.ulps(_POW_ULPS, y), signed_zero=True)
+
+
+def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+    def power(exponent: Inexact) -> Inexact:
+        y = a.apply(lambda base: np.float_power(base, exponent.value))
+        growth = np.expm1(np.abs(np.log(np.abs(a.value))) * exponent.error)
+        return y.loosened(np.where(a.value == 0, 0.0, np.abs(y.value) * growth))
+
+    y, lowered = power(b), power(b - 1.0)
+    # A negative base needs a whole exponent, whose parity `b - 1` may not keep.
+    lost_parity = (a.value < 0) & (np.abs(b.value) * g.precision.step > 0.5)
+    by_base = (g * (b * lowered)).void(lost_parity)
+    by_base = by_base.loosened(np.abs(lowered.value) * g.precision.tiny)
+    by_exponent = g * (y * a.apply(np.log))
+    return [
+        by_base.where(b.value != 0, 0.0),
+        by_exponent.where((a.value != 0) | (b.value < 0), 0.0),
+    ]
+
+
+def _atan2(precision: Precision, a: Array, b: Array) -> Estimate:
+    y = np.arctan2(a, b)
+    return Estimate(y, precision.ulps(LIBRARY_ULPS, y), signed_zero=True)
+
+
+def _atan2_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+    scale = 1.0 / (a * a + b * b)
+    return [(g * each * scale).loosened(np.abs(g.value) * g.precision.tiny) for each in (b, -a)]
+
+
+def _where(_: Precision, condition: Array, a: Array, b: Array) -> Estimate:
+    require(condition.dtype == BOOL, f"expected a bool condition, got {condition.dtype}")
+    return moved(np.where(condition, a, b))
+
+
+def _where_partials(g: Inexact, condition: Inexact, *_: Inexact) -> list[Inexact | None]:
+    return [None, g.where(condition.value, 0.0), g.where(~condition.value, 0.0)]
+
+
+def _cast(precision: Precision, x: Array, *, dtype: Any) -> Estimate:
+    target = as_dtype(dtype)
+    if target in FLOATS:
+        return _to_float(x, target)
+    if target == BOOL or not precision.is_float:
+        return Estimate(x.astype(target), dtype=target)
+    info, whole = np.iinfo(target), np.trunc(x)
+    above, below = whole >= float(info.max + 1), whole < info.min
+    outside = above | below | np.isnan(x)
+    y = np.where(outside, 0, whole).astype(target)
+    y = np.where(above, info.max, np.where(below, info.min, y))
+    return Estimate(y, dtype=target, places_only=outside)
+
+
+def _to_float(x: Array, target: DType) -> Estimate:
+    """Frameworks reach a half type through float32, and float32 through float64."""
+    y = x.astype(FLOAT64)
+    if target == FLOAT64:
+        return Estimate(y, dtype=target, signed_zero=True)
+    through = nearest(y, FLOAT32) if target in HALVES else y
+    if x.dtype == np.int64:
+        # Fold the bits that float64 has no room for into one, so that only `target` rounds.
+        sticky = (x & ~2047) | np.where(x & 2047, 1024, 0)
+        y = np.where(np.abs(y) >= 2.0**53, sticky.astype(FLOAT64), y)
+    leeway = np.where(np.isfinite(through), np.abs(through - y), 0.0)
+    return Estimate(y, leeway=leeway, dtype=target, signed_zero=True)
+
+
+def _cast_gradient(precision: Precision, g: Array, x: Array, *, dtype: Any) -> list[Estimate]:
+    estimate = _to_float(g, precision.dtype)
+    return [replace(estimate, signed_zero=False, unspecified=~np.isfinite(x))]
+
+
+REFERENCES = (
+    elementwise("neg", NUMBERS, _exact(lambda x: -x), lambda g, x: -g, samples.unary),
+    elementwise(
+        "abs",
+        NUMBERS,
+        _exact(lambda x: abs(x)),
+        lambda g, x: g.where(x.value > 0, (-g).where(x.value < 0, 0.0)),
+        samples.unary,
+    ),
+    elementwise("sign", NUMBERS, _sign, _flat, samples.unary),
+    elementwise("square", NUMBERS, _rounded_once(lambda x: x * x), _square_partial, samples.unary),
+    _rounding("ceil", np.ceil),
+    _rounding("floor", np.floor),
+    _rounding("round", np.rint),
+    _rounding("trunc", np.trunc),
+    elementwise("relu", NUMBERS, _relu, lambda g, x: g.where(x.value > 0, 0.0), samples.unary),
+    elementwise("clip", NUMBERS, _clip, _clip_partial, samples.clip),
+    elementwise(
+        "add", NUMBERS, _rounded_once(lambda a, b: a + b), lambda g, a, b: [g, g], samples.binary
+    ),
+    elementwise(
+        "sub", NUMBERS, _rounded_once(lambda a, b: a - b), lambda g, a, b: [g, -g], samples.binary
+    ),
+    elementwise(
+        "mul",
+        NUMBERS,
+        _rounded_once(lambda a, b: a * b),
+        lambda g, a, b: [g * b, g * a],
+        samples.binary,
+    ),
+    _extremum("maximum", np.maximum),
+    _extremum("minimum", np.minimum),
+    elementwise("floor_divide", NUMBERS, _floor_divide, _flat, samples.division),
+    elementwise("remainder", NUMBERS, _remainder, _remainder_partials, samples.division),
+    elementwise("div", FLOATS, _rounded_once(lambda a, b: a / b), _div_partials, samples.binary),
+    elementwise("pow", FLOATS, _pow, _pow_partials, samples.power),
+    elementwise("atan2", FLOATS, _atan2, _atan2_partials, samples.binary),
+    _test("equal", np.equal),
+    _test("not_equal", np.not_equal),
+    _test("less", np.less),
+    _test("less_equal", np.less_equal),
+    _test("greater", np.greater),
+    _test("greater_equal", np.greater_equal),
+    _test("logical_and", np.logical_and, (BOOL,)),
+    _test("logical_or", np.logical_or, (BOOL,)),
+    _test("logical_not", np.logical_not, (BOOL,)),
+    elementwise("where", ALL, _where, _where_partials, samples.where, data=slice(1, None)),
+    Reference("cast", ALL, _cast, _cast_gradient, samples.cast, elementwise=True),
+)

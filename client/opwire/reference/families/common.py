@@ -1,0 +1,73 @@
+"""What several families share: elementwise records, and the reading of attributes."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opwire_kernels.dtypes import Array, DType
+
+from ..inexact import Inexact
+from ..precision import Precision, nearest
+from ..records import Estimate, Reference
+from ..samples.draw import Draw, Sample
+
+Partials: TypeAlias = Callable[..., Inexact | Sequence[Inexact | None]]
+"""`partials(g, *inputs, **attrs)`: each input's gradient, before broadcasts are summed."""
+
+
+def elementwise(
+    name: str,
+    dtypes: tuple[DType, ...],
+    forward: Callable[..., Estimate],
+    partials: Partials | None,
+    samples: Callable[[Draw], Iterator[Sample]],
+    **fields: Any,
+) -> Reference:
+    gradient = partials and functools.partial(elementwise_gradient, partials)
+    return Reference(name, dtypes, forward, gradient, samples, elementwise=True, **fields)
+
+
+def elementwise_gradient(
+    partials: Partials, precision: Precision, grad_output: Array, *inputs: Array, **attrs: Any
+) -> list[Estimate | None]:
+    tensors = (grad_output, *inputs)
+    found = partials(*(Inexact(precision, each) for each in tensors), **attrs)
+    finite = functools.reduce(np.logical_and, map(np.isfinite, tensors))
+    return [
+        partial and partial.void(~finite).sum_to(tensor.shape).estimate()
+        for partial, tensor in zip(
+            [found] if isinstance(found, Inexact) else found, inputs, strict=True
+        )
+    ]
+
+
+def moved(values: Array) -> Estimate:
+    """The result of an op that does no arithmetic."""
+    return Estimate(values, exact=True, signed_zero=True)
+
+
+def scalar(precision: Precision, value: float) -> Array:
+    """A Python scalar, rounded to the tensor's dtype and widened like the tensor."""
+    if precision.is_float:
+        return nearest(np.asarray(value, np.float64), precision.dtype)
+    return np.asarray(value, precision.dtype)
+
+
+def channel_axis(x: Array, data_format: str) -> int:
+    require(data_format.upper() in ("NCHW", "NCDHW", "NHWC"), f"no data_format {data_format!r}")
+    require(x.ndim >= 2, f"expected a rank of 2 or more, got shape {x.shape}")
+    return x.ndim - 1 if data_format.upper() == "NHWC" else 1
+
+
+def along(vector: Array, x: Array, axis: int) -> Array:
+    """`vector`, shaped to broadcast along one axis of `x`."""
+    size = x.shape[axis]
+    require(vector.shape == (size,), f"expected shape {(size,)}, got {vector.shape}")
+    return vector.reshape(size, *(1,) * (x.ndim - 1 - axis % x.ndim))
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ValueError(message)

@@ -1,0 +1,246 @@
+"""Library functions and activations of one argument."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from opwire_kernels.dtypes import BOOL, FLOATS, Array
+
+from ..inexact import Inexact
+from ..precision import LIBRARY_ULPS, Precision
+from ..records import Estimate, Reference
+from ..samples.elementwise import unary
+from .common import Partials, elementwise, elementwise_gradient, require
+
+_GELU_SLOPE = math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+# PyTorch's softplus returns its argument from here on.
+_SOFTPLUS_LINEAR = 20
+
+
+def _library(name: str, function: Callable[[Array], Array], partial: Partials) -> Reference:
+    def forward(precision: Precision, x: Array) -> Estimate:
+        y = function(x)
+        budget = precision.ulps(LIBRARY_ULPS, y)
+        # IEEE 754 fixes the result at a zero, and at an infinity wherever that result is zero.
+        budget = np.where((y == 0) & ((x == 0) | np.isinf(x)), 0.0, budget)
+        return Estimate(y, budget, signed_zero=(x == 0) | np.isinf(x))
+
+    return elementwise(name, FLOATS, forward, partial, unary)
+
+
+def _predicate(name: str, function: Callable[[Array], Array]) -> Reference:
+    return elementwise(name, FLOATS, lambda _, x: Estimate(function(x), dtype=BOOL), None, unary)
+
+
+def _activation(precision: Precision, x: Array, y: Array, budget: Any, **fields: Any) -> Estimate:
+    """Frameworks differ in the sign of a zero result, and some round a factor to half."""
+    leeway = fields.pop("leeway", 0.0) + precision.stored(y, y)
+    return Estimate(y, budget, leeway, signed_zero_on_places=x == 0, **fields)
+
+
+def _sqrt(precision: Precision, x: Array) -> Estimate:
+    """Correctly rounded on a place. Vector libraries give up the last bit."""
+    y = np.sqrt(x)
+    return Estimate(y, leeway=np.where(y == 0, 0.0, precision.ulps(1, y)), signed_zero=True)
+
+
+def _rsqrt(precision: Precision, x: Array) -> Estimate:
+    y = 1 / np.sqrt(x)
+    return Estimate(y, precision.ulps(LIBRARY_ULPS, y), precision.stored(y), signed_zero=True)
+
+
+def _rsqrt_partial(g: Inexact, x: Inexact) -> Inexact:
+    y = 1.0 / x.apply(np.sqrt)
+    return (g * -0.5 * (y * y * y)).void_beyond(y.value**3)
+
+
+def _reciprocal_partial(g: Inexact, x: Inexact) -> Inexact:
+    y = 1.0 / x
+    return (-g * (y * y)).void_beyond(x.value**2)
+
+
+def _tan_partial(g: Inexact, x: Inexact) -> Inexact:
+    y = x.apply(np.tan)
+    return g * (1.0 + y * y)
+
+
+def _tanh_partial(g: Inexact, x: Inexact) -> Inexact:
+    y = x.apply(np.tanh)
+    return g * (1.0 - y * y)
+
+
+def _erf_partial(g: Inexact, x: Inexact) -> Inexact:
+    x = _limited(x, -40, 40)
+    return g * ((-x * x).apply(np.exp) * (2 / math.sqrt(math.pi)))
+
+
+def _limited(x: Inexact, low: float, high: float) -> Inexact:
+    """`x`, held where the formula has saturated, so that its budget stops growing too."""
+    return Inexact(x.precision, np.clip(x.value, low, high))
+
+
+def _logistic(x: Inexact) -> Inexact:
+    """In `1 / (1 + exp(-x))` the exponential overflows where the result is subnormal."""
+    precision = x.precision
+    small = np.exp(-np.abs(x.value))
+    y = np.where(x.value < 0, small, 1.0) / (1 + small)
+    lost = np.where(y < precision.normal, y, 0.0) + 4 * precision.tiny
+    return Inexact(precision, y, y * (precision.function + 2 * precision.step) + lost)
+
+
+def _sigmoid(precision: Precision, x: Array) -> Estimate:
+    y = _logistic(Inexact(precision, x))
+    return _activation(precision, x, y.value, y.error)
+
+
+def _sigmoid_partial(g: Inexact, x: Inexact) -> Inexact:
+    y = _logistic(x)
+    return g * (1.0 - y) * y
+
+
+def _silu(precision: Precision, x: Array) -> Estimate:
+    gate = _logistic(Inexact(precision, x))
+    y = x * gate.value
+    budget = np.abs(np.maximum(x, -1000)) * gate.error + precision.ulps(1, y)
+    return _activation(precision, x, y, budget, unspecified=x == -np.inf)
+
+
+def _silu_partial(g: Inexact, x: Inexact) -> Inexact:
+    x = _limited(x, -1000, 50)
+    gate = _logistic(x)
+    return g * (gate * (1.0 + x * (1.0 - gate)))
+
+
+def _softplus_shortcut(x: Array) -> Array:
+    return np.where(x >= _SOFTPLUS_LINEAR, np.exp(-x), 0.0)
+
+
+def _softplus(precision: Precision, x: Array) -> Estimate:
+    y = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    budget = precision.ulps(2 * LIBRARY_ULPS, y) + _softplus_shortcut(x)
+    return _activation(precision, x, y, budget)
+
+
+def _softplus_partial(g: Inexact, x: Inexact) -> Inexact:
+    slope = _logistic(x)
+    # Taken as `exp(x - y)`, the slope inherits the rounding of that difference.
+    through_output = slope.value * x.precision.step * np.abs(np.clip(x.value, -1000, 50))
+    return g * slope.loosened(_softplus_shortcut(x.value) + through_output)
+
+
+def _gelu_gate(precision: Precision, x: Array, approximate: str) -> Inexact:
+    """`(1 + erf) / 2` or `(1 + tanh) / 2`. The sum cancels, so its error is absolute."""
+    require(approximate in ("none", "tanh"), f"no approximation {approximate!r}")
+    if approximate == "tanh":
+        gate = special.expit(2 * _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+    else:
+        gate = special.ndtr(x)
+    # Far out, the function is exactly -1 in every library.
+    error = np.where(x < -10, gate, precision.function / 2 + precision.step)
+    return Inexact(precision, gate, error)
+
+
+def _gelu(precision: Precision, x: Array, *, approximate: str = "none") -> Estimate:
+    gate = _gelu_gate(precision, x, approximate)
+    y = x * gate.value
+    budget = np.abs(x) * gate.error + precision.ulps(2, y)
+    # Libraries halve `x * (1 + erf)` last, by when it has overflowed.
+    doubled = (x > precision.largest / 2) & (approximate == "none")
+    return _activation(precision, x, y, budget, unspecified=x == -np.inf, places_only=doubled)
+
+
+def _gelu_partial(g: Inexact, x: Inexact, *, approximate: str) -> Inexact:
+    x = _limited(x, -40, 40)
+    gate = _gelu_gate(x.precision, x.value, approximate)
+    if approximate == "none":
+        return g * (gate + x * (x * x * -0.5).apply(np.exp) * (_GELU_SLOPE / 2))
+    gate = gate.where(x.value < 10, 1.0)
+    inner_slope = (1.0 + x * x * (3 * _GELU_CUBIC)) * (2 * _GELU_SLOPE)
+    return g * (gate + x * gate * (1.0 - gate) * inner_slope)
+
+
+def _gelu_gradient(precision: Precision, g: Array, x: Array, *, approximate: str) -> list[Estimate]:
+    """Frameworks multiply a zero by a power of `x`, which gives NaN once that overflows."""
+    (estimate,) = elementwise_gradient(_gelu_partial, precision, g, x, approximate=approximate)
+    assert estimate is not None
+    return [replace(estimate, places_only=np.abs(x * x * x) > precision.largest)]
+
+
+def _leaky_relu(precision: Precision, x: Array, *, negative_slope: float = 0.01) -> Estimate:
+    y = np.where(x > 0, x, x * negative_slope)
+    budget, leeway = precision.ulps(2, y) * (x < 0), precision.stored(y) * (x < 0)
+    unspecified = np.isnan(y) & np.isinf(x)
+    return Estimate(y, budget, leeway, unspecified=unspecified, signed_zero_on_places=x == 0)
+
+
+def _leaky_relu_partial(g: Inexact, x: Inexact, *, negative_slope: float) -> Inexact:
+    return g.where(x.value > 0, g * negative_slope)
+
+
+def _elu(precision: Precision, x: Array, *, alpha: float = 1.0) -> Estimate:
+    y = np.where(x > 0, x, alpha * np.expm1(x))
+    budget = (precision.ulps(2 * LIBRARY_ULPS, y) + abs(alpha) * precision.tiny) * (x < 0)
+    # Some frameworks compute the textbook's `exp(x) - 1`.
+    leeway = (abs(alpha) * precision.function + precision.stored(y, y)) * (x < 0)
+    return Estimate(y, budget, leeway, signed_zero_on_places=x == 0)
+
+
+def _elu_partial(g: Inexact, x: Inexact, *, alpha: float) -> Inexact:
+    """`y + alpha`, as frameworks take it from the output."""
+    x_below = _limited(x, -np.inf, 0)
+    return g.where(x.value > 0, g * (x_below.apply(np.expm1) * alpha + alpha))
+
+
+def _variants(name: str, *values: Any) -> Any:
+    return functools.partial(unary, variants=[{name: value} for value in values])
+
+
+REFERENCES = (
+    _library("sin", np.sin, lambda g, x: g * x.apply(np.cos)),
+    _library("cos", np.cos, lambda g, x: -g * x.apply(np.sin)),
+    _library("tan", np.tan, _tan_partial),
+    _library("asin", np.arcsin, lambda g, x: g / (1.0 - x * x).apply(np.sqrt)),
+    _library("acos", np.arccos, lambda g, x: -g / (1.0 - x * x).apply(np.sqrt)),
+    _library("atan", np.arctan, lambda g, x: g * (1.0 / (1.0 + x * x))),
+    _library("sinh", np.sinh, lambda g, x: g * x.apply(np.cosh)),
+    _library("cosh", np.cosh, lambda g, x: g * x.apply(np.sinh)),
+    _library("tanh", np.tanh, _tanh_partial),
+    _library("exp", np.exp, lambda g, x: g * x.apply(np.exp)),
+    _library("expm1", np.expm1, lambda g, x: g * (x.apply(np.expm1) + 1.0)),
+    _library("log", np.log, lambda g, x: (g * (1.0 / x)).void(x.value < 0)),
+    _library("log1p", np.log1p, lambda g, x: (g * (1.0 / (x + 1.0))).void(x.value < -1)),
+    _library("log2", np.log2, lambda g, x: (g * (1.0 / (x * math.log(2)))).void(x.value < 0)),
+    _library("erf", special.erf, _erf_partial),
+    elementwise("sqrt", FLOATS, _sqrt, lambda g, x: g * 0.5 / x.apply(np.sqrt), unary),
+    elementwise("rsqrt", FLOATS, _rsqrt, _rsqrt_partial, unary),
+    elementwise(
+        "reciprocal",
+        FLOATS,
+        lambda _, x: Estimate(1 / x, signed_zero=True),
+        _reciprocal_partial,
+        unary,
+    ),
+    elementwise("sigmoid", FLOATS, _sigmoid, _sigmoid_partial, unary),
+    elementwise("silu", FLOATS, _silu, _silu_partial, unary),
+    elementwise("softplus", FLOATS, _softplus, _softplus_partial, unary),
+    _predicate("isnan", np.isnan),
+    _predicate("isinf", np.isinf),
+    _predicate("isfinite", np.isfinite),
+    Reference(
+        "gelu", FLOATS, _gelu, _gelu_gradient, _variants("approximate", "none", "tanh"), True
+    ),
+    elementwise(
+        "leaky_relu",
+        FLOATS,
+        _leaky_relu,
+        _leaky_relu_partial,
+        _variants("negative_slope", 0.01, 2.5, -0.5, 0.0, 0.2),
+    ),
+    elementwise("elu", FLOATS, _elu, _elu_partial, _variants("alpha", 1.0, 1.7, 0.5)),
+)

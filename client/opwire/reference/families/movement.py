@@ -1,0 +1,95 @@
+"""Ops that move elements. Each gradient sends every upstream element back where it came from."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import ALL, INT64, Array
+
+from ..inexact import Inexact
+from ..precision import Precision
+from ..records import Estimate, Reference
+from ..samples import movement as samples
+from ..samples.draw import Draw, Sample
+from .common import moved, require, scalar
+
+
+def _moving(
+    name: str,
+    forward: Callable[..., Estimate],
+    family: Callable[[Draw], Iterator[Sample]],
+    data: slice = slice(None),
+) -> Reference:
+    def gradient(precision: Precision, g: Array, *inputs: Array, **attrs: Any) -> list[Any]:
+        # Elements are numbered from 1, so that padding, given the value 0, belongs to none.
+        tensors, indices = inputs[data], inputs[len(inputs[data]) :]
+        ends = np.cumsum([1, *(each.size for each in tensors)])
+        numbers = [
+            np.arange(start, start + each.size).reshape(each.shape)
+            for start, each in zip(ends, tensors, strict=False)
+        ]
+        attrs |= {"value": 0} if "value" in attrs else {}
+        sources = np.ravel(forward(Precision.of(INT64), *numbers, *indices, **attrs).values)
+        # Frameworks add the shares of a repeated index in place, in a half type too.
+        total = Inexact(precision, np.where(sources > 0, g.ravel(), 0.0)).added(
+            lambda terms: np.bincount(sources, terms, ends[-1]).astype(np.float64),
+            accumulator=precision.working if indices else None,
+        )
+        parts = (total.moved(operator.itemgetter(each)).estimate() for each in numbers)
+        return [*parts, *(None for _ in indices)]
+
+    return Reference(name, ALL, forward, gradient, family, data=data)
+
+
+def _reshape(_: Precision, x: Array, *, shape: Any) -> Estimate:
+    require(np.all(np.asarray(shape) >= -1), f"expected sizes of -1 or more, got {shape}")
+    return moved(x.reshape(shape))
+
+
+def _transpose(_: Precision, x: Array, *, axes: Any = None) -> Estimate:
+    return moved(np.transpose(x, axes))
+
+
+def _broadcast_to(_: Precision, x: Array, *, shape: Any) -> Estimate:
+    return moved(np.broadcast_to(x, shape))
+
+
+def _flip(_: Precision, x: Array, *, axis: Any = None) -> Estimate:
+    return moved(np.flip(x, axis))
+
+
+def _concat(_: Precision, *xs: Array, axis: Any = 0) -> Estimate:
+    return moved(np.concatenate(xs, axis))
+
+
+def _slice(_: Precision, x: Array, *, starts: Any, stops: Any, steps: Any = None) -> Estimate:
+    cuts = zip(starts, stops, [None] * len(starts) if steps is None else steps, strict=True)
+    return moved(x[tuple(slice(*cut) for cut in cuts)])
+
+
+def _pad(precision: Precision, x: Array, *, widths: Any, value: Any = 0) -> Estimate:
+    sides = list(zip(x.shape, widths, strict=True))
+    require(all(min(pair) >= 0 for pair in widths), f"expected widths of 0 or more, got {widths}")
+    shape = [before + size + after for size, (before, after) in sides]
+    y = np.full(shape, scalar(precision, value), x.dtype)
+    y[tuple(slice(before, before + size) for size, (before, _) in sides)] = x
+    return moved(y)
+
+
+def _take(_: Precision, x: Array, indices: Array, *, axis: Any = 0) -> Estimate:
+    require(indices.dtype.kind == "i", f"expected integer indices, got {indices.dtype}")
+    return moved(np.take(x, indices, axis))
+
+
+REFERENCES = (
+    _moving("reshape", _reshape, samples.reshape),
+    _moving("transpose", _transpose, samples.transpose),
+    _moving("broadcast_to", _broadcast_to, samples.broadcast_to),
+    _moving("flip", _flip, samples.flip),
+    _moving("concat", _concat, samples.concat),
+    _moving("slice", _slice, samples.slice_),
+    _moving("pad", _pad, samples.pad),
+    _moving("take", _take, samples.take, data=slice(1)),
+)

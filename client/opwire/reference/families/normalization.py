@@ -1,0 +1,154 @@
+"""Bias, and normalisation over the last axis or by channel."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import FLOATS, NUMBERS, Array
+
+from ..inexact import Inexact
+from ..precision import Precision
+from ..records import Estimate, Reference
+from ..samples import layers
+from .common import along, channel_axis
+
+
+def _per_channel(terms: Inexact, axis: int) -> Estimate:
+    """Summed over every axis but one."""
+    rank = np.ndim(terms.value)
+    others = tuple(each for each in range(rank) if each != axis % rank)
+    return terms.sum(others).moved(np.ravel).estimate()
+
+
+def _bias_add(_: Precision, x: Array, bias: Array, *, data_format: str = "NCHW") -> Estimate:
+    return Estimate(x + along(bias, x, channel_axis(x, data_format)), signed_zero=True)
+
+
+def _bias_add_gradient(
+    precision: Precision, g: Array, x: Array, bias: Array, *, data_format: str
+) -> list[Estimate]:
+    return [Estimate(g), _per_channel(Inexact(precision, g), channel_axis(x, data_format))]
+
+
+def _inverse_root(variance: Inexact, eps: float) -> Inexact:
+    """However inexact a sound variance is, it is not negative."""
+    least = np.minimum(variance.value, 0) + eps * (1 - variance.precision.step)
+    return (variance + eps).apply(lambda each: 1 / np.sqrt(np.maximum(each, least)))
+
+
+def _standardized(
+    precision: Precision, x: Array, eps: float, centre: bool
+) -> tuple[Inexact, Inexact]:
+    """The normalised rows, and what they were scaled by. A backward pass has saved statistics."""
+    values = Inexact(precision.wide, x)
+    mean = values.mean(-1) if centre else None
+    deviations = values - mean if mean else values
+    scale = _inverse_root((deviations * deviations).mean(-1), eps).saved(precision)
+    if precision != precision.wide:
+        deviations = x - mean.saved(precision) if mean else Inexact(precision, x)
+    return deviations * scale, scale
+
+
+def _affine(y: Inexact, axis: int, weight: Array | None, bias: Array | None) -> Estimate:
+    """Frameworks may round to the half type before the weight, and again before the bias."""
+    if weight is not None:
+        y = y * along(weight, y.value, axis)
+    leeway = y.precision.stored(y.value, y.value)
+    return (y if bias is None else y + along(bias, y.value, axis)).estimate(leeway=leeway)
+
+
+def _layer_norm(
+    precision: Precision,
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Estimate:
+    return _affine(_standardized(precision, x, eps, centre=True)[0], -1, weight, bias)
+
+
+def _rms_norm(
+    precision: Precision, x: Array, weight: Array | None = None, *, eps: float = 1e-5
+) -> Estimate:
+    return _affine(_standardized(precision, x, eps, centre=False)[0], -1, weight, None)
+
+
+def _row_gradient(
+    centre: bool,
+    precision: Precision,
+    g: Array,
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float,
+) -> list[Estimate | None]:
+    normal, scale = _standardized(precision, x, eps, centre)
+    grad = Inexact(precision, g)
+    weighted = grad if weight is None else grad * weight
+    inner = weighted - normal * (weighted * normal).mean(-1)
+    if centre:
+        inner = inner - weighted.mean(-1)
+    return [
+        (inner * scale).estimate(),
+        None if weight is None else _per_channel(grad * normal, -1),
+        None if bias is None else _per_channel(grad, -1),
+    ]
+
+
+def _channel_statistics(
+    precision: Precision, x: Array, mean: Array, var: Array, eps: float, axis: int
+) -> tuple[Inexact, Inexact]:
+    """Kernels fold the mean into the bias, so `x` and the mean are each scaled and rounded."""
+    mean = along(mean, x, axis)
+    centred = Inexact(precision, x) - mean
+    centred = centred.loosened((np.abs(x) + np.abs(mean)) * (2 * precision.wide.step))
+    return centred, _inverse_root(Inexact(precision, along(var, x, axis)), eps)
+
+
+def _batch_norm(
+    precision: Precision,
+    x: Array,
+    mean: Array,
+    var: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Estimate:
+    axis = channel_axis(x, data_format)
+    centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
+    return _affine(centred * scale, axis, weight, bias)
+
+
+def _batch_norm_gradient(
+    precision: Precision, g: Array, x: Array, *vectors: Any, eps: float, data_format: str
+) -> list[Estimate | None]:
+    mean, var, weight, bias = (*vectors, None, None)[:4]
+    axis, grad = channel_axis(x, data_format), Inexact(precision, g)
+    centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
+    by_x = (grad if weight is None else grad * along(weight, x, axis)) * scale
+    by_var = (by_x * centred * (scale * scale * -0.5)).void_beyond(scale.value**3)
+    return [
+        by_x.estimate(),
+        _per_channel(-by_x, axis),
+        _per_channel(by_var, axis),
+        None if weight is None else _per_channel(grad * (centred * scale), axis),
+        None if bias is None else _per_channel(grad, axis),
+    ]
+
+
+def _over_rows(name: str, forward: Any, centre: bool) -> Reference:
+    samples = functools.partial(layers.normalization, parameters=1 + centre)
+    return Reference(name, FLOATS, forward, functools.partial(_row_gradient, centre), samples)
+
+
+REFERENCES = (
+    Reference("bias_add", NUMBERS, _bias_add, _bias_add_gradient, layers.bias_add),
+    _over_rows("layer_norm", _layer_norm, centre=True),
+    _over_rows("rms_norm", _rms_norm, centre=False),
+    Reference("batch_norm", FLOATS, _batch_norm, _batch_norm_gradient, layers.batch_norm),
+)

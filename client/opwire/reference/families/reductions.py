@@ -1,0 +1,206 @@
+"""Sums, products, extrema and truth along axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from opwire_kernels.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array
+
+from ..inexact import Inexact
+from ..precision import Precision, unit
+from ..records import Estimate, Reference
+from ..samples.reductions import Along, for_extrema, for_products, for_spreads, for_sums, for_truth
+
+
+def axes_of(x: Array, axis: Any) -> tuple[int, ...]:
+    """NumPy lets a 0-d tensor be reduced along axis 0 or -1."""
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(axis, x.ndim)
+
+
+def reduced(result: Inexact, axes: tuple[int, ...], keepdims: bool) -> Inexact:
+    return result if keepdims else result.moved(lambda each: np.squeeze(each, axes))
+
+
+def upstream(precision: Precision, g: Array, x: Array, axes: tuple[int, ...]) -> Inexact:
+    """A reduction's upstream gradient, with the reduced axes put back."""
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return Inexact(precision, g.reshape(kept))
+
+
+def _spread(result: Inexact, x: Array) -> list[Estimate]:
+    return [result.moved(lambda each: np.broadcast_to(each, x.shape)).estimate()]
+
+
+def _count(x: Array, axes: tuple[int, ...]) -> float:
+    return float(np.prod([x.shape[axis] for axis in axes]))
+
+
+def _sum(precision: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
+    axes = axes_of(x, axis)
+    if not precision.is_float:
+        return Estimate(np.sum(x, axes, INT64, keepdims=keepdims), dtype=INT64)
+    return reduced(Inexact(precision, x).sum(axes), axes, keepdims).estimate()
+
+
+def _sum_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
+    return _spread(upstream(precision, g, x, axes_of(x, axis)), x)
+
+
+def _mean(precision: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
+    axes = axes_of(x, axis)
+    y = reduced(Inexact(precision, x).mean(axes), axes, keepdims)
+    return y.estimate(leeway=precision.stored(y.value))
+
+
+def _mean_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
+    axes = axes_of(x, axis)
+    return _spread(upstream(precision, g, x, axes) / _count(x, axes), x)
+
+
+def _var(
+    precision: Precision,
+    x: Array,
+    *,
+    axis: Any = None,
+    keepdims: bool = False,
+    correction: float = 0,
+) -> Estimate:
+    """The mean's error enters at first order, as it does in Welford's method."""
+    axes, values = axes_of(x, axis), Inexact(precision, x)
+    centred = values - values.mean(axes)
+    freedom = _count(x, axes) - correction
+    y = reduced((centred * centred).sum(axes) / max(freedom, 0.0), axes, keepdims)
+    return y.estimate(leeway=precision.stored(y.value), places_only=freedom < 0)
+
+
+def _var_gradient(
+    precision: Precision, g: Array, x: Array, *, axis: Any, correction: float, **_: Any
+) -> list[Estimate]:
+    axes, values = axes_of(x, axis), Inexact(precision, x)
+    scale = upstream(precision, g, x, axes) * 2.0 / max(_count(x, axes) - correction, 0.0)
+    centred = values - values.mean(axes)
+    # Differentiating the formula as written subtracts the mean of the result, which is about 0.
+    result = scale * centred
+    return [result.loosened(result.mean(axes).error).estimate()]
+
+
+def _product(precision: Precision, x: Array, axes: tuple[int, ...], value: Array) -> Inexact:
+    """`value`, a product of elements of `x` along `axes`, multiplied in any order."""
+    sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
+    roundings = np.sum(sizes != 1, axes, keepdims=True) + 1
+    error = np.abs(value) * np.expm1(roundings * unit(precision.working))
+    return Inexact(precision, value, error).void(_out_of_range(precision, x, axes))
+
+
+def _out_of_range(precision: Precision, x: Array, axes: tuple[int, ...]) -> Array:
+    """Whether some order of multiplication overflows or underflows."""
+    sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
+    most = np.prod(np.maximum(sizes, 1), axes, keepdims=True)
+    least = np.prod(np.minimum(sizes, 1), axes, keepdims=True)
+    return np.asarray((most > precision.largest) | (least < precision.normal))
+
+
+def _prod(precision: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
+    axes = axes_of(x, axis)
+    if not precision.is_float:
+        return Estimate(np.prod(x, axes, INT64, keepdims=keepdims), dtype=INT64)
+    value = np.prod(x, axes, keepdims=True)
+    # PyTorch multiplies half types in their own precision.
+    stepwise = precision.stepwise
+    fine, coarse = (_product(each, x, axes, value) for each in (precision, stepwise))
+    fields = (fine.value, fine.error, coarse.error * (stepwise != precision))
+    masks = (_out_of_range(each, x, axes) for each in (precision, stepwise))
+    y, budget, leeway, void, doubtful = (
+        each if keepdims else np.squeeze(each, axes) for each in (*fields, *masks)
+    )
+    return Estimate(y, budget, leeway, unspecified=void, places_only=doubtful, signed_zero=True)
+
+
+def _prod_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
+    """The product of the others: of all that are not zero, unless another one is."""
+    axes, zero = axes_of(x, axis), x == 0
+    nonzero = np.where(zero, 1.0, x)
+    others = np.prod(nonzero, axes, keepdims=True) / nonzero
+    others = np.where(np.sum(zero, axes, keepdims=True) > zero, 0.0, others)
+    rest = _product(precision, x, axes, others)
+    # Frameworks that divide the result by each element underflow on the way.
+    rest = rest.loosened(np.abs(others) * precision.step)
+    result = (upstream(precision, g, x, axes) * rest).loosened(precision.tiny / np.abs(nonzero))
+    return [result.estimate()]
+
+
+def _extremum(name: str, function: Callable[..., Array]) -> Reference:
+    def forward(_: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
+        axes, zero = axes_of(x, axis), x == 0
+        signs = [np.any(zero & (np.signbit(x) == each), axes, keepdims=keepdims) for each in (0, 1)]
+        y = function(x, axes, keepdims=keepdims)
+        return Estimate(y, exact=True, signed_zero_on_places=signs[0] != signs[1])
+
+    def gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
+        axes = axes_of(x, axis)
+        chosen = x == function(x, axes, keepdims=True)
+        ties = np.sum(chosen, axes, np.float64, keepdims=True)
+        whole = upstream(precision, g, x, axes)
+        share = whole.where(ties == 1, whole / (Inexact(precision, ties) + 0.0))
+        return [share.where(chosen, 0.0).estimate()]
+
+    return Reference(name, NUMBERS, forward, gradient, Along(for_extrema, empty="nobody"))
+
+
+def _position(name: str, function: Callable[..., Array]) -> Reference:
+    def forward(_: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
+        return Estimate(function(x, axis, keepdims=keepdims), dtype=INT64)
+
+    return Reference(name, NUMBERS, forward, None, Along(for_extrema, tuples=False, empty="nobody"))
+
+
+def _truth(name: str, function: Callable[..., Any]) -> Reference:
+    def forward(_: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
+        return Estimate(function(x, axes_of(x, axis), keepdims=keepdims))
+
+    return Reference(name, (BOOL,), forward, None, Along(for_truth))
+
+
+def _cumsum(precision: Precision, x: Array, *, axis: Any = -1) -> Estimate:
+    if axis is None or x.ndim == 0:
+        x, axis = x.reshape(-1), axis or 0
+    if not precision.is_float:
+        return Estimate(np.cumsum(x, axis, INT64), dtype=INT64)
+    return Inexact(precision, x).added(lambda terms: np.cumsum(terms, axis), axis).estimate()
+
+
+def _cumsum_gradient(precision: Precision, g: Array, x: Array, *, axis: Any) -> list[Estimate]:
+    axis = axis or 0
+    terms = Inexact(precision, g)
+    suffixes = terms.added(lambda each: np.flip(np.cumsum(np.flip(each, axis), axis), axis), axis)
+    # The total less a prefix is as usual a formula as a sum from the end.
+    total = terms.sum(axis)
+    suffixes = suffixes.loosened(2 * total.error + np.abs(total.value) * precision.step)
+    return [suffixes.moved(lambda each: each.reshape(x.shape)).estimate()]
+
+
+_CORRECTIONS = [{"correction": each} for each in (0, 1, 0, 1, 0, 2, 0)]
+
+REFERENCES = (
+    Reference("sum", NUMBERS, _sum, _sum_gradient, Along(for_sums)),
+    Reference("mean", FLOATS, _mean, _mean_gradient, Along(for_sums, empty="places")),
+    Reference(
+        "var",
+        FLOATS,
+        _var,
+        _var_gradient,
+        Along(for_spreads, empty="places", variants=_CORRECTIONS),
+    ),
+    Reference("prod", NUMBERS, _prod, _prod_gradient, Along(for_products)),
+    Reference("cumsum", NUMBERS, _cumsum, _cumsum_gradient, Along(for_sums, reduces=False)),
+    _extremum("max", np.max),
+    _extremum("min", np.min),
+    _position("argmax", np.argmax),
+    _position("argmin", np.argmin),
+    _truth("any", np.any),
+    _truth("all", np.all),
+)

@@ -1,0 +1,59 @@
+"""An op's cases, from one seed."""
+
+import itertools
+from collections.abc import Iterator
+
+from opwire_kernels.dtypes import FLOATS, Array, as_dtype
+from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
+
+from .evaluate import result_spec
+from .families import lookup
+from .records import Case, Reference
+from .samples.draw import Draw, Sample
+from .samples.layouts import relaid
+
+LEVELS = ("quick", "standard", "thorough")
+
+# Every family puts its most telling small samples first.
+_QUICK_CASES = 4
+_THOROUGH_ROUNDS = 5
+
+
+def cases(op: str, dtype: object, level: str = "standard", seed: int = 0) -> Iterator[Case]:
+    """The same cases on every machine. Each level begins with those of the level below."""
+    reference, dtype = lookup(op), as_dtype(dtype)
+    if level not in LEVELS:
+        raise InvalidArgument(f"expected a level among {', '.join(LEVELS)}, got {brief(level)}")
+    if dtype not in reference.dtypes:
+        raise UnsupportedDtype(f"{op} does not take {dtype.name}")
+    rounds = range(_THOROUGH_ROUNDS if level == "thorough" else 1)
+    draws = (Draw(dtype, seed, f"{op} {turn}", large=turn == 1) for turn in rounds)
+    found = (_case(reference, draw, each) for draw in draws for each in reference.samples(draw))
+    return itertools.islice(found, _QUICK_CASES if level == "quick" else None)
+
+
+def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
+    defaults = reference.defaults
+    attrs = {
+        name: value
+        for name, value in sample.attrs.items()
+        if name not in defaults or value != defaults[name]
+    }
+    upstream = _upstream(reference, draw, sample)
+    tensors = [*sample.inputs, upstream]
+    *inputs, upstream = [
+        None if tensor is None else relaid(tensor, layout)
+        for tensor, layout in zip(tensors, itertools.cycle(sample.layouts), strict=False)
+    ]
+    while inputs[-1] is None:
+        inputs.pop()
+    return Case(reference.name, tuple(inputs), attrs, upstream, sample.label, sample.places_only)
+
+
+def _upstream(reference: Reference, draw: Draw, sample: Sample) -> Array | None:
+    if sample.upstream is False or reference.gradient is None or draw.dtype not in FLOATS:
+        return None
+    if sample.upstream is not True:
+        return sample.upstream
+    shape, dtype = result_spec(reference.name, sample.inputs, sample.attrs)
+    return draw.tensor(draw.bell(shape), dtype) if dtype in FLOATS else None

@@ -1,0 +1,217 @@
+"""Running error analysis: write an op's usual formula, and its budget follows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opwire_kernels.dtypes import Array, DType
+
+from .precision import Precision, ulp, unit
+from .records import Bound, Estimate, Mask
+
+Operand: TypeAlias = "Inexact | Array | float"
+Axes: TypeAlias = int | tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Inexact:
+    """An intermediate: its true value, and a bound on a sound kernel's error in it.
+
+    The bound is not finite where such a kernel may have overflowed.
+    """
+
+    precision: Precision
+    value: Any
+    error: Bound = 0.0
+
+    # Makes `array * inexact` call `__rmul__`.
+    __array_ufunc__ = None
+
+    def __neg__(self) -> "Inexact":
+        return Inexact(self.precision, -self.value, self.error)
+
+    def __add__(self, other: Operand) -> "Inexact":
+        other = self._lift(other)
+        return self._rounded(self.value + other.value, self.error + other.error)
+
+    def __sub__(self, other: Operand) -> "Inexact":
+        return self + -self._lift(other)
+
+    def __rsub__(self, other: Operand) -> "Inexact":
+        return -self + other
+
+    def __mul__(self, other: Operand) -> "Inexact":
+        other = self._lift(other)
+        error: Bound = self.precision.tiny
+        if not self.is_exact:
+            error = error + self.error * np.abs(other.value)
+        if not other.is_exact:
+            error = error + other.error * (np.abs(self.value) + self.error)
+        return self._rounded(self.value * other.value, error)
+
+    def __truediv__(self, other: Operand) -> "Inexact":
+        other = self._lift(other)
+        value = np.divide(self.value, other.value)
+        least = np.maximum(np.abs(other.value) - other.error, 0.0)
+        error = (self.error + np.abs(value) * other.error) / least
+        return self._rounded(value, error + self.precision.tiny)
+
+    def __rtruediv__(self, other: Operand) -> "Inexact":
+        return self._lift(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.error, float) and self.error == 0
+
+    def apply(self, function: Callable[[Array], Array]) -> "Inexact":
+        """A library function, monotonic wherever its argument is inexact."""
+        value = function(self.value)
+        error: Bound = self.precision.tiny * 4
+        if not self.is_exact:
+            below, above = function(self.value - self.error), function(self.value + self.error)
+            error = error + np.maximum(np.abs(below - value), np.abs(above - value))
+        return self._rounded(value, error, self.precision.function)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Inexact":
+        """The same numbers, rearranged."""
+        error = self.error if self.is_exact else move(self._dense_error())
+        return Inexact(self.precision, move(self.value), error)
+
+    def where(self, condition: Mask, other: Operand) -> "Inexact":
+        other = self._lift(other)
+        exact = self.is_exact and other.is_exact
+        error = 0.0 if exact else np.where(condition, self.error, other.error)
+        return Inexact(self.precision, np.where(condition, self.value, other.value), error)
+
+    def saved(self, precision: Precision) -> "Inexact":
+        """A forward result, as a backward pass in `precision` finds it stored."""
+        if precision == self.precision:
+            return self
+        return Inexact(precision, self.value)._rounded(self.value, self.error + precision.tiny)
+
+    def loosened(self, error: Bound) -> "Inexact":
+        """With room for a second usual formula, which has this error as well."""
+        return Inexact(self.precision, self.value, self.error + error)
+
+    def void(self, condition: Mask) -> "Inexact":
+        """Unspecified where `condition` holds."""
+        return self.loosened(np.where(condition, np.inf, 0.0)) if np.any(condition) else self
+
+    def void_beyond(self, *intermediates: Array) -> "Inexact":
+        """Unspecified where another usual formula's intermediates leave the normal range."""
+        result, precision = self, self.precision
+        for each in map(np.abs, intermediates):
+            result = result.void((each > precision.largest / 4) | (each < precision.normal * 4))
+        return result
+
+    def sum(self, axes: Axes) -> "Inexact":
+        """A sum in any order, with its axes kept."""
+        return self.added(lambda terms: np.sum(terms, axes, keepdims=True), axes)
+
+    def mean(self, axes: Axes) -> "Inexact":
+        """A sum over a count, or a running mean, which rounds even where the sum would not."""
+        total = self.sum(axes)
+        count = np.size(self.value) // max(total.value.size, 1)
+        size = np.sum(np.abs(self.value), axes, keepdims=True)
+        return total.loosened(np.sqrt(count) * 2 * unit(self._accumulator) * size) / float(count)
+
+    def sum_to(self, shape: tuple[int, ...]) -> "Inexact":
+        """Summed over the axes along which a tensor of `shape` was broadcast."""
+        axes = broadcast_axes(shape, np.shape(self.value))
+        return (self.sum(axes) if axes else self).moved(lambda each: np.reshape(each, shape))
+
+    def added(
+        self,
+        add: Callable[[Array], Array],
+        axes: Axes | None = None,
+        accumulator: DType | None = None,
+    ) -> "Inexact":
+        """Terms that `add` gathers into sums, in any order; each sum stays within `axes`.
+
+        No partial sum exceeds the positive or the negative terms together, and adding a zero
+        costs nothing. Terms on a coarse enough grid add up exactly.
+        """
+        accumulator = accumulator or self._accumulator
+        terms = self.value
+        sizes = np.abs(terms)
+        value, size = add(terms), add(sizes)
+        reach = (size + np.abs(value)) / 2
+        additions = np.maximum(add((terms != 0).astype(np.float64)) - 1, 0)
+        error = additions * (reach * unit(accumulator) + self.precision.flush * self.precision.tiny)
+        if self.is_exact:
+            bound = np.max(size, axes, keepdims=axes is not None, initial=0.0)
+            cells = terms / ulp(bound, accumulator)
+            off_grid = (cells != np.rint(cells)) | ((cells == 0) & (terms != 0))
+            if not self.precision.flush:
+                error = error * np.any(off_grid, axes, keepdims=axes is not None)
+        else:
+            error = error + add(self._dense_error())
+        error = np.where(reach > self.precision.wide.largest, np.inf, error)
+        return self._narrowed(value, error)
+
+    def product(
+        self, other: Operand, multiply: Callable[[Array, Array], Array], length: Bound
+    ) -> "Inexact":
+        """Sums of at most `length` products each, in any order, as `multiply` forms them."""
+        other = self._lift(other)
+        left, right = np.abs(self.value), np.abs(other.value)
+        value, size = multiply(self.value, other.value), multiply(left, right)
+        wide = self.precision.wide
+        if self._is_whole and other._is_whole:
+            # Such sums are exact. What is left is for algorithms that transform their inputs.
+            length = np.where(size * unit(wide.working) < 1, np.minimum(length, 2), length)
+        error = (length + 2) * (size * unit(wide.working) + wide.tiny)
+        if not self.is_exact:
+            error = error + multiply(self._dense_error(), right)
+        if not other.is_exact:
+            error = error + multiply(left + self.error, other._dense_error())
+        return self._narrowed(value, np.where(size > wide.largest, np.inf, error))
+
+    def __matmul__(self, other: Operand) -> "Inexact":
+        other = self._lift(other)
+        rows = np.count_nonzero(self.value, axis=-1, keepdims=True)
+        columns = np.count_nonzero(other.value, axis=-2, keepdims=True)
+        return self.product(other, np.matmul, np.minimum(rows, columns))
+
+    @property
+    def transposed(self) -> "Inexact":
+        return self.moved(lambda each: np.swapaxes(each, -1, -2))
+
+    def estimate(self, **fields: Any) -> Estimate:
+        return Estimate(self.value, self.error, **fields)
+
+    @property
+    def _accumulator(self) -> DType:
+        return self.precision.wide.working
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.is_exact and bool(np.all(self.value == np.rint(self.value)))
+
+    def _dense_error(self) -> Array:
+        return np.broadcast_to(self.error, np.shape(self.value))
+
+    def _lift(self, other: Operand) -> "Inexact":
+        return other if isinstance(other, Inexact) else Inexact(self.precision, other)
+
+    def _narrowed(self, value: Array, error: Bound) -> "Inexact":
+        """An accumulator's content as an intermediate, which rounds it only in a half type."""
+        if self._accumulator == self.precision.working:
+            return Inexact(self.precision, value, error)
+        return self._rounded(value, error)
+
+    def _rounded(self, value: Array, error: Bound, relative: float | None = None) -> "Inexact":
+        size = np.abs(value)
+        error = error + size * (relative or self.precision.step)
+        return Inexact(self.precision, value, error).void(size + error > self.precision.largest)
+
+
+def broadcast_axes(shape: tuple[int, ...], whole: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes of `whole` along which a tensor of `shape` is repeated."""
+    padded = (1,) * (len(whole) - len(shape)) + shape
+    return tuple(axis for axis, size in enumerate(whole) if size != padded[axis])

@@ -1,0 +1,1 @@
+"""Each op family's inputs, chosen by the kinds of fault that they expose."""

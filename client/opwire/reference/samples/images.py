@@ -1,0 +1,124 @@
+"""Samples for convolution and pooling. Shapes are written as NCHW, whatever the format."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import Array
+from opwire_kernels.program import Shape
+
+from ..precision import format_of
+from .draw import Draw, Sample
+from .layouts import crossed, every_layout
+from .products import cancelling
+
+_FORMATS = ("NCHW", "NHWC")
+_CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
+    ((2, 4, 7, 8), (6, 2, 3, 2), {"stride": 2, "padding": 1, "dilation": 2, "groups": 2}),
+    ((3, 3, 3, 3), (3, 3, 3, 3), {"padding": 1}),
+    ((2, 3, 6, 7), (4, 3, 3, 3), {}),
+    ((1, 2, 8, 9), (3, 2, 3, 3), {"stride": 2}),
+    ((1, 2, 8, 8), (2, 2, 2, 3), {"dilation": 2}),
+    ((2, 6, 5, 5), (6, 2, 2, 2), {"groups": 3}),
+    ((1, 4, 6, 6), (4, 1, 3, 3), {"groups": 4, "padding": 1}),
+    ((1, 3, 6, 5), (6, 1, 3, 3), {"groups": 3, "stride": 2, "padding": 2}),
+    ((2, 5, 4, 4), (7, 5, 1, 1), {}),
+    ((1, 4, 5, 5), (2, 4, 1, 1), {"stride": 2, "padding": 1}),
+    ((1, 2, 9, 9), (3, 2, 3, 3), {"stride": (2, 1), "padding": (0, 2), "dilation": (1, 2)}),
+    ((1, 2, 9, 7), (2, 2, 1, 4), {"stride": (1, 3), "padding": (1, 0), "dilation": (2, 1)}),
+    ((1, 1, 2, 2), (1, 1, 5, 5), {"padding": 2}),
+    ((1, 1, 1, 1), (1, 1, 1, 1), {}),
+    ((1, 3, 17, 35), (5, 3, 7, 7), {"stride": 2, "padding": 3}),
+    ((1, 33, 5, 5), (17, 33, 3, 3), {"padding": 1}),
+    ((2, 16, 8, 8), (32, 16, 1, 1), {}),
+    ((0, 2, 4, 4), (3, 2, 2, 2), {}),
+)
+_POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
+    ((2, 3, 7, 8), {"window": 3, "stride": 2, "padding": 1}),
+    ((4, 4, 4, 4), {"window": 2}),
+    ((1, 1, 2, 2), {"window": 2, "stride": 2, "padding": 1}),
+    ((2, 2, 7, 9), {"window": 3}),
+    ((1, 3, 5, 6), {"window": 3, "stride": 1}),
+    ((1, 2, 5, 5), {"window": 3, "padding": 1}),
+    ((1, 2, 9, 8), {"window": 2, "stride": 3}),
+    ((2, 2, 8, 8), {"window": (2, 3), "stride": (1, 2), "padding": (1, 0)}),
+    ((1, 5, 6, 9), {"window": (3, 1)}),
+    ((1, 2, 3, 3), {"window": 1}),
+    ((2, 3, 7, 7), {"window": 7}),
+    ((1, 33, 6, 5), {"window": 5, "stride": 1, "padding": 2}),
+    ((1, 2, 35, 37), {"window": 2}),
+    ((0, 2, 4, 4), {"window": 2}),
+)
+
+
+def _formatted(x: Array, data_format: str) -> Array:
+    return x.transpose(0, 2, 3, 1) if data_format == "NHWC" else x
+
+
+def _spoilt(draw: Draw, shape: Shape) -> Array:
+    specials = draw.tensor([math.nan, math.inf, -math.inf])
+    return np.where(draw.chance(shape, 16), draw.pick(shape, specials), draw.ordinary(shape))
+
+
+def conv2d(draw: Draw) -> Iterator[Sample]:
+    biased = itertools.cycle([True, True, False])
+
+    def sample(label: str, x: Array, weight: Array, data_format: str, **attrs: Any) -> Sample:
+        bias = draw.ordinary(weight.shape[:1]) if next(biased) else None
+        inputs = [_formatted(x, data_format), weight, bias]
+        return Sample(label, inputs, attrs | {"data_format": data_format})
+
+    def ordinary(x: Shape, weight: Shape, attrs: dict[str, Any], data_format: str) -> Sample:
+        return sample("geometry", draw.ordinary(x), draw.ordinary(weight), data_format, **attrs)
+
+    geometries = itertools.product(_CONVOLUTIONS, _FORMATS)
+    yield from crossed(draw, (ordinary(*each, data_format) for each, data_format in geometries))
+    yield from every_layout(ordinary(*_CONVOLUTIONS[0], draw.choice(_FORMATS)))
+    for data_format in _FORMATS:
+        x, weight = (each.reshape(2, 457, 3, 3) for each in cancelling(draw, 2, 457 * 9))
+        exact = sample("long exact sums", x, weight, data_format)
+        special = sample(
+            "special values", _spoilt(draw, (1, 2, 9, 9)), draw.ordinary((2, 2, 2, 2)), data_format
+        )
+        large = ordinary((1, 1, 257, 259), (2, 1, 2, 2), {"padding": 1}, data_format)
+        yield from (replace(each, upstream=False) for each in (exact, special, large))
+        ones = draw.tensor(np.ones((3, 1, 37, 37)))
+        long = sample("long gradient", ones, draw.ordinary((1, 1, 1, 1)), data_format)
+        inputs = [*long.inputs[:2], draw.ordinary((1,))]
+        yield replace(long, inputs=inputs, upstream=_formatted(ones, data_format))
+
+
+def pool2d(draw: Draw) -> Iterator[Sample]:
+    def sample(label: str, x: Array, attrs: dict[str, Any], data_format: str) -> Sample:
+        return Sample(label, [_formatted(x, data_format)], attrs | {"data_format": data_format})
+
+    def varied(shape: Shape) -> Array:
+        """Ordinary, tied and all-negative regions: padding must not win, nor a later tie."""
+        x = np.where(draw.chance((*shape[:2], 1, 1), 2), draw.tied(shape), draw.ordinary(shape))
+        return np.where(draw.chance((*shape[:2], 1, 1), 3), -np.abs(x) - draw.tensor(1), x)
+
+    geometries = itertools.product(_POOLS, _FORMATS)
+    yield from crossed(
+        draw,
+        (sample("geometry", varied(shape), attrs, each) for (shape, attrs), each in geometries),
+    )
+    shape, attrs = _POOLS[0]
+    yield from every_layout(sample("layout", varied(shape), attrs, draw.choice(_FORMATS)))
+    form = format_of(draw.dtype)
+    for data_format in _FORMATS:
+        yield sample("ties", draw.tied(shape), attrs, data_format)
+        lowest = draw.uniform(shape, -1, -0.6) * form.largest
+        yield sample("very negative", draw.tensor(lowest), attrs, data_format)
+        whole = draw.tensor(draw.integers((1, 2, 67, 67), 1, 3))
+        yield sample("a large window", whole, {"window": 67}, data_format)
+        for label, x in (
+            ("special values", _spoilt(draw, (2, 9, 7, 8))),
+            ("all -inf", draw.tensor(np.full(shape, -math.inf))),
+            ("subnormals", draw.tensor(draw.integers(shape, 9, 99) * form.subnormal)),
+            ("a large image", draw.ordinary((1, 1, 515, 259))),
+        ):
+            yield replace(sample(label, x, attrs, data_format), upstream=False)

@@ -1,0 +1,164 @@
+"""Samples for bias, normalisation and loss."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opwire_kernels.dtypes import INT32, INT64, Array
+from opwire_kernels.program import Shape
+
+from . import rows
+from .draw import Draw, Sample
+from .layouts import crossed, every_layout, laid_out
+from .reductions import NARROW, WIDE, for_exponentials, for_spreads
+from .rows import arranged
+
+# Equal sizes hide a wrong axis from shape checks; unequal ones show it in the indexing.
+_CHANNELLED: tuple[Shape, ...] = (
+    *((2, 3, 4, 5), (3, 3, 3, 3), (2, 3), (4, 4), (5, 5, 5), (2, 7, 3), (2, 3, 4, 5, 6)),
+    *((2, 2, 2, 2, 2), (1, 1, 1, 1), (3, 8, 1, 1), (2, 16, 4, 8), (2, 33, 3, 11), (3, 1031)),
+    *((1, 3, 37, 41), (0, 3, 2, 2), (2, 3, 0, 4)),
+)
+
+
+def _channelled() -> Iterator[tuple[Shape, str, int]]:
+    for shape, data_format in itertools.product(_CHANNELLED, ("NCHW", "NHWC")):
+        yield shape, data_format, shape[1 if data_format == "NCHW" else -1]
+
+
+def bias_add(draw: Draw) -> Iterator[Sample]:
+    def sample(label: str, x: Array, bias: Array, data_format: str) -> Sample:
+        return Sample(label, [x, bias], {"data_format": data_format})
+
+    def ordinary(shape: Shape, data_format: str, channels: int) -> Sample:
+        return sample("channels", draw.ordinary(shape), draw.ordinary((channels,)), data_format)
+
+    yield from crossed(draw, itertools.starmap(ordinary, _channelled()))
+    yield ordinary((3, 3, 3, 3, 3), "NCDHW", 3)
+    yield ordinary((2, 3, 4, 5, 6), "NCDHW", 3)
+    yield replace(ordinary((3, 3, 3), "nhwc", 3), places_only=True)
+    pairs = np.meshgrid(draw.specials, draw.specials)[1]
+    for data_format, axis in (("NCHW", 1), ("NHWC", 2)):
+        yield from every_layout(ordinary((4, 4, 4, 4), data_format, 4))
+        hard = sample("special pairs", pairs, draw.specials, data_format)
+        wide = sample("every magnitude", draw.mixed((9, 21, 21)), draw.mixed((21,)), data_format)
+        big = ordinary((65539, 3, 3), data_format, 3)
+        yield from (replace(each, upstream=False) for each in (hard, wide, big))
+        if draw.is_float:
+            shape = (1367, 3, 3)
+            made = [rows.balanced, rows.constant(1), rows.sparse]
+            upstream = arranged(draw, made, shape, [0, 3 - axis])
+            yield replace(ordinary(shape, data_format, 3), label="long gradient", upstream=upstream)
+
+
+def batch_norm(draw: Draw) -> Iterator[Sample]:
+    present = itertools.cycle([(1, 1), (1, 1), (0, 0), (1, 0), (0, 1)])
+    epsilons = itertools.cycle([1e-5, 1e-2, 1e-5])
+
+    def sample(shape: Shape, data_format: str, channels: int) -> Sample:
+        vector = (channels,)
+        # Variances down to the size of eps, and below, show where eps is added.
+        var = np.abs(draw.scattered(vector, -20, 4)) * ~draw.chance(vector, 8)
+        var = np.where(draw.chance(vector, 2), draw.uniform(vector, 0.5, 2), var)
+        affine = [draw.ordinary(vector) if wanted else None for wanted in next(present)]
+        inputs = [draw.ordinary(shape), draw.ordinary(vector), draw.tensor(var), *affine]
+        return Sample("channels", inputs, {"eps": next(epsilons), "data_format": data_format})
+
+    yield from crossed(draw, itertools.starmap(sample, _channelled()))
+    for data_format in ("NCHW", "NHWC"):
+        yield from every_layout(sample((4, 4, 4, 4), data_format, 4))
+        plain = sample((5, 40, 40), data_format, 40)
+        x, mean, *rest = plain.inputs
+        assert x is not None
+        special = np.where(draw.chance(x.shape, 9), draw.pick(x.shape, draw.specials), x)
+        yield replace(plain, label="special values", inputs=[special, mean, *rest], upstream=False)
+        far = [draw.tensor(draw.bell(shape) * 9 + 1000) for shape in (x.shape, (40,))]
+        yield replace(plain, label="large means", inputs=[*far, *rest])
+        yield replace(sample((65539, 2, 2), data_format, 2), upstream=False)
+        ones = draw.tensor(np.ones((1367, 3, 3)))
+        long = sample(ones.shape, data_format, 3)
+        inputs = [*long.inputs[:3], draw.ordinary((3,)), draw.ordinary((3,))]
+        yield replace(long, label="long gradient", inputs=inputs, upstream=ones)
+
+
+def normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
+    """`parameters` counts the optional vectors: weight, then bias."""
+    kinds = for_spreads(draw)
+    finite = kinds.differentiable
+    choices = list(itertools.product((True, False), repeat=parameters))
+    present = itertools.cycle(choices)
+    epsilons = itertools.cycle([1e-5, 1e-5, 1e-2, 1e-5, 1e-7])
+
+    def sample(label: str, made: list[rows.Row], shape: Shape, upstream: bool = True) -> Sample:
+        affine = [draw.ordinary(shape[-1:]) if wanted else None for wanted in next(present)]
+        inputs = [arranged(draw, made, shape, [-1]), *affine]
+        return Sample(label, inputs, {"eps": next(epsilons)}, upstream)
+
+    def repeated(label: str, made: list[rows.Row], shape: Shape) -> list[Sample]:
+        """Once with each choice of vectors."""
+        return [sample(label, made, shape) for _ in choices]
+
+    special, telling = list(kinds.special), list(kinds.telling)
+    yield sample("hard rows", finite, (len(finite), 67))
+    yield sample("special values", special, (len(special), 5), False)
+    yield laid_out(sample("layout", [rows.ordinary], (2, 3, 20)), "transposed")
+    yield sample("long rows", telling, (3, 2050))
+    for width in (*NARROW, draw.integer(9, 250), draw.integer(258, 1022)):
+        yield sample(f"rows of {width}", finite, (len(finite), width))
+    for width in (*WIDE, draw.integer(1026, 4000), 8209):
+        yield sample(f"rows of {width}", [*telling, draw.choice(finite)], (4, width))
+    for width in (3, 37, 1100):
+        yield sample("special values", special, (len(special), width), False)
+    plain = [rows.ordinary, rows.scaled(2, 1), rows.scaled(3e-3)]
+    for shape in ((9,), (5, 5, 5), (2, 3, 2, 6), (130, 33), (0, 4)):
+        yield from crossed(draw, repeated(f"shape {shape}", plain, shape))
+    yield from every_layout(repeated("layout", plain, (3, 6, 20))[0])
+    yield replace(sample("no eps", plain, (6, 24)), attrs={"eps": 0.0})
+    yield replace(sample("empty rows", plain, (3, 0)), places_only=True)
+    yield sample("very long rows", telling, (3, 70001), draw.large)
+    yield sample("more rows than a grid has", plain, (65539, 3), draw.large)
+    for each in repeated("many rows", plain[:1], (4099, 4)):
+        if all(tensor is not None for tensor in each.inputs):
+            yield replace(each, upstream=draw.tensor(np.ones((4099, 4))))
+
+
+def cross_entropy(draw: Draw) -> Iterator[Sample]:
+    kinds = for_exponentials(draw)
+    finite, plain = kinds.differentiable, [rows.ordinary, rows.scaled(4)]
+    label_types = itertools.cycle([INT64, INT64, INT32])
+
+    def sample(
+        label: str, made: list[rows.Row], shape: Shape, reduction: str, upstream: bool = True
+    ) -> Sample:
+        labels = draw.integers(shape[:1], 0, shape[1] - 1)
+        labels[:1], labels[-1:] = 0, shape[1] - 1
+        inputs = [arranged(draw, made, shape, [1]), labels.astype(next(label_types))]
+        return Sample(label, inputs, {"reduction": reduction}, upstream)
+
+    special = list(kinds.special)
+    yield sample("ordinary rows", plain, (9, 37), "mean")
+    yield sample("hard rows", finite, (len(finite), 67), "none")
+    yield sample("special values", special, (len(special), 5), "none", False)
+    yield laid_out(sample("layout", plain, (6, 6), "sum"), "transposed")
+    for width in (*NARROW, draw.integer(9, 1022)):
+        yield sample(f"rows of {width}", finite, (len(finite), width), "none")
+    for width in (*WIDE, 8209):
+        yield sample(
+            f"rows of {width}", list(kinds.telling), (3, width), draw.choice(["none", "mean"])
+        )
+    yield sample("special values", special, (len(special), 1100), "none", False)
+    yield sample("very long rows", list(kinds.telling), (3, 70001), "none", draw.large)
+    yield sample("more rows than a grid has", plain, (65539, 2), "none", False)
+    for reduction in ("mean", "sum", "none"):
+        shapes = ((1, 1), (1, 9), (7, 7), (33, 3), (257, 10), (4099, 2))
+        yield from crossed(draw, (sample("batch", plain, shape, reduction) for shape in shapes))
+        # Each kind of row alone, since a reduction hides small losses behind large ones.
+        for row in (*kinds.finite, rows.marked(rows.ordinary, math.nan, "last")):
+            if reduction != "none":
+                yield sample("hard rows", [row], (3, 6), reduction, row in finite)
+        yield replace(sample("no rows", plain, (0, 4), reduction), places_only=reduction == "mean")
+    yield sample("many rows", [rows.scaled(9)], (20011, 3), "mean", False)
+    yield from every_layout(sample("layout", plain, (6, 20), "none"))

@@ -1,0 +1,185 @@
+"""Samples for ops that move elements without arithmetic."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import BOOL, INT32, INT64, Array
+from opwire_kernels.program import Shape
+
+from . import rows
+from .draw import Draw, Sample
+from .layouts import crossed, every_layout
+
+Call = tuple[Sequence[Shape], dict[str, Any]]
+"""The shapes of the inputs, and the attributes."""
+
+_LARGE = (521, 517)
+
+
+def _moving(draw: Draw, calls: Sequence[Call], large: Call) -> Iterator[Sample]:
+    def sample(label: str, call: Call, values: Callable[[Shape], Array]) -> Sample:
+        return Sample(label, [values(shape) for shape in call[0]], call[1])
+
+    def special(shape: Shape) -> Array:
+        return np.resize(draw.shuffled(np.concatenate([draw.specials, draw.anything((9,))])), shape)
+
+    yield replace(sample("special values", calls[0], special), upstream=False)
+    yield from crossed(draw, (sample("geometry", call, draw.ordinary) for call in calls))
+    for call in calls[1:4]:
+        yield replace(sample("special values", call, special), upstream=False)
+    yield from every_layout(sample("layout", calls[0], draw.ordinary))
+    yield replace(sample("large", large, draw.mixed), upstream=False)
+
+
+def _calls(name: str, *pairs: tuple[Shape, Any]) -> list[Call]:
+    return [([shape], {name: value}) for shape, value in pairs]
+
+
+def reshape(draw: Draw) -> Iterator[Sample]:
+    calls = _calls(
+        "shape",
+        *(((3, 4, 5), (10, 6)), ((6, 6), (-1,)), ((24,), (2, -1, 3)), ((2, 3, 4), (4, 3, 2))),
+        *(
+            ((5, 7), (5, 7)),
+            ((3, 1, 4), (1, 3, 4, 1)),
+            ((1, 1), ()),
+            ((), (1, 1)),
+            ((0, 3), (3, 0)),
+        ),
+        *(((2, 0), (-1, 5)), ((33, 31), (31, 33)), ((48,), (2, 1, 2, 1, 3, 2, 1, 2))),
+    )
+    return _moving(draw, calls, ([_LARGE], {"shape": _LARGE[::-1]}))
+
+
+def transpose(draw: Draw) -> Iterator[Sample]:
+    calls = _calls(
+        "axes",
+        *(((3, 4, 5), (1, 2, 0)), ((33, 65), None), ((2, 3, 4), None), ((32, 32), (1, 0))),
+        *(((3, 3, 3), axes) for axes in itertools.permutations(range(3))),
+        *(((2, 3, 4, 5), (0, 2, 3, 1)), ((2, 3, 4), (-1, 0, -2)), ((3, 17, 35), (0, 2, 1))),
+        *(((7,), None), ((), None), ((0, 3), None), ((4, 1, 3), (1, 2, 0))),
+        ((2, 3, 1, 2, 2, 1, 3, 2), (7, 0, 5, 3, 1, 6, 2, 4)),
+    )
+    return _moving(draw, calls, ([_LARGE], {}))
+
+
+def broadcast_to(draw: Draw) -> Iterator[Sample]:
+    calls = _calls(
+        "shape",
+        *(((7, 1, 9), (2, 7, 3, 9)), ((5,), (5, 5)), ((5, 1), (5, 5)), ((), (3, 4)), ((), ())),
+        *(((1,), (1031,)), ((3, 4), (3, 4)), ((1, 3, 1), (3, 3, 3)), ((3,), (1, 1, 3))),
+        *(((1, 3), (0, 3)), ((0,), (2, 0)), ((33, 1), (33, 67))),
+    )
+    yield from _moving(draw, calls, ([(_LARGE[0], 1)], {"shape": _LARGE}))
+    if draw.is_float:
+        upstream = rows.arranged(draw, [rows.balanced, rows.constant(1)], (4099, 2), [0])
+        yield Sample("long gradient", [draw.ordinary((2,))], {"shape": (4099, 2)}, upstream)
+
+
+def flip(draw: Draw) -> Iterator[Sample]:
+    calls = _calls(
+        "axis",
+        *(((3, 4, 5), 1), ((3, 4, 5), None), ((4, 4, 4), (0, 2)), ((5, 33), -1), ((4, 4), 0)),
+        *(
+            ((2, 3, 4, 5), (-1, 1)),
+            ((1031,), 0),
+            ((3, 16), 1),
+            ((3, 1), 1),
+            ((0, 3), 0),
+            ((), None),
+        ),
+    )
+    return _moving(draw, calls, ([_LARGE], {"axis": 0}))
+
+
+def concat(draw: Draw) -> Iterator[Sample]:
+    pairs: list[tuple[list[Shape], int]] = [
+        *(
+            ([(3, 2, 5), (3, 4, 5), (3, 1, 5)], 1),
+            ([(5, 7), (5, 9)], -1),
+            ([(33,), (1,), (70,)], 0),
+        ),
+        *(([(3, 3, 3)] * 2, axis) for axis in (0, 1, 2, -2)),
+        *(([(4, 5)], 0), ([(2, 0), (2, 3), (2, 0), (2, 1)], 1), ([(0, 2), (0, 3)], 1)),
+        *(([(2, 8), (2, 16)], 1), ([(2, 1 + each % 3) for each in range(35)], 1)),
+    ]
+    calls: list[Call] = [(shapes, {"axis": axis}) for shapes, axis in pairs]
+    return _moving(draw, calls, ([_LARGE, (_LARGE[0], 3)], {"axis": 1}))
+
+
+def slice_(draw: Draw) -> Iterator[Sample]:
+    def call(shape: Shape, *cuts: slice) -> Call:
+        attrs = {
+            "starts": tuple(cut.start for cut in cuts),
+            "stops": tuple(cut.stop for cut in cuts),
+        }
+        if any(cut.step for cut in cuts):
+            return [shape], attrs | {"steps": tuple(cut.step or 1 for cut in cuts)}
+        return [shape], attrs
+
+    at = np.s_
+    calls = [
+        call((5, 6, 7), *at[1:4, :5:2, 2:]),
+        call((9, 9), *at[-7:-1, -4:]),
+        call((8, 9), *at[::-1, 7:1:-2]),
+        call((5, 5, 5), at[1:3]),
+        call((6, 7), *at[-99:99, 2:99]),
+        call((6, 7), *at[99:-99:-1, -2::-3]),
+        call((1031,), at[1:-1]),
+        call((70,), at[3::4]),
+        call((4, 33), *at[:, 1:]),
+        call((4, 5), *at[:, :]),
+        call((5, 4), *at[3:2, 1:]),
+        call((5, 4), *at[:0, 0:]),
+        call((5,), at[4:0:-9]),
+        call((0, 4), *at[:, 1:3]),
+    ]
+    return _moving(draw, calls, call(_LARGE, *at[1:, 2:-1]))
+
+
+def pad(draw: Draw) -> Iterator[Sample]:
+    values: list[Any] = [True] if draw.dtype == BOOL else [7]
+    if draw.is_float:
+        values = [-1.5, 0.1, -math.inf]
+    elif draw.dtype != BOOL:
+        values.append(int(np.iinfo(draw.dtype).max) - 2)
+    geometries = [
+        *(((3, 4, 5), ((1, 0), (0, 2), (3, 1))), ((7, 7), ((1, 2), (3, 0))), ((33,), ((5, 70),))),
+        *(((2, 2, 3, 3), ((0, 0), (0, 0), (1, 1), (1, 1))), ((3, 4), ((0, 0), (0, 0)))),
+        *(((4, 4), ((2, 0), (0, 0))), ((0, 3), ((1, 1), (0, 2))), ((1,), ((0, 4),))),
+    ]
+    calls: list[Call] = [
+        ([shape], {"widths": widths, "value": value})
+        for (shape, widths), other in zip(geometries, itertools.cycle(values), strict=False)
+        for value in (other, 0)
+    ]
+    return _moving(draw, calls, ([_LARGE], {"widths": ((1, 2), (3, 4))}))
+
+
+def take(draw: Draw) -> Iterator[Sample]:
+    index_types = itertools.cycle([INT64, INT32, INT64])
+
+    def sample(
+        label: str, values: Callable[[Shape], Array], shape: Shape, picks: Shape, axis: int
+    ) -> Sample:
+        size = shape[axis]
+        indices = draw.integers(picks, -size, max(size - 1, 0))
+        indices.reshape(-1)[:4] = [-1, size - 1, -size, size - 1][: indices.size]
+        return Sample(label, [values(shape), indices.astype(next(index_types))], {"axis": axis})
+
+    ordinary = functools.partial(sample, "repeated and negative indices", draw.ordinary)
+    geometries: list[tuple[Shape, Shape, int]] = [
+        *(((5, 7), (9,), 0), ((3, 4, 5), (2, 3), 1), ((4, 4, 4), (4,), -1), ((4, 4, 4), (4,), -2)),
+        *(((3,), (11,), 0), ((6, 3), (), 0), ((2, 6), (), 1), ((5,), (), 0), ((1, 2), (3,), 0)),
+        *(((300, 33), (2, 5, 7), 0), ((3, 67), (1031,), 1), ((4, 3), (0,), 0), ((0, 3), (2,), 1)),
+    ]
+    yield from crossed(draw, itertools.starmap(ordinary, geometries))
+    yield from every_layout(ordinary((4, 5, 6), (3, 4), 1))
+    yield replace(sample("special values", draw.mixed, (40, 9), (70,), 0), upstream=False)
+    yield replace(sample("large", draw.mixed, (70001, 2), (66001,), 0), upstream=False)

@@ -1,0 +1,136 @@
+"""Samples for matrix products and attention."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import BFLOAT16, Array
+from opwire_kernels.program import Shape
+
+from ..precision import format_of
+from . import rows
+from .draw import Draw, Sample
+from .layouts import crossed, every_layout, laid_out
+
+# Rows, depth and columns, either side of tile sizes.
+_MATRICES = (
+    *((1, 1, 1), (3, 1, 5), (1, 9, 1), (4, 4, 4), (8, 8, 8), (16, 16, 16), (15, 17, 31)),
+    *((32, 32, 32), (33, 65, 9), (64, 64, 64), (65, 127, 3), (129, 16, 130), (257, 7, 255)),
+    *((2, 257, 2), (1, 33, 1031), (1031, 5, 1), (0, 3, 2), (3, 2, 0), (2, 0, 3)),
+)
+_OTHER_RANKS: tuple[tuple[Shape, Shape], ...] = (
+    *(((7,), (7,)), ((5,), (5, 5)), ((5, 5), (5,)), ((4,), (3, 4, 2)), ((2, 3, 4), (4,))),
+    *(((3, 3, 3), (3, 3, 3)), ((4, 2, 5), (5, 3)), ((2, 5), (4, 5, 3)), ((1, 2, 3), (5, 3, 4))),
+    *(((2, 1, 3, 4), (3, 4, 2)), ((2, 2, 17, 9), (2, 1, 9, 33)), ((0, 2, 3), (3, 2))),
+    *(((1, 1, 0), (1, 0, 2)), ((0,), (0,))),
+)
+# Batch, queries, keys, depth, and the depth of the values.
+_HEADS: tuple[tuple[Shape, int, int, int, int], ...] = (
+    *(((2, 2), 5, 9, 8, 8), ((2,), 9, 4, 4, 6), ((), 6, 6, 6, 6), ((1, 1), 1, 1, 1, 1)),
+    *(((3, 3), 3, 3, 3, 3), ((1, 2), 1, 37, 16, 16), ((1, 1), 33, 33, 5, 3)),
+    *(((1, 1), 64, 64, 64, 64), ((1, 2), 67, 130, 32, 32), ((1, 1), 131, 65, 8, 8)),
+    *(((1,), 4, 7, 130, 129), ((2, 1, 2), 4, 5, 2, 2), ((0, 2), 3, 3, 4, 4), ((2,), 0, 3, 4, 4)),
+)
+
+
+def cancelling(draw: Draw, count: int, depth: int) -> tuple[Array, Array]:
+    """Two matrices of `count` rows whose dot products are exact and small, after large partials."""
+    half = (depth - 1) // 2
+    left, right = (draw.integers((count, half), 1, 15) for _ in range(2))
+    rest = np.ones((count, depth - 2 * half))
+    return draw.tensor(np.hstack([left, left, rest])), draw.tensor(np.hstack([right, -right, rest]))
+
+
+def matmul(draw: Draw) -> Iterator[Sample]:
+    def sample(first: Shape, second: Shape) -> Sample:
+        return Sample(f"{first} by {second}", [draw.ordinary(first), draw.ordinary(second)])
+
+    yield sample((17, 9), (9, 33))
+    yield laid_out(sample((2, 1, 3, 4), (3, 4, 2)), "dense", "transposed")
+    left, right = cancelling(draw, 3, 4099)
+    yield Sample("long exact sums", [left, right.T])
+    yield sample((1, 1, 0), (1, 0, 2))
+    odd = tuple(draw.integer(2, 100) for _ in range(3))
+    for count, depth, columns in (*_MATRICES, odd):
+        yield sample((count, depth), (depth, columns))
+    yield from crossed(draw, (sample(*shapes) for shapes in _OTHER_RANKS))
+    yield from every_layout(sample((12, 12), (12, 12)))
+    yield from every_layout(sample((3, 5, 7), (3, 7, 4)))
+    yield from _long_products(draw)
+    yield from _special_products(draw)
+    yield replace(sample((65539, 1, 2), (65539, 2, 1)), upstream=False)
+    yield replace(sample((65539, 2), (2, 2)), upstream=False)
+
+
+def _long_products(draw: Draw) -> Iterator[Sample]:
+    for count, depth in ((33, 513), (16, 1024), (1, 20011)):
+        left, right = cancelling(draw, count, depth)
+        yield Sample("long exact sums", [left, right.T], upstream=False)
+    yield Sample("long exact dot product", [left[0], right[0]])
+    ones = draw.tensor(np.ones((4099, 2)))
+    yield Sample("long sums of ones", [ones.T, ones])
+    yield Sample("long gradient", [ones, draw.ordinary((2, 2))], upstream=ones)
+    yield Sample("long gradient", [draw.ordinary((2, 2)), ones.T], upstream=ones.T)
+    # Large enough for tensor cores, with so few terms that a short significand shows.
+    size = 1024 if draw.large else 256
+    few = rows.arranged(draw, [rows.sparse], (size, 2 * size), [1])
+    yield Sample("large and sparse", [few, draw.ordinary((2 * size, size))], upstream=False)
+
+
+def _special_products(draw: Draw) -> Iterator[Sample]:
+    def sample(label: str, a: Any, b: Any) -> Sample:
+        return Sample(label, [draw.tensor(a), draw.tensor(b)], upstream=False)
+
+    a, b = draw.bell((9, 6)), draw.bell((6, 9))
+    yield sample(
+        "unlike scales", a * draw.scattered((9, 1), -12, 6), b * draw.scattered((9,), -9, 6)
+    )
+    yield sample("products beyond float16", [[300, 300, 1]] * 2, [[300] * 2, [-300] * 2, [1, 2]])
+    form = format_of(draw.dtype)
+    # Processors' bfloat16 dot-product instructions flush subnormals.
+    tiny = sample("subnormal results", np.rint(a * 9) * form.subnormal, np.rint(b * 2))
+    yield replace(tiny, places_only=draw.dtype == BFLOAT16)
+    a[0, 0], a[3, 5], a[5, 2], a[7] = math.nan, math.inf, -math.inf, 0
+    b[5, 1], b[1, 4], b[3, 8], b[:, 6] = 0, math.inf, math.nan, 0
+    yield sample("special values", a, b)
+
+
+def attention(draw: Draw) -> Iterator[Sample]:
+    def sample(head: tuple[Shape, int, int, int, int], causal: bool, scale: Any = None) -> Sample:
+        batch, queries, keys, depth, width = head
+        shapes = ((queries, depth), (keys, depth), (keys, width))
+        inputs = [draw.ordinary((*batch, *shape)) for shape in shapes]
+        return Sample(f"{queries} queries, {keys} keys", inputs, {"causal": causal, "scale": scale})
+
+    def scored(label: str, q: Array, k: Array, causal: bool) -> Sample:
+        inputs = [draw.tensor(q), draw.tensor(k), draw.ordinary(k.shape)]
+        return Sample(label, inputs, {"causal": causal})
+
+    yield sample(_HEADS[0], False)
+    yield sample(_HEADS[0], True, 0.7)
+    yield laid_out(sample(_HEADS[1], True), "transposed")
+    shape = (1, 2, 21, 4)
+    yield scored("large scores", draw.bell(shape) * 12, draw.bell(shape) * 12, False)
+    for causal in (False, True):
+        yield from (sample(head, causal) for head in _HEADS)
+        yield from crossed(draw, (sample(_HEADS[0], causal, scale) for scale in (1.0, 0.05, 2.5)))
+        for size in (15, 200):
+            q, k = (size + draw.bell(shape) for _ in range(2))
+            yield scored("large scores", q, k, causal)
+            yield scored("very negative scores", -q, k, causal)
+        rising = np.arange(300).reshape(1, 1, 300, 1) / 20 + draw.bell((1, 1, 300, 4)) / 8
+        yield scored("rising scores", draw.uniform((1, 1, 5, 4), -1, 1), rising, causal)
+    yield sample(_HEADS[0], False, 0.0)
+    yield from every_layout(sample(((2, 3), 6, 6, 8, 8), True))
+    yield replace(sample(((1, 1), 260, 260, 4, 4), True), upstream=draw.large)
+    yield sample(((1, 1), 3, 1031, 8, 8), False)
+    q, k = np.zeros((1, 1, 2, 4)), draw.bell((1, 1, 4099, 4))
+    inputs = [draw.tensor(each) for each in (q, k, k / 4 + 1)]
+    yield Sample("even weights on many keys", inputs, upstream=False)
+    q = draw.bell(shape)
+    q[0, 1, 3, 2] = math.nan
+    spoilt = scored("NaN in a query", q, draw.bell(shape), False)
+    yield replace(spoilt, upstream=False, places_only=True)
