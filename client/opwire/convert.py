@@ -9,7 +9,7 @@ from opwire_kernels.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, NAMES, Array, 
 from opwire_kernels.errors import InvalidArgument, OpwireError, brief
 from opwire_kernels.jobs import Tensor
 from opwire_kernels.ops import Op
-from opwire_kernels.program import as_shape
+from opwire_kernels.program import MAX_RANK, as_shape
 from opwire_kernels.scalars import scalar_tensor
 
 
@@ -33,7 +33,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
 
     `dtype` is for Python scalars, which otherwise become float64, int64 or bool, as lists do.
     """
-    if type(value) is np.ndarray and value.dtype in NAMES:
+    if _is_ready(value):
         return value
     if is_scalar(value):
         return scalar_tensor(value, dtype or _scalar_dtype([value]))
@@ -49,10 +49,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
 
 def op_tensors(op: Op, values: Sequence[Any]) -> list[Tensor | None]:
     """An op's tensor arguments, with Python scalars rounded to the dtype of its data tensors."""
-    for value in values:
-        if type(value) is not np.ndarray or value.dtype not in NAMES:
-            break
-    else:
+    if all(map(_is_ready, values)):
         return list(values)
     try:
         tensors = [x if x is None or is_scalar(x) else as_tensor(x) for x in values]
@@ -66,6 +63,10 @@ def op_tensors(op: Op, values: Sequence[Any]) -> list[Tensor | None]:
     except OpwireError as error:
         raise op.blame(error) from None
     return tensors
+
+
+def _is_ready(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype in NAMES and value.ndim <= MAX_RANK
 
 
 def _scalar_dtype(scalars: Sequence[Any]) -> DType:

@@ -39,7 +39,7 @@ class Evaluator:
     def __call__(self, inputs: Sequence[Array], allocate: Allocate = np.empty) -> list[Array]:
         if self._ufunc and self._result:
             out = allocate(*self._result)
-            _QUIET.copy().run(self._ufunc, *map(_dense, inputs), out)
+            _QUIET.copy().run(self._ufunc, *map(_dense, inputs), out=out)
             return [out]
         return _QUIET.copy().run(self._run_steps, inputs, allocate)
 
