@@ -1,0 +1,89 @@
+"""Every op, dtype and device, eager and traced, fused or not, against the references.
+
+By default the CUDA devices run each op in one dtype, in rotation; `make test-full` runs them all.
+"""
+
+import numpy as np
+import pytest
+
+import opwire as ow
+from opwire import reference
+from opwire.validation.compare import compare
+from opwire_kernels.ops import OPS
+from tests.support import FULL
+
+MODES = ("eager", "fused", "unfused")
+SEED = 20
+
+
+def matrix():
+    for number, (name, op) in enumerate(sorted(OPS.items())):
+        for position, dtype in enumerate(op.dtypes):
+            sampled = position == number % len(op.dtypes)
+            for mode in MODES:
+                if FULL or sampled or mode == "eager":
+                    yield name, dtype.name, "cpu", mode
+                if FULL or (sampled and mode == "eager"):
+                    yield pytest.param(name, dtype.name, "cuda-sim", mode, marks=pytest.mark.sim)
+                    yield pytest.param(name, dtype.name, "cuda", mode, marks=pytest.mark.gpu)
+
+
+def submit_eager(batch, case):
+    inputs = [list(case.inputs)] if OPS[case.op].variadic else case.inputs
+    if case.grad_output is None:
+        pending = batch.call(case.op, *inputs, **case.attrs)
+        return lambda: (pending.result(), ())
+    return batch.vjp(case.op, *inputs, grad_output=case.grad_output, **case.attrs).result
+
+
+def submit_traced(batch, case, fuse):
+    """The inputs are fed reversed and flipped back, so there are views for fusion to fold in."""
+    feed = {f"x{at}": np.flip(x) for at, x in enumerate(case.inputs) if x is not None}
+    feed = {name: np.asarray(x) for name, x in feed.items()}
+    names = [f"x{at}" for at in range(len(case.inputs))]
+
+    def function(**traced):
+        inputs = [ow.flip(traced[name]) if name in traced else None for name in names]
+        return getattr(ow, case.op)(*([inputs] if OPS[case.op].variadic else inputs), **case.attrs)
+
+    seeds = None if case.grad_output is None else {"out": case.grad_output}
+    pending = batch.run(ow.trace(function, **feed), feed, fuse=fuse, grad_outputs=seeds)
+
+    def result():
+        run = pending.result()
+        grads = [run.grads.get(name) for name in names]
+        return run.outputs["out"], [g if g is None else np.asarray(np.flip(g)) for g in grads]
+
+    return result
+
+
+@pytest.mark.parametrize(("op", "dtype", "device", "mode"), list(matrix()))
+def test_op_conforms(op, dtype, device, mode):
+    cases = list(reference.cases(op, dtype, "quick", SEED))
+    assert cases
+    with ow.place(device).batch() as batch:
+        results = [
+            submit_eager(batch, case)
+            if mode == "eager"
+            else submit_traced(batch, case, mode == "fused")
+            for case in cases
+        ]
+    for case, result in zip(cases, results, strict=True):
+        output, grads = result()
+        checks = [("output", output, reference.expect(op, case.inputs, case.attrs))]
+        if case.grad_output is not None:
+            wanted = reference.expect_gradients(op, case.inputs, case.attrs, case.grad_output)
+            checks += [
+                (f"gradient {n}", *pair) for n, pair in enumerate(zip(grads, wanted, strict=True))
+            ]
+        for what, got, expected in checks:
+            assert (got is None) == (expected is None), f"{case.label}, {what}"
+            mismatch = expected and compare(got, expected, strict=True)
+            assert not mismatch, f"{case.label} {case.attrs}, {what}: {mismatch.message}"
+
+
+def test_every_op_has_a_reference_with_its_dtypes_and_defaults():
+    assert sorted(reference.REFERENCES) == ow.list_ops()
+    for name, op in OPS.items():
+        assert set(reference.lookup(name).dtypes) == set(op.dtypes), name
+        assert reference.lookup(name).defaults == op.defaults, name
