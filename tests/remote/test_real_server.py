@@ -1,0 +1,75 @@
+"""The client against a real server with small limits, compared with a local executor."""
+
+import numpy as np
+import pytest
+
+from opwire_kernels.errors import DeviceUnavailable, TooLarge, Unauthorized
+from opwire_kernels.executor import LocalExecutor
+from opwire_kernels.jobs import OpJob, ProgramJob, Result
+from tests.remote.mock import assert_negated, negs
+from tests.servers import running
+from tests.wire.samples import BIAS, JOBS, PROGRAM, X, plain
+
+TOKEN = "a token for tests"
+LIMITS = "--max-jobs 50 --max-request-bytes 1000000 --max-response-bytes 2000000"
+
+
+@pytest.fixture(scope="module")
+def url():
+    with running("--device", "cpu", *LIMITS.split(), token=TOKEN) as server:
+        yield server.url
+
+
+@pytest.fixture
+def executor(connect, url):
+    return connect(url, token=TOKEN, retries=0)
+
+
+def untimed(outcome):
+    return plain([outcome.outputs, outcome.grads] if isinstance(outcome, Result) else outcome)
+
+
+def test_results_and_errors_are_the_local_ones(executor):
+    jobs = [
+        *JOBS[:4],
+        ProgramJob(PROGRAM, [X, BIAS], ["y", "z"]),
+        ProgramJob(PROGRAM, [X, X], ["y"]),
+        ProgramJob(PROGRAM, [X, BIAS], ["w"]),
+        OpJob("add", [X, X.T], {}),
+        OpJob("sum", [X.T[::-1]], {"axis": (0, 1)}),
+        OpJob("sum", [X], {"axis": 5}),
+        OpJob("take", [X, np.array([1, 1])], {}, [X]),
+        OpJob("sin", [X > 0], {}),
+    ]
+    local = LocalExecutor("cpu")
+    remote = executor.run(jobs)
+    assert list(map(untimed, remote)) == list(map(untimed, local.run(jobs)))
+    assert all(outcome.request_id for outcome in remote if not isinstance(outcome, Result))
+    assert remote[4].kernels == local.run(jobs[4:5])[0].kernels > 0
+    assert remote[4].seconds > 0
+    assert executor.device == local.device
+
+
+def test_a_batch_past_every_limit_is_answered_but_for_the_jobs_too_large_alone(executor):
+    jobs = negs(120) + negs(9, 100_000)
+    growing = [OpJob("broadcast_to", [BIAS + i], {"shape": (70_000, 3)}) for i in range(7)]
+    too_large = [*negs(1, 5_000_000), OpJob("broadcast_to", [BIAS], {"shape": (10**6, 3)})]
+    upload, download, *outcomes = executor.run(too_large + growing + jobs)
+    assert (type(upload), type(download)) == (TooLarge, TooLarge)
+    assert "--max-request-bytes" in str(upload)
+    assert "--max-response-bytes" in str(download)
+    for job, outcome in zip(growing, outcomes[:7], strict=True):
+        assert plain(outcome.outputs) == plain([np.broadcast_to(job.inputs[0], (70_000, 3))])
+    assert_negated(jobs, outcomes[7:])
+
+
+def test_refusals_come_through_even_in_the_middle_of_an_upload(connect, url):
+    with pytest.raises(Unauthorized) as caught:
+        connect(url, token="wrong", retries=0).run(negs(1, 10_000_000))
+    assert caught.value.request_id
+    with pytest.raises(DeviceUnavailable, match="cuda"):
+        _ = connect(url, token=TOKEN, device="cuda:63").device
+
+
+def test_info(executor):
+    assert executor.info()["limits"]["max_jobs"] == 50
