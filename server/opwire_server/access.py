@@ -1,0 +1,72 @@
+"""Who may call the server, and the settings under which it refuses to start."""
+
+import hashlib
+import hmac
+import ipaddress
+
+from opwire_kernels.errors import InvalidArgument, Unauthorized
+
+from .settings import Settings
+
+_HOW = "set OPWIRE_TOKEN or pass --token-file"
+
+
+class Access:
+    """Raises `InvalidArgument` for settings that would expose the machine by accident."""
+
+    def __init__(self, settings: Settings) -> None:
+        token = _read_token(settings)
+        if token is None and settings.allow_kernels:
+            raise InvalidArgument(
+                "--allow-kernels lets clients run any code here, so it needs a token, even on "
+                f"loopback and with --no-auth: {_HOW}"
+            )
+        if token is None and not settings.no_auth and not _is_loopback(settings.host):
+            raise InvalidArgument(
+                f"refusing to listen on {settings.host!r} without a token: {_HOW}, "
+                "or pass --no-auth if only trusted clients can reach this address"
+            )
+        self._digest = None if token is None else _digest(token)
+        self.needs_token = token is not None
+
+    def check(self, authorization: bytes) -> None:
+        """Raises `Unauthorized` unless this `Authorization` header, empty if absent, will do."""
+        if self._digest is None:
+            return
+        scheme, _, token = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Unauthorized("this server needs a token, sent as `Authorization: Bearer TOKEN`")
+        if not hmac.compare_digest(_digest(token.strip()), self._digest):
+            raise Unauthorized("the token is not this server's")
+
+
+def _digest(token: bytes) -> bytes:
+    """Digests have one length, so comparing them does not give away the token's."""
+    return hashlib.sha256(token).digest()
+
+
+def _read_token(settings: Settings) -> bytes | None:
+    if settings.token_file is not None:
+        source = f"--token-file {settings.token_file}"
+        try:
+            token = settings.token_file.read_bytes()
+        except OSError as error:
+            raise InvalidArgument(f"cannot read {source}: {error.strerror}") from None
+    elif settings.token is not None:
+        source = "OPWIRE_TOKEN"
+        token = settings.token.get_secret_value().encode(errors="replace")
+    else:
+        return None
+    token = token.strip()
+    if not token:
+        raise InvalidArgument(f"expected a token in {source}, but it is empty")
+    if not (token.isascii() and token.decode().isprintable()):
+        raise InvalidArgument(f"expected one line of printable ASCII as the token in {source}")
+    return token
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

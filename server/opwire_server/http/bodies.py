@@ -1,0 +1,130 @@
+"""Moves a request's body into an arena and its response out, with the fewest copies."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+
+from opwire_kernels import wire
+from opwire_kernels.errors import InvalidRequest, TooLarge
+
+from ..admission import SMALL_BYTES, Charge, Ledger
+from ..arenas import Arena
+from ..settings import Settings
+from .exchange import ClientGone, Exchange
+
+_DIRECT_READ_BYTES = 32 << 10
+_WRITE_BYTES = 1 << 20
+# More than a transport holds unsent without making its writer wait.
+_TAIL_BYTES = 96 << 10
+_BIG_DATA = b"\xa4data\xc6"
+_CONTENT_TYPE = (b"content-type", wire.MEDIA_TYPE.encode())
+
+
+def declared_length(exchange: Exchange, settings: Settings) -> int | None:
+    """The body's length, checked against the limit; None if it comes in chunks."""
+    text = exchange.headers.get(b"content-length")
+    if text is None or b"transfer-encoding" in exchange.headers:
+        return None
+    try:
+        length = int(text)
+    except ValueError:
+        raise InvalidRequest("expected a number as the Content-Length") from None
+    if length > settings.max_body_bytes:
+        raise _too_large(settings, str(length))
+    return length
+
+
+def _too_large(settings: Settings, got: str) -> TooLarge:
+    return TooLarge(
+        f"expected at most {settings.max_request_bytes} bytes in a request "
+        f"(--max-request-bytes), got {got}"
+    )
+
+
+async def upload(
+    exchange: Exchange,
+    length: int | None,
+    arena: Arena,
+    settings: Settings,
+    uploads: Ledger,
+    charge: Charge,
+) -> tuple[int, int]:
+    """Reads the body into `arena`, and returns where it starts and stops."""
+    view, connection = arena.memory.view, exchange.connection
+    direct = connection is not None and connection.scheme == "http"
+    async with uploads.transfer(charge) as transfer:
+        part = await exchange.read()
+        start = arena.used = _aligning_offset(part)
+        while True:
+            total = exchange.bytes_in
+            if total > settings.max_body_bytes:
+                raise _too_large(settings, "more")
+            if total > SMALL_BYTES:
+                charge.reserve(total)
+            view[arena.used : start + total] = part
+            arena.used = start + total
+            if exchange.body_read:
+                return start, arena.used
+            transfer.moved(len(part))
+            if direct and length is not None and length - total >= _DIRECT_READ_BYTES:
+                break
+            part = await exchange.read()
+        assert connection is not None
+        arena.used = start + length
+        try:
+            await connection.read_into(view[start + total : arena.used], transfer.moved)
+        except ConnectionError:
+            raise ClientGone from None
+        exchange.bytes_in, exchange.body_read = length, True
+        return start, arena.used
+
+
+def _aligning_offset(opening: bytes) -> int:
+    """Where to start a body so that its first big tensor needs no copy, even if it has no pad."""
+    found = opening.find(_BIG_DATA, 0, 1024)
+    return 0 if found < 0 else -(found + len(_BIG_DATA) + 4) % wire.ALIGNMENT
+
+
+async def download(
+    exchange: Exchange, chunks: Sequence[wire.Chunk], nbytes: int, downloads: Ledger
+) -> None:
+    """Sends `chunks`. If this returns, nothing refers to their memory any more."""
+    headers = (_CONTENT_TYPE, (b"content-length", b"%d" % nbytes))
+    if nbytes <= SMALL_BYTES:
+        await exchange.start(200, headers)
+        await exchange.write(b"".join(chunks))
+        return
+    # Only our own plain connection is known to take views, and to say when it is done with them.
+    connection = exchange.connection
+    lend = connection is not None and connection.scheme == "http"
+    charge = Charge(downloads)
+    charge.set(nbytes)
+    try:
+        async with downloads.transfer(charge) as transfer:
+            await exchange.start(200, headers)
+            pause_at = _WRITE_BYTES
+            for piece in _pieces(chunks, nbytes - _TAIL_BYTES):
+                await exchange.write(piece if lend else bytes(piece), more=True)
+                transfer.moved(len(piece))
+                if exchange.bytes_out > pause_at:
+                    # A fast reader never makes `write` wait, and would have the loop to itself.
+                    pause_at += _WRITE_BYTES
+                    await asyncio.sleep(0)
+                if connection is not None and connection.transport.is_closing():
+                    raise ClientGone
+            # This waits until so little is unsent that all of it is from the copied tail.
+            await exchange.write(b"")
+    finally:
+        charge.set(0)
+
+
+def _pieces(chunks: Iterable[wire.Chunk], views_until: int) -> Iterator[wire.Chunk]:
+    """`chunks` cut to the size of a write, ending with a copy of all past `views_until`."""
+    tail = []
+    for chunk in chunks:
+        cut = max(0, min(len(chunk), views_until))
+        views_until -= len(chunk)
+        for start in range(0, cut, _WRITE_BYTES):
+            yield chunk[start : min(start + _WRITE_BYTES, cut)]
+        if cut < len(chunk):
+            tail.append(chunk[cut:])
+    yield b"".join(tail)

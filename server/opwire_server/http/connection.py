@@ -1,0 +1,206 @@
+"""uvicorn's connection, with the deadlines and bounds it lacks and a direct path for big bodies."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any, cast
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from opwire_kernels.errors import Busy, InvalidRequest, OpwireError, Timeout
+
+from ..logs import log
+from ..settings import Settings
+from .refusals import describe, new_request_id
+
+EXTENSION = "opwire.connection"
+"""The key under which a request's scope holds its `Connection`. Other hosts give none."""
+
+_MAX_HEADER_BYTES = 64 << 10
+# A fast sender keeps its socket readable, and the loop would serve nobody else meanwhile.
+_TURN_BYTES = 4 << 20
+_READ_BYTES = 1 << 20
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, settings: Settings, **uvicorn: Any) -> None:
+        super().__init__(**uvicorn)
+        self._settings = settings
+        self._header_timer: asyncio.TimerHandle | None = None
+        self._write_timer: asyncio.TimerHandle | None = None
+        self._header_bytes = 0
+        self._idle_since = self.loop.time()
+
+    @property
+    def idle(self) -> bool:
+        """Whether no request is being served. One may be arriving."""
+        return self.cycle is None or self.cycle.response_complete
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_headers()
+        if len(self.connections) > self._settings.max_connections:
+            self._make_room()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for timer in (self._header_timer, self._write_timer):
+            if timer is not None:
+                timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > _MAX_HEADER_BYTES:
+            self._refuse(InvalidRequest(f"expected at most {_MAX_HEADER_BYTES} bytes of headers"))
+        elif self._header_timer is None and self.idle:
+            self._await_headers()
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = 0
+        if self._header_timer is not None:
+            self._header_timer.cancel()
+            self._header_timer = None
+        self.scope["extensions"] = cast(Any, {EXTENSION: self})
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self._idle_since = self.loop.time()
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        # A little later than the application's own deadline, which says what happened.
+        self._write_timer = self.loop.call_later(self._settings.transfer_timeout + 1, self.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._write_timer is not None:
+            self._write_timer.cancel()
+
+    def timeout_keep_alive_handler(self) -> None:
+        # Closing would wait for ever for a client that has left the last bytes unread.
+        if self.transport.get_write_buffer_size():
+            self.abort()
+        super().timeout_keep_alive_handler()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(InvalidRequest("expected an HTTP/1.1 request, got bytes that are not one"))
+
+    def abort(self) -> None:
+        """Drops the connection at once, with whatever has not been sent."""
+        self.connections.discard(self)
+        if not self.idle:
+            self.cycle.disconnected = True
+        self.transport.abort()
+
+    async def read_into(self, view: memoryview, moved: Callable[[int], None]) -> None:
+        """Fills `view` with all the rest of the body, straight from the socket.
+
+        Nothing may have been awaited since the last `receive`. Raises `ConnectionError`.
+        """
+        if self.transport.is_closing():
+            raise ConnectionResetError
+        reader = _BodyReader(self, view, moved)
+        self._hand_socket_to(reader)
+        try:
+            await reader.done
+        finally:
+            if not self.transport.is_closing():
+                self._hand_socket_to(self)
+                self._skip_parser(len(view) - reader.filled)
+
+    def _hand_socket_to(self, protocol: asyncio.BaseProtocol) -> None:
+        # The loop chooses between plain and buffered reads only when reading starts.
+        self.transport.pause_reading()
+        self.transport.set_protocol(protocol)
+        self.transport.resume_reading()
+
+    def _skip_parser(self, unread: int) -> None:
+        """Replaces the parser, which still waits for the bytes that went past it."""
+        if unread:
+            self.parser = cast(Any, _Discarder())
+            self.cycle.keep_alive = False
+        else:
+            self.parser = httptools.HttpRequestParser(self)
+        self.cycle.more_body = False
+
+    def _await_headers(self) -> None:
+        timeout = self._settings.header_timeout
+        error = Timeout(f"expected a request's headers within {timeout:g} s (--header-timeout)")
+        self._header_timer = self.loop.call_later(timeout, self._refuse, error)
+
+    def _make_room(self) -> None:
+        others = [c for c in self.connections if isinstance(c, Connection) and c is not self]
+        if idle := [connection for connection in others if connection.idle]:
+            min(idle, key=lambda connection: connection._idle_since).abort()
+            return
+        limit = self._settings.max_connections
+        self._refuse(Busy(f"all {limit} connections are in use (--max-connections); try again"))
+
+    def _refuse(self, error: OpwireError) -> None:
+        """Answers in the application's place, unless that has begun to, and closes."""
+        if self.transport.is_closing():
+            return
+        if self.idle or not self.cycle.response_started:
+            request_id = new_request_id()
+            status, headers, body = describe(error)
+            headers += [(b"x-request-id", request_id.encode()), (b"connection", b"close")]
+            lines = [b"%s: %s\r\n" % header for header in headers]
+            self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", body]))
+            log(logging.INFO, "connection refused", request_id=request_id, cause=error.message)
+        if not self.idle:
+            self.cycle.disconnected = True
+        self.transport.close()
+
+
+class _Discarder:
+    def feed_data(self, data: bytes) -> None:
+        pass
+
+
+class _BodyReader(asyncio.BufferedProtocol):
+    """Stands in for a `Connection` until `view` is full."""
+
+    def __init__(
+        self, connection: Connection, view: memoryview, moved: Callable[[int], None]
+    ) -> None:
+        self.done = connection.loop.create_future()
+        self.filled = 0
+        self._connection = connection
+        self._view = view
+        self._moved = moved
+        self._turn_ends = _TURN_BYTES
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._view[self.filled : self.filled + _READ_BYTES]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.filled += nbytes
+        self._moved(nbytes)
+        transport = self._connection.transport
+        if self.filled == len(self._view):
+            transport.pause_reading()
+            if not self.done.done():
+                self.done.set_result(None)
+        elif self.filled >= self._turn_ends:
+            self._turn_ends = self.filled + _TURN_BYTES
+            transport.pause_reading()
+            self._connection.loop.call_soon(self._resume)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+        if not self.done.done():
+            self.done.set_exception(ConnectionResetError())
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()
+
+    def _resume(self) -> None:
+        if not self._connection.transport.is_closing():
+            self._connection.transport.resume_reading()

@@ -1,0 +1,126 @@
+"""One request and its response."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import AsyncIterator, Iterable
+
+from starlette.types import Message, Receive, Scope, Send
+
+from opwire_kernels.errors import OpwireError
+
+from .connection import EXTENSION, Connection
+from .refusals import describe, new_request_id
+
+# A proxy's id is kept, so that one search finds the request in both logs.
+_is_request_id = re.compile(rb"[\w.-]{1,64}").fullmatch
+
+# Most requests are answered sooner than this, and never pay for a watcher.
+_WATCH_AFTER_SECONDS = 0.02
+
+
+class ClientGone(Exception):
+    """There is nobody left to answer."""
+
+
+class Exchange:
+    """ASGI's `receive` and `send`, keeping what logs and metrics want to know."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.started = time.perf_counter()
+        self.scope = scope
+        self.path: str = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        offered = self.headers.get(b"x-request-id")
+        self.request_id = (
+            offered.decode() if offered and _is_request_id(offered) else new_request_id()
+        )
+        self.connection: Connection | None = (scope.get("extensions") or {}).get(EXTENSION)
+        self.status = 0
+        self.bytes_in = self.bytes_out = 0
+        self.body_read = False
+        self.error: OpwireError | None = None
+        self.device = ""
+        self.tally: list[tuple[str, str, int]] = []
+        self._receive = receive
+        self._send = send
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self.bytes_in += len(message.get("body", b""))
+        self.body_read = not message.get("more_body", False)
+        return message
+
+    async def read(self) -> bytes:
+        """The next part of the body."""
+        message = await self.receive()
+        if message["type"] != "http.request":
+            raise ClientGone
+        body: bytes = message.get("body", b"")
+        return body
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            tag = (b"x-request-id", self.request_id.encode())
+            message["headers"] = [*message.get("headers", ()), tag]
+        else:
+            self.bytes_out += len(message.get("body", b""))
+        await self._send(message)
+
+    async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, body: bytes | memoryview, more: bool = False) -> None:
+        await self.send({"type": "http.response.body", "body": body, "more_body": more})
+
+    async def refuse(self, error: OpwireError, linger: float) -> None:
+        """Answers with `error` at once, then discards the unread body for up to `linger` seconds.
+
+        Many clients read only after sending everything, and closing on them would reset the
+        connection and destroy the answer.
+        """
+        self.error = error
+        status, headers, body = describe(error)
+        if status == 405:
+            headers.append((b"allow", b"POST" if self.path == "/v1/execute" else b"GET"))
+        unread = not self.body_read and (
+            b"transfer-encoding" in self.headers
+            or self.headers.get(b"content-length", b"0") != b"0"
+        )
+        if unread:
+            headers.append((b"connection", b"close"))
+        await self.start(status, headers)
+        if not unread or status == 408:
+            await self.write(body)
+            return
+        await self.write(body, more=True)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(linger):
+                while not self.body_read:
+                    await self.receive()
+        await self.write(b"")
+
+    @contextlib.asynccontextmanager
+    async def while_connected(self) -> AsyncIterator[None]:
+        """Cancels the block and raises `ClientGone` if the client leaves. For after the body."""
+        watchers: list[asyncio.Task[None]] = []
+
+        async def watch() -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            block.reschedule(0)
+
+        timer = asyncio.get_running_loop().call_later(
+            _WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
+        )
+        try:
+            async with asyncio.timeout(None) as block:
+                yield
+        except TimeoutError:
+            raise ClientGone from None
+        finally:
+            timer.cancel()
+            for watcher in watchers:
+                watcher.cancel()

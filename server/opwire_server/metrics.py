@@ -1,0 +1,100 @@
+"""Prometheus metrics. No label ever holds text that a client chose."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from .admission import Ledger
+from .http.exchange import Exchange
+from .workers.pool import Pool
+
+_ROUTES = frozenset(
+    [
+        "/v1/execute",
+        "/v1/info",
+        "/v1/ops",
+        "/healthz",
+        "/readyz",
+        "/metrics",
+        "/docs",
+        "/openapi.json",
+    ]
+)
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300)
+
+# What a worker reports with each finished request, where its device has it.
+_WORKER_COUNTERS = {
+    "plan_cache_hits": "Jobs whose plan was cached.",
+    "plan_cache_misses": "Jobs that had to be planned.",
+    "compile_cache_hits": "Kernels found compiled.",
+    "compile_cache_misses": "Kernels that had to be compiled.",
+}
+_WORKER_GAUGES = {
+    "device_memory_used_bytes": "Device memory in use after the last request.",
+    "device_memory_total_bytes": "All of the device's memory.",
+}
+
+
+class Metrics(Collector):
+    def __init__(self, pool: Pool, uploads: Ledger, downloads: Ledger) -> None:
+        self.registry = CollectorRegistry()
+        self._pool = pool
+        self._ledgers = {"in": uploads, "out": downloads}
+        self._requests = self._series(Counter, "requests", "Requests.", "route", "status")
+        self._jobs = self._series(Counter, "jobs", "Jobs answered.", "device", "op", "outcome")
+        self._bytes = self._series(Counter, "body_bytes", "Bytes of bodies.", "direction")
+        self._seconds = self._series(
+            functools.partial(Histogram, buckets=_SECONDS),
+            "request_duration_seconds",
+            "From a request's headers to the end of its response.",
+            "route",
+        )
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def _series(self, kind: Any, name: str, description: str, *labels: str) -> Any:
+        """Gives the series for some label values, faster than the library looks it up."""
+        metric = kind(f"opwire_{name}", description, labels, registry=self.registry)
+        return functools.cache(metric.labels)
+
+    def record(self, exchange: Exchange, seconds: float) -> None:
+        route = exchange.path if exchange.path in _ROUTES else "other"
+        self._requests(route, exchange.status).inc()
+        self._seconds(route).observe(seconds)
+        self._bytes("in").inc(exchange.bytes_in)
+        self._bytes("out").inc(exchange.bytes_out)
+        for op, outcome, count in exchange.tally:
+            self._jobs(exchange.device, op, outcome).inc(count)
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "opwire_queue_depth", "Requests waiting for a worker.", self._pool.waiting
+        )
+        held = GaugeMetricFamily(
+            "opwire_buffered_bytes", "Bytes under --max-buffered-bytes.", labels=["direction"]
+        )
+        for direction, ledger in self._ledgers.items():
+            held.add_metric([direction], ledger.held)
+        yield held
+        yield self._by_device(GaugeMetricFamily, "workers", "Worker processes alive.")
+        yield self._by_device(CounterMetricFamily, "worker_restarts", "Workers replaced.")
+        for name, description in _WORKER_COUNTERS.items():
+            yield self._by_device(CounterMetricFamily, name, description)
+        for name, description in _WORKER_GAUGES.items():
+            yield self._by_device(GaugeMetricFamily, name, description)
+
+    def _by_device(
+        self, kind: type[GaugeMetricFamily | CounterMetricFamily], name: str, description: str
+    ) -> Metric:
+        totals: dict[str, int] = {}
+        for worker in self._pool.workers:
+            figures = worker.stats | {"workers": worker.alive, "worker_restarts": worker.restarts}
+            totals[worker.name] = totals.get(worker.name, 0) + figures.get(name, 0)
+        family = kind(f"opwire_{name}", description, labels=["device"])
+        for device, total in totals.items():
+            family.add_metric([device], total)
+        return family

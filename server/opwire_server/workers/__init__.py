@@ -1,0 +1,1 @@
+"""Worker processes: `main` runs inside them; `handle`, `pool` and `batch` run in the server."""

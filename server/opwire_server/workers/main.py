@@ -1,0 +1,161 @@
+"""Inside a worker: decode a request, run its jobs, and leave the response in its arena."""
+
+import dataclasses
+import gc
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from opwire_kernels import wire
+from opwire_kernels.backends.cuda.driver import count_gpus
+from opwire_kernels.errors import Busy, DeviceFault, Forbidden, OpwireError
+from opwire_kernels.executor import LocalExecutor
+from opwire_kernels.isolation import Channel, SharedMemory
+from opwire_kernels.jobs import Job, KernelJob, Limits, OpJob, Outcome, ProgramJob, Result
+from opwire_kernels.ops import OPS
+
+from . import messages
+from .messages import Board, Faulted, Misrouted, Order, Progress, Ready, Refusal, Report, Setup
+from .results import Results
+
+# Small op jobs run in groups, which saves a GPU transfers and every device overhead. A group
+# has one job's deadline; if it fails as a whole, its jobs run again singly.
+_SMALL_JOB_BYTES = 1 << 20
+_GROUP_BYTES = 64 << 20
+_HOST_GROUP_JOBS = 256
+_ALWAYS_ALONE = (ProgramJob, KernelJob)
+
+_Entry: TypeAlias = Job | OpwireError
+
+
+def main(
+    channel: Channel, open_executor: Callable[[str, Limits], LocalExecutor] = LocalExecutor
+) -> None:
+    setup = messages.decode_setup(channel.receive())
+    board = Board(channel.descriptors.popleft())
+    # The simulator's own deadline for users' kernels would pre-empt `--job-timeout`.
+    os.environ["OPWIRE_KERNEL_TIMEOUT"] = "0"
+    try:
+        executor = open_executor(setup.device, setup.limits)
+    except OpwireError as error:
+        channel.send(messages.encode(Refusal(error.code, error.message)))
+        return
+    worker = _Worker(executor, setup, board)
+    gpus = count_gpus() if executor.device.kind == "cuda" else 0
+    # Modules and tables live for ever, and would otherwise be scanned during large batches.
+    gc.freeze()
+    channel.send(messages.encode(Ready(worker.device, gpus, executor.stats())))
+    arenas: dict[int, SharedMemory] = {}
+    while True:
+        order = messages.decode_order(channel.receive())
+        for number in order.forget or ():
+            del arenas[number]
+        if channel.descriptors:
+            arenas[order.arena] = SharedMemory(order.arena_size, channel.descriptors.popleft())
+        for report in worker.run(order, arenas[order.arena].view):
+            channel.send(messages.encode(report))
+
+
+class _Worker:
+    def __init__(self, executor: LocalExecutor, setup: Setup, board: Board) -> None:
+        self.device = dataclasses.replace(executor.device, note=executor.device.note or setup.note)
+        self._executor = executor
+        self._setup = setup
+        self._board = board
+        self._on_gpu = self.device.kind == "cuda"
+        self._group_jobs = setup.max_jobs if self._on_gpu else _HOST_GROUP_JOBS
+
+    def run(self, order: Order, arena: memoryview) -> Iterator[Report]:
+        self._board.post()
+        start, stop = order.body
+        try:
+            request = wire.decode_request(
+                arena[start:stop].toreadonly(),
+                self._setup.max_jobs,
+                self._setup.limits.program_nodes,
+            )
+        except OpwireError as error:
+            yield Refusal(error.code, error.message)
+            return
+        if request.device in order.names:
+            results = Results(arena, order, self._setup.limits.response_bytes)
+            yield from self._run_groups(request, order, results)
+        else:
+            yield Misrouted(request.device)
+
+    def _run_groups(
+        self, request: wire.Request, order: Order, results: Results
+    ) -> Iterator[Report]:
+        done, total = order.first, len(request)
+        head = wire.response_head(self.device, total)
+        for group in self._groups(request, order):
+            if self._board.cancelled:
+                yield Refusal("timeout", "the client has gone")
+                return
+            self._board.post(done, len(group), total, _label(group[0]) if group else "")
+            outcomes = self._outcomes(group, results)
+            failures = [outcome for outcome in outcomes if type(outcome) is not Result]
+            if failures:
+                if ending := self._ending(failures, results):
+                    yield ending
+                    return
+                results.refund(outcomes)
+            done += len(group)
+            spans = results.encode(head, outcomes)
+            stats = self._executor.stats() if done == total else None
+            tally = _tally(group, outcomes)
+            yield Progress(done, total, spans, results.cursor, results.room, tally, stats)
+
+    def _groups(self, request: wire.Request, order: Order) -> Iterator[list[_Entry]]:
+        """The jobs left to run. There is always a group, so that no jobs get a response too."""
+        jobs, sizes = request.jobs(order.first), request.sizes()[order.first :]
+        suspects = order.alone_until - order.first
+        group: list[_Entry] = []
+        free = _GROUP_BYTES
+        for index, (job, size) in enumerate(zip(jobs, sizes, strict=True)):
+            if size > _SMALL_JOB_BYTES or type(job) in _ALWAYS_ALONE or index < suspects:
+                size = _GROUP_BYTES + 1
+            if group and (size > free or len(group) == self._group_jobs):
+                yield group
+                group, free = [], _GROUP_BYTES
+            group.append(job)
+            free -= size
+        yield group
+
+    def _outcomes(self, group: list[_Entry], results: Results) -> Sequence[Outcome]:
+        if group and isinstance(group[0], KernelJob) and not self._setup.allow_kernels:
+            reason = "this server does not run clients' kernels; its operator can allow that"
+            return [Forbidden(f"launch: {reason} with --allow-kernels")]
+        valid = [job for job in group if not isinstance(job, OpwireError)]
+        outcomes = self._executor.run(valid, results.allocate)
+        if len(valid) == len(group):
+            return outcomes
+        rest = iter(outcomes)
+        return [job if isinstance(job, OpwireError) else next(rest) for job in group]
+
+    def _ending(self, failures: Sequence[Outcome], results: Results) -> Report | None:
+        """The report that ends the order early, if one of `failures` must."""
+        if self._on_gpu:
+            # After a fault, nothing that this CUDA context computes can be trusted.
+            for failure in failures:
+                if isinstance(failure, DeviceFault):
+                    return Faulted(failure.message.encode(errors="replace").decode())
+        return Refusal(Busy.code, "") if results.crowded else None
+
+
+def _label(job: _Entry) -> str:
+    """A name for metrics and messages, from a fixed set whatever the client sent."""
+    if isinstance(job, OpJob):
+        return job.op if job.op in OPS else "unknown"
+    if isinstance(job, OpwireError):
+        return "malformed"
+    return "program" if isinstance(job, ProgramJob) else "launch"
+
+
+def _tally(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
+    codes = ["ok" if isinstance(outcome, Result) else outcome.code for outcome in outcomes]
+    if len(group) == 1:
+        return [(_label(group[0]), codes[0], 1)]
+    counts = Counter(zip(map(_label, group), codes, strict=True))
+    return [(op, code, count) for (op, code), count in counts.items()]

@@ -1,0 +1,219 @@
+"""Which workers exist, which one a request gets, and their replacement when they die."""
+
+import asyncio
+import logging
+from collections import deque
+from dataclasses import dataclass, field
+
+from opwire_kernels.devices import parse_device
+from opwire_kernels.errors import Busy, DeviceUnavailable, InvalidRequest, OpwireError
+from opwire_kernels.jobs import Device, Limits
+
+from ..logs import log
+from ..settings import Settings
+from .handle import Worker
+from .messages import Ready, Setup
+
+ENTRY = f"{__package__}.main:main"
+_SIMULATOR = "cuda-sim"
+_LONGEST_PAUSE_SECONDS = 30
+
+
+@dataclass(eq=False, slots=True)
+class Lane:
+    """Workers that can stand in for each other, and the device names that mean them."""
+
+    names: list[str]
+    workers: list[Worker] = field(default_factory=list)
+    waiting: int = 0
+
+
+class Pool:
+    def __init__(self, settings: Settings, entry: str = ENTRY) -> None:
+        self.workers: list[Worker] = []
+        self._settings = settings
+        self._entry = entry
+        self._lanes: dict[str, Lane] = {}
+        self._idle: set[Worker] = set()
+        self._waiters: deque[tuple[Lane, asyncio.Future[Worker]]] = deque()
+        self._revivals: dict[Worker, asyncio.Task[None]] = {}
+        self.closed = False
+
+    @property
+    def default(self) -> Device:
+        return self._lanes["auto"].workers[0].device
+
+    @property
+    def failure(self) -> str | None:
+        """Why the default device cannot take requests, if it cannot."""
+        return _failure(self._lanes["auto"])
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiters)
+
+    async def start(self) -> None:
+        """Starts every worker but the simulator's, or raises the reason why one cannot start."""
+        kind, index = parse_device(self._settings.device)
+        first = self._new_worker(self._settings.device)
+        ready = await first.start()
+        kind = ready.device.kind
+        # A replacement must get the same device, whatever `auto` would give by then.
+        first.name = first.setup.device = f"cuda:{index or 0}" if kind == "cuda" else kind
+        first.setup.note = ready.device.note
+        names = ["cpu"] * (self._settings.cpu_workers - (kind == "cpu"))
+        if kind == "cuda" and index is None:
+            names += [f"cuda:{number}" for number in range(1, ready.gpus)]
+        others = [self._new_worker(name, ready) for name in names]
+        for outcome in await asyncio.gather(*(w.start() for w in others), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        for worker in self.workers:
+            self._enlist(worker)
+            self.release(worker)
+        self._lanes["auto"] = self._lanes[kind]
+        self._lanes["auto"].names.append("auto")
+
+    async def close(self) -> None:
+        """Ends the workers. Requests that wait for one, or have one, are refused."""
+        self.closed = True
+        self._idle.clear()
+        self._refuse_waiters()
+        revivals = list(self._revivals.values())
+        for task in revivals:
+            task.cancel()
+        await asyncio.gather(*revivals, return_exceptions=True)
+        await asyncio.gather(*(worker.close() for worker in self.workers))
+
+    def lane(self, name: str) -> Lane:
+        """The lane for a request's device. Raises if there is none; nothing ever falls back."""
+        if lane := self._lanes.get(name):
+            return lane
+        try:
+            kind, index = parse_device(name)
+        except OpwireError as error:
+            raise InvalidRequest(error.message) from None
+        if lane := self._lanes.get(kind if index is None else f"{kind}:{index}"):
+            return lane
+        if kind != _SIMULATOR or self.closed:
+            raise DeviceUnavailable(f"{name} is not available: {self._why_no_gpu()}")
+        worker = self._new_worker(_SIMULATOR)
+        self._enlist(worker)
+        self._revive_soon(worker)
+        return self._lanes[_SIMULATOR]
+
+    def check_queue(self, lane: Lane) -> None:
+        """Raises `Busy` if one more request would have to wait and may not."""
+        limit = self._settings.max_queue
+        if lane.waiting >= limit and self._idle.isdisjoint(lane.workers):
+            raise Busy(
+                f"the device is busy and its queue of {limit} requests is full (--max-queue); "
+                "try again shortly"
+            )
+
+    async def acquire(self, lane: Lane) -> Worker:
+        """A worker of `lane`, first come first served. The caller must `release` it."""
+        for worker in lane.workers:
+            if worker in self._idle:
+                self._idle.remove(worker)
+                return worker
+        if refusal := self._refusal(lane):
+            raise refusal
+        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiters.append((lane, turn))
+        lane.waiting += 1
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and turn.exception() is None:
+                self.release(turn.result())
+            raise
+        finally:
+            lane.waiting -= 1
+            self._waiters.remove((lane, turn))
+
+    def release(self, worker: Worker) -> None:
+        if self.closed:
+            return
+        if not worker.alive:
+            worker.restarts += 1
+            self._revive_soon(worker)
+            return
+        for lane, turn in self._waiters:
+            if not turn.done() and worker in lane.workers:
+                turn.set_result(worker)
+                return
+        self._idle.add(worker)
+
+    def _new_worker(self, device: str, first: Ready | None = None) -> Worker:
+        settings = self._settings
+        limits = Limits(
+            settings.max_response_bytes, settings.max_job_memory_bytes, settings.max_program_nodes
+        )
+        note = "" if first is None else first.device.note
+        setup = Setup(device, note, limits, settings.max_jobs, settings.allow_kernels)
+        self.workers.append(Worker(setup, self._entry, self._on_death))
+        return self.workers[-1]
+
+    def _enlist(self, worker: Worker) -> None:
+        for name in {worker.name, worker.name.partition(":")[0]}:
+            self._lanes.setdefault(name, Lane([name])).workers.append(worker)
+
+    def _on_death(self, worker: Worker) -> None:
+        # The death of a busy worker is for its request to deal with.
+        if worker in self._idle:
+            log(logging.WARNING, "idle worker lost", worker=worker.name, pid=worker.pid)
+            self._idle.remove(worker)
+            self.release(worker)
+
+    def _revive_soon(self, worker: Worker) -> None:
+        self._revivals[worker] = asyncio.create_task(self._revive(worker))
+
+    async def _revive(self, worker: Worker) -> None:
+        pause = 1
+        while True:
+            try:
+                await worker.start()
+            except OpwireError as error:
+                log(logging.ERROR, "worker cannot start", worker=worker.name, cause=error.message)
+                worker.failure = error.message
+                self._refuse_waiters()
+            else:
+                log(logging.INFO, "worker started", worker=worker.name, pid=worker.pid)
+                del self._revivals[worker]
+                self.release(worker)
+                return
+            if worker.name == _SIMULATOR and self.default.kind != _SIMULATOR:
+                # Nobody needs it until the next request that names it, which will try afresh.
+                del self._lanes[_SIMULATOR], self._revivals[worker]
+                self.workers.remove(worker)
+                await worker.close()
+                return
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _refusal(self, lane: Lane) -> OpwireError | None:
+        if self.closed:
+            return shutting_down()
+        failure = _failure(lane)
+        return None if failure is None else DeviceUnavailable(failure)
+
+    def _refuse_waiters(self) -> None:
+        for lane, turn in self._waiters:
+            if not turn.done() and (refusal := self._refusal(lane)):
+                turn.set_exception(refusal)
+
+    def _why_no_gpu(self) -> str:
+        if "cuda" in self._lanes:
+            gpus = ", ".join(worker.name for worker in self._lanes["cuda"].workers)
+            return f"this server's GPUs are {gpus}"
+        return self.default.note or f"the server was started with --device {self._settings.device}"
+
+
+def shutting_down() -> Busy:
+    return Busy("the server is shutting down (--drain-timeout); try again shortly")
+
+
+def _failure(lane: Lane) -> str | None:
+    failures = [worker.failure for worker in lane.workers]
+    return failures[0] if all(failures) else None
