@@ -15,8 +15,9 @@ from opwire_kernels.errors import InvalidArgument
 from .common import INSTALL_SERVER, has_server
 
 if TYPE_CHECKING:
-    from opwire_server.settings import Settings
     from pydantic.fields import FieldInfo
+
+    from opwire_server.settings import Settings
 
 
 def serve() -> None:
@@ -31,9 +32,8 @@ def command() -> Callable[..., None]:
     """`serve`, with one option per setting."""
     if not has_server():
         raise InvalidArgument(f"serve needs FastAPI and uvicorn; {INSTALL_SERVER}")
-    from opwire_server.settings import Settings
-
     import opwire_server
+    from opwire_server.settings import Settings
 
     def start(**flags: Any) -> None:
         given = {name: value for name, value in flags.items() if value is not None}
@@ -54,7 +54,9 @@ def own_server(device: str | None) -> Iterator[Place]:
     import opwire_server
 
     token = secrets.token_urlsafe()
-    settings = _settings({"device": device or "auto", "token": token, "token_file": None})
+    # Variables that are set for a public server must not lock us out of this one.
+    unset = dict.fromkeys(("token_file", "tls_cert", "tls_key"))
+    settings = _settings({"device": device or "auto", "token": token, **unset})
     with opwire_server.background(settings) as url, opwire.connect(url, token=token) as place:
         yield place
 
@@ -76,8 +78,9 @@ def _option(name: str, field: "FieldInfo") -> inspect.Parameter:
 
 
 def _settings(given: dict[str, Any]) -> "Settings":
-    from opwire_server.settings import Settings
     from pydantic import ValidationError
+
+    from opwire_server.settings import Settings
 
     try:
         return Settings(**given)

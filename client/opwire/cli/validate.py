@@ -13,7 +13,9 @@ import typer
 import opwire
 from opwire.places import Place
 from opwire.text import exception_text
+from opwire_kernels.dtypes import as_dtype
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
+from opwire_kernels.ops import lookup
 
 from . import common
 from .common import DeviceName, TokenFile, Url, say
@@ -71,6 +73,9 @@ def validate(
     With no URL and no candidate, it starts a server on loopback and goes through that.
     """
     _refuse_both(candidate, url, device)
+    # A slip in a name should not have to wait for a server to start.
+    names = [lookup(name).name for name in _split(ops)]
+    dtypes = list(map(as_dtype, _split(dtype))) or None
     for path in (json, junit, html, failures and failures / "probe"):
         if path:
             common.prepare_output(path)
@@ -83,7 +88,7 @@ def validate(
     }
     with contextlib.nullcontext() if candidate else _place(url, device, token_file) as place:
         options |= {"place": place, "seed": seed, "slack": slack, "allow": _split(allow)}
-        report = opwire.validate(_split(ops), dtypes=_split(dtype) or None, **options)
+        report = opwire.validate(names, dtypes=dtypes, **options)
     for path, write in ((json, report.to_json), (junit, report.to_junit), (html, report.to_html)):
         if path:
             write(path)

@@ -21,9 +21,11 @@ def beyond_tolerance(got: Array, given: Array, atol: float | Array, rtol: float)
     found, wanted = widen(got), widen(given)
     with np.errstate(all="ignore"):
         error = np.abs(found.astype(np.float64) - wanted)
+        if found.dtype.kind == wanted.dtype.kind == "i":
+            # Beyond 2**53, whole numbers may differ where their float64 forms do not.
+            error = np.maximum(error, found != wanted)
         allowed = np.broadcast_to(atol + rtol * np.abs(wanted), error.shape)
-        # Whole numbers beyond 2**53 may differ where their float64 forms do not.
-        near = (error <= allowed) & np.isfinite(error) & (allowed > 0)
+        near = (error <= allowed) & np.isfinite(error)
         wrong = ~(near | (found == wanted) | np.isnan(found) & np.isnan(wanted))
     if not wrong.any():
         return None

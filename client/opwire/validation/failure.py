@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from opwire.reference.precision import widen
 from opwire.text import assignments, printable
-from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.dtypes import Array
 from opwire_kernels.program import Spec
 
 Number = float | int | bool
@@ -66,8 +65,10 @@ class Failure:
         lines = [self.message]
         if self.input:
             lines.append(f"input there: {assignments(self.input)}")
-        lines += [f"{name}: {_tensor_text(tensor)}" for name, tensor in self.inputs.items()]
-        lines.append(f"found in {self.case}; seed {self.seed}; on {self.device}")
+        for name, tensor in self.inputs.items():
+            shown = tensor.size == 1 and name in self.input
+            lines.append(f"{name}: {_form(tensor)}{'' if shown else _values(tensor)}")
+        lines.append(f'from the case "{self.case}"; seed {self.seed}; on {self.device}')
         return printable("\n".join(lines))
 
     def __str__(self) -> str:
@@ -81,12 +82,14 @@ def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
     return target
 
 
-def _tensor_text(tensor: Array) -> str:
+def _form(tensor: Array) -> str:
     text = str(Spec(tensor.shape, tensor.dtype))
     if not tensor.flags.c_contiguous:
         text += f" with strides {[stride // tensor.itemsize for stride in tensor.strides]}"
+    return text
+
+
+def _values(tensor: Array) -> str:
     if not 0 < tensor.size <= _MOST_ELEMENTS_SHOWN:
-        return text
-    with np.errstate(invalid="ignore"):
-        values = tensor.astype(np.float64) if tensor.dtype in FLOATS else tensor
-    return f"{text} = {values.tolist()}"
+        return ""
+    return f" = {widen(tensor).tolist()}"

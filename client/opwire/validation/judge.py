@@ -87,9 +87,26 @@ class Judge:
         return None
 
     def verdicts(self, passes: Sequence[Pass]) -> Iterator[Verdict]:
-        return map(self.verdict, passes, self.subject.run(passes))
+        last_output: Array | None = None
+        previous: Pass | None = None
+        for each, runs in zip(passes, self.subject.run(passes), strict=True):
+            verdict = self._on_runs(each, runs)
+            output = runs[0].output if isinstance(runs[0], Run) else None
+            if each.backward and output is not None and verdict.status is Status.PASSED:
+                judged = previous and previous.case is each.case and same_bits(output, last_output)
+                verdict = verdict if judged else self._on_output_beside(each, output, verdict)
+            previous, last_output = each, output
+            yield verdict
 
-    def verdict(self, each: Pass, runs: Runs) -> Verdict:
+    def _on_output_beside(self, each: Pass, output: Array, verdict: Verdict) -> Verdict:
+        """The output that came with the gradients, which is computed by another plan."""
+        forward = self.on_results([output], self.rules.oracle(Pass(each.case)) or [None])
+        if forward.mismatch is None:
+            return verdict
+        message = f"in the output beside the gradients, {forward.mismatch.message}"
+        return Verdict(Status.FAILED, replace(forward.mismatch, message=message))
+
+    def _on_runs(self, each: Pass, runs: Runs) -> Verdict:
         for run in runs:
             if isinstance(run, BaseException):
                 return self.on_error(run)

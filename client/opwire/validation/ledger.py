@@ -1,12 +1,14 @@
 """Runs checks in batches, keeps their score, and turns what failed into a report."""
 
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
 from opwire import reference
+from opwire.reference import Expected
 from opwire.text import printable
 from opwire_kernels.dtypes import NAMES, Array, DType
 from opwire_kernels.program import Shape
@@ -23,6 +25,8 @@ from .tensors import total_bytes
 # Large batches mean few round trips and, on the simulator, few runs of the compiler.
 _BATCH_BYTES = 16 << 20
 _BATCH_CHECKS = 1000
+# Plotting every element of the large results that passed would add half to the time.
+_MOST_PLOTTED = 2048
 _MOST_NOTES = 20
 _MOST_CELLS_NAMED = 3
 
@@ -35,6 +39,7 @@ class Ledger:
         self._faults: dict[tuple[object, ...], tuple[Check, Verdict]] = {}
         self._notes: dict[tuple[str, Status], str] = {}
         self._abandoned: set[tuple[str, DType]] = set()
+        self._last_unsupported: reference.Case | None = None
 
     def cell(self, op: str, dtype: DType) -> Cell:
         if (op, dtype) not in self._cells:
@@ -51,6 +56,10 @@ class Ledger:
 
     def _admit(self, check: Check) -> bool:
         self.cell(check.run.case.op, check.dtype)
+        if check.run.case is self._last_unsupported:
+            # A vjp need not repeat the refusal of its forward function.
+            self.record(check, Verdict(Status.UNSUPPORTED))
+            return False
         obstacle = self.judge.obstacle(check.run)
         if (check.run.case.op, check.dtype) in self._abandoned:
             obstacle = "not run, after a failure that every case would meet"
@@ -65,27 +74,36 @@ class Ledger:
         self._plot(tally, check.run, verdict)
         if verdict.note:
             self._notes.setdefault((f"{cell.op} {cell.dtype}", verdict.status), verdict.note)
+        if verdict.status is Status.UNSUPPORTED:
+            self._last_unsupported = check.run.case
         if verdict.hopeless:
             self._abandoned.add((cell.op, check.dtype))
         if verdict.mismatch:
             key = (cell.op, cell.dtype, check.run.backward, verdict.mismatch.kind)
-            if key not in self._faults or _rank(check) < _rank(self._faults[key][0]):
+            if key not in self._faults or _rank(check, verdict) < _rank(*self._faults[key]):
                 self._faults[key] = check, verdict
 
     def _plot(self, tally: Tally, run: Pass, verdict: Verdict) -> None:
         for position, got, expected in verdict.compared:
             if (got.shape, got.dtype) != (expected.values.shape, expected.dtype) or not got.size:
                 continue
-            slack = self.judge.rules.slack
-            ratios = error_ratios(got, expected, strict=self.judge.strict, slack=slack)
             across = run.case.inputs[position] if run.backward else _lined_up(run, got.shape)
             if across is None:
                 across, tally.profile.against = expected.values, "expected value"
+            if got.size > _MOST_PLOTTED and not verdict.mismatch:
+                # An odd step, so that it does not keep to one column of a table.
+                picks = np.unravel_index(
+                    np.arange(0, got.size, got.size // _MOST_PLOTTED | 1), got.shape
+                )
+                got, across, expected = got[picks], across[picks], _picked(expected, picks)
+            slack = self.judge.rules.slack
+            ratios = error_ratios(got, expected, strict=self.judge.strict, slack=slack)
             with np.errstate(invalid="ignore"):
                 tally.profile.add(across.astype(np.float64).ravel(), ratios.ravel())
 
     def report(self, shrinking: bool = True) -> Report:
-        faults = sorted(self._faults.values(), key=lambda fault: _program_order(fault[0]))
+        rows = {key: row for row, key in enumerate(self._cells)}
+        faults = sorted(self._faults.values(), key=lambda fault: _order(fault[0], rows))
         failures = [self._failure(check, verdict, shrinking) for check, verdict in faults]
         return Report(
             subject=self.judge.subject.name,
@@ -131,16 +149,17 @@ def _batches(checks: Iterable[Check], most: int) -> Iterator[list[Check]]:
         yield batch
 
 
-def _rank(check: Check) -> tuple[int, bool, bool, int]:
-    """Of like faults, keep the earliest node; then a call of its own; then the fewest bytes."""
-    size = total_bytes(check.run.tensors)
-    return check.node or 0, check.program is not None, size == 0, size
+def _rank(check: Check, verdict: Verdict) -> tuple[int, ...]:
+    """Of like faults, keep the earliest node, a call of its own, a glaring error, a small case."""
+    fault, size = verdict.mismatch, total_bytes(check.run.tensors)
+    narrow_miss = bool(fault and fault.error and fault.budget and fault.error < 10 * fault.budget)
+    return check.node or 0, check.program is not None, narrow_miss, size == 0, size
 
 
-def _program_order(check: Check) -> tuple[bool, float]:
-    """Wrong values come before wrong gradients, and nodes before the program as a whole."""
+def _order(check: Check, rows: Mapping[tuple[str, DType], int]) -> tuple[float, float]:
+    """Ops follow the table. In a program, values come before gradients, and nodes in turn."""
     if check.node is None and check.program is None:
-        return False, 0
+        return rows[check.run.case.op, check.dtype], check.run.backward
     return check.run.backward, np.inf if check.node is None else check.node
 
 
@@ -150,6 +169,14 @@ def _lined_up(run: Pass, shape: Shape) -> Array | None:
         return None
     first = run.case.inputs[reference.lookup(run.case.op).data][0]
     return None if first is None else np.broadcast_to(first, shape)
+
+
+def _picked(expected: Expected, picks: tuple[Array, ...]) -> Expected:
+    parts = {each.name: getattr(expected, each.name) for each in fields(expected)}
+    arrays: dict[str, Any] = {
+        name: part[picks] for name, part in parts.items() if isinstance(part, np.ndarray)
+    }
+    return replace(expected, **arrays)
 
 
 def _some(names: list[str], most: int) -> str:

@@ -5,8 +5,8 @@ import numpy as np
 from opwire_kernels.dtypes import Array
 
 _BANDS = 240
-_FINEST = 4.0
-_SPAN = float(np.arcsinh(1100 / _FINEST))
+_KNEE = 10.0
+"""Magnitudes from 2**-_KNEE to 2**_KNEE take half of the axis."""
 
 
 def position(values: Array) -> Array:
@@ -16,7 +16,7 @@ def position(values: Array) -> Array:
     """
     with np.errstate(divide="ignore"):
         exponent = np.maximum(np.log2(np.abs(values)), -1100)
-    return np.asarray(np.sign(values) * (1 + np.arcsinh(exponent / _FINEST) / _SPAN) / 2)
+    return np.asarray(np.sign(values) * (1 + exponent / (np.abs(exponent) + _KNEE)) / 2)
 
 
 class Profile:

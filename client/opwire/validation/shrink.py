@@ -87,9 +87,10 @@ def _owns_all(tensor: Array) -> bool:
 
 def _worst_element(case: Case, verdict: Verdict) -> Iterator[Case]:
     """For an elementwise op, the one element that was furthest off."""
-    if not (verdict.mismatch and verdict.mismatch.index and reference.lookup(case.op).elementwise):
+    index = verdict.mismatch.index if verdict.mismatch else None
+    if not (index and verdict.compared and reference.lookup(case.op).elementwise):
         return
-    index, wrong = verdict.mismatch.index, verdict.compared[-1][1]
+    wrong = verdict.compared[-1][1]
     shapes = [tensor.shape for tensor in case.inputs if tensor is not None]
     if wrong.size == 1 or wrong.shape != np.broadcast_shapes(*shapes):
         return

@@ -33,6 +33,8 @@ class Run:
     """The first of the pass's tensors that the call wrote to."""
     aliased: bool = False
     """Whether a result shares memory that it should not."""
+    output: Array | None = None
+    """The op's output, which a place gives with its gradients too."""
 
 
 Runs: TypeAlias = Sequence[Run | BaseException]
@@ -82,7 +84,8 @@ def _place_run(each: Pass, loan: Loan, outcome: Outcome) -> Run | BaseException:
     results = [*outcome.outputs, *(outcome.grads or ())]
     pairs = [*itertools.combinations(results, 2), *itertools.product(results, loan.tensors)]
     judged = results[1:] if each.backward else results
-    return Run(judged, loan.first_changed(), any(itertools.starmap(_overlap, pairs)))
+    aliased = any(itertools.starmap(_overlap, pairs))
+    return Run(judged, loan.first_changed(), aliased, results[0])
 
 
 def _overlap(first: object, second: object) -> bool:

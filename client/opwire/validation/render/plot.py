@@ -12,8 +12,8 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 450, 10, 152
 # Errors beyond these powers of ten of the budget are drawn on the edges.
 _LOWEST, _HIGHEST = -3.0, 3.0
 
-_INPUT_TICKS = {"-1e30": -1e30, "-100": -100, "-1": -1, "-0.01": -0.01, "0": 0}
-_INPUT_TICKS |= {"0.01": 0.01, "1": 1, "100": 100, "1e30": 1e30}
+_INPUT_TICKS = {"-1e15": -1e15, "-100": -100, "-1": -1, "-0.01": -0.01, "0": 0}
+_INPUT_TICKS |= {"0.01": 0.01, "1": 1, "100": 100, "1e15": 1e15}
 _ERROR_TICKS = {"≤0.001": 1e-3, "0.03": 0.03, "1": 1, "30": 30, "≥1000": 1e3}
 
 

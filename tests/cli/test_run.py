@@ -1,0 +1,100 @@
+"""`opwire run`."""
+
+import pickle
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+X = np.arange(6.0).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [X, np.asfortranarray(X), X.astype(">f4"), np.asfortranarray(X.astype(">i2")), X[0, 1], X[:0]],
+)
+@pytest.mark.parametrize("version", [(1, 0), (3, 0)])
+def test_files_as_people_save_them(cli, x, version):
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, np.asarray(x), version)
+    assert cli("run neg x.npy -o out/y").status == 0
+    y = np.load("out/y")
+    assert y.dtype.name == x.dtype.name and y.shape == x.shape and np.array_equal(y, -x)
+
+
+def test_bfloat16_needs_to_be_named(cli):
+    np.save("x.npy", np.asfortranarray(X.astype(ml_dtypes.bfloat16)))
+    for flags in ("", "--dtype float16"):
+        refused = cli(f"run neg x.npy -o y.npy {flags}")
+        assert refused.status == 2 and "--dtype bfloat16" in refused.err
+    assert cli("run neg x.npy -o y.npy --dtype bfloat16").status == 0
+    assert np.array_equal(np.load("y.npy").view(ml_dtypes.bfloat16), -X)
+
+
+def test_dtype_converts_the_data_and_not_the_indices(cli):
+    np.save("x.npy", X)
+    np.save("at.npy", [1])
+    assert cli("run take x.npy at.npy --dtype float16 -o y.npy").status == 0
+    assert np.load("y.npy").dtype == np.float16 and np.load("y.npy").tolist() == [[3, 4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("sum x.npy --attr axis=0,1 --attr keepdims=true", [[15]]),
+        ("sum x.npy --attr axis=-1", [3, 12]),
+        ("clip x.npy --attr min=-inf --attr max=1", [[0, 1, 1], [1, 1, 1]]),
+        ("slice x.npy --attr starts=[1,null] --attr stops=(None,2)", [[3, 4]]),
+        ("cast x.npy --attr dtype=bool", X != 0),
+        ("gelu x.npy --attr approximate=none --dtype float16", None),
+        ("concat x.npy x.npy --attr axis=1", np.hstack([X, X])),
+        ("layer_norm row.npy - row.npy", [7, 7]),
+    ],
+)
+def test_attributes_and_inputs(cli, line, expected):
+    np.save("x.npy", X)
+    np.save("row.npy", [7.0, 7.0])
+    result = cli(f"run {line} -o y.npy")
+    assert result.status == 0, result.err
+    assert expected is None or np.array_equal(np.load("y.npy"), expected)
+
+
+class Tripwire:
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled"),)
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ("neg missing.npy", "missing.npy: No such file"),
+        ("neg objects.npy", "pickled objects"),
+        ("neg pickle.npy", "not a whole .npy file"),
+        ("neg short.npy", "not a whole .npy file"),
+        ("neg empty.npy", "not a whole .npy file"),
+        ("neg archive.npz", "archive"),
+        ("neg complex.npy", "complex.npy: expected a dtype"),
+        ("neg .", "Is a directory"),
+        ("negg x.npy", "did you mean 'neg'"),
+        ("add x.npy", "add"),
+        ("sum x.npy x.npy", "too many files"),
+        ("sum x.npy --attr axis", "name=value"),
+        ("sum x.npy --attr axes=0", "did you mean 'axis'"),
+        ("sum x.npy --attr x=0", "sum(x; axis=None"),
+        ("sum x.npy --attr axis=open('unpickled','w')", "axis"),
+        ("neg x.npy --device tpu", "tpu"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(cli, line, text):
+    np.save("x.npy", X)
+    np.save("objects.npy", np.array([Tripwire()]))
+    np.save("complex.npy", X * 1j)
+    np.savez("archive.npz", x=X)
+    Path("pickle.npy").write_bytes(pickle.dumps(Tripwire()))
+    Path("short.npy").write_bytes(Path("x.npy").read_bytes()[:-5])
+    Path("empty.npy").touch()
+    Path("y.npy").write_text("earlier")
+    result = cli(f"run {line} -o y.npy")
+    assert result.status == 2 and text in result.err
+    assert Path("y.npy").read_text() == "earlier" and not Path("unpickled").exists()

@@ -1,0 +1,141 @@
+"""Op tests as they are written for Paddle and its XPU back end, here run on opwire's CPU."""
+
+import numpy as np
+
+import opwire as ow
+from opwire.testing import (
+    OpTest,
+    OpTestWrapper,
+    convert_float_to_uint16,
+    create_test_class,
+    get_op_support_types,
+)
+
+
+class Unary:
+    shape = (4, 10, 10)
+
+    def setUp(self):
+        self.place = ow.place("cpu")
+        self.attrs = {"use_xpu": True}
+        self.set_case()
+
+    def narrowed(self, values):
+        if self.in_type == np.uint16:
+            return convert_float_to_uint16(values)
+        return OpTest.np_dtype_to_base_dtype(np.asarray(values).astype(self.in_type))
+
+    def test_check_output(self):
+        self.check_output_with_place(self.place)
+
+    def test_check_grad(self):
+        self.check_grad_with_place(self.place, ["X"], "Out")
+
+
+class SinTests(OpTestWrapper):
+    def __init__(self):
+        self.op_name = "sin"
+        self.use_dynamic_create_class = False
+
+    class Sin(Unary, OpTest):
+        def set_case(self):
+            self.op_type = "sin"
+            # The answer comes from values that have not been rounded yet, as is the custom.
+            wide = np.random.uniform(-np.pi, np.pi, self.shape)
+            self.inputs = {"X": self.narrowed(wide)}
+            self.outputs = {"Out": np.sin(wide)}
+
+    class SinOfScalar(Sin):
+        shape = ()
+
+    class SinOfNothing(Sin):
+        shape = (0, 25)
+
+
+class SoftmaxTests(OpTestWrapper):
+    def __init__(self):
+        self.op_name = "softmax"
+        self.use_dynamic_create_class = True
+
+    def dynamic_create_class(self):
+        class Softmax(Unary, OpTest):
+            def set_case(self):
+                self.op_type = "softmax"
+                x = self.narrowed(wide := np.random.uniform(-1, 1, self.shape))
+                weights = np.exp(wide if self.in_type == np.uint16 else x)
+                self.inputs, self.attrs = {"X": x}, {"axis": self.axis, "use_cudnn": False}
+                self.outputs = {
+                    "Out": self.narrowed(weights / weights.sum(self.axis, keepdims=True))
+                }
+
+        return Softmax, [(f"SoftmaxAxis{axis}", {"axis": axis}) for axis in (0, 2)]
+
+
+for wrapper in (SinTests, SoftmaxTests):
+    for dtype in get_op_support_types(wrapper().op_name):
+        create_test_class(globals(), wrapper, dtype)
+
+
+class TestMatmul(OpTest):
+    def setUp(self):
+        self.op_type = "matmul"
+        x, y = (
+            np.random.random((2, 5, 70)).astype("float32"),
+            np.random.random((70, 3)).astype("float32"),
+        )
+        self.inputs = {"X": x, "Y": y}
+        self.outputs = {"Out": x @ y}
+
+    def test_output(self):
+        self.check_output(check_pir=True)
+
+    def test_both_gradients(self):
+        self.check_grad(["X", "Y"], "Out", max_relative_error=1e-4, check_prim=True)
+
+    def test_one_gradient(self):
+        self.check_grad(["Y"], "Out", no_grad_set={"X"})
+
+    def test_gradient_of_the_mean(self):
+        rows = np.broadcast_to(self.inputs["Y"].sum(1) / 30, (2, 5, 70))
+        self.check_grad(["X"], "Out", user_defined_grads=[rows])
+
+
+class TestConcat(OpTest):
+    def setUp(self):
+        self.op_type = "concat"
+        parts = [np.random.random((2, width)) for width in (1, 3, 2)]
+        self.inputs = {"X": [(f"x{number}", part) for number, part in enumerate(parts)]}
+        self.attrs = {"axis": 1}
+        self.outputs = {"Out": np.concatenate(parts, 1)}
+
+    def test_output(self):
+        self.check_output()
+
+    def test_gradient_of_one_part(self):
+        dy = np.random.random((2, 6))
+        self.check_grad(
+            ["x1"], "Out", user_defined_grads=[dy[:, 1:4]], user_defined_grad_outputs=[dy]
+        )
+
+
+class TestLayerNormWithBiasAlone(OpTest):
+    def setUp(self):
+        self.op_type = "layer_norm"
+        x, bias = np.random.random((3, 8)), np.random.random(8)
+        mean, variance = x.mean(1, keepdims=True), x.var(1, keepdims=True)
+        self.inputs = {"X": x, "Bias": bias}
+        self.outputs = {"Y": (x - mean) / np.sqrt(variance + 1e-5) + bias, "Mean": mean}
+
+    def test_output(self):
+        self.check_output(no_check_set=["Mean"])
+
+    def test_gradient(self):
+        self.check_grad(["X", "Bias"], ["Y"])
+
+
+class TestIntegerSum(OpTest):
+    def test_output(self):
+        self.op_type = "sum"
+        self.inputs = {"X": np.full(300, 100, np.int8)}
+        self.outputs = {"Out": np.array([30000])}
+        self.check_output()
