@@ -17,6 +17,17 @@ _RANKS = (1, 3, 6, 12)
 _INT32_REACH = 2**31 - 2**26
 
 
+class Bounds(NamedTuple):
+    """A kernel's `__launch_bounds__`, which decide how many registers it may use."""
+
+    most_threads: int
+    least_blocks: int = 1
+    """On one multiprocessor. Left unsaid, ptxas spills registers to fit more in."""
+
+
+USUAL_BOUNDS = Bounds(BLOCK)
+
+
 class Table(NamedTuple):
     """A struct of the prelude that holds nothing but indices."""
 

@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ....compiler.plan import Access, Apply, Constant, Instruction, Kernel, Load, Reduce, Store
+from ....compiler.plan import (
+    Access,
+    Apply,
+    Constant,
+    Instruction,
+    Kernel,
+    Load,
+    Reduce,
+    Store,
+    operands_of,
+)
 from ....dtypes import DType
 from ....layout import Layout
 from ....program import Shape
 from .work import Memory
-
-
-def operands(instruction: Instruction) -> tuple[int, ...]:
-    if isinstance(instruction, Apply):
-        return instruction.operands
-    return (instruction.operand,) if isinstance(instruction, Reduce) else ()
 
 
 def accesses(kernel: Kernel) -> list[tuple[Access, DType]]:
@@ -31,7 +35,7 @@ def levels(kernel: Kernel) -> list[int]:
     """For each instruction, the longest chain of reductions that leads to it, itself included."""
     found: list[int] = []
     for instruction in kernel.body:
-        before = max((found[operand] for operand in operands(instruction)), default=0)
+        before = max((found[operand] for operand in operands_of(instruction)), default=0)
         found.append(before + isinstance(instruction, Reduce))
     return found
 
@@ -52,7 +56,7 @@ def needed(
         if (value := stack.pop()) not in seen:
             seen.add(value)
             found.append(value)
-            stack += operands(body[value])
+            stack += operands_of(body[value])
     return sorted(found)
 
 
@@ -192,7 +196,7 @@ def _totals(kernel: Kernel, partials: Sequence[Store], parts: int) -> Kernel:
     moved = range(len(body), len(body) + len(rows.body))
     body += [_renumbered(instruction, moved) for instruction in rows.body]
     for load, (value, _) in enumerate(partials):
-        body[moved[value]] = _renumbered(rows.body[value], {operands(rows.body[value])[0]: load})
+        body[moved[value]] = _renumbered(rows.body[value], {operands_of(rows.body[value])[0]: load})
     stores = [
         Store(moved[store.value], viewed.access)
         for store, viewed in zip(kernel.stores, rows.stores, strict=True)

@@ -32,20 +32,19 @@ def one_thread_each(writer: Writer, count: int, text: str) -> Launch:
 
 
 def iota(call: Call, memory: Memory) -> list[Launch]:
-    count = math.prod(memory.buffers[call.output].shape)
-    writer = begin("iota", (count,))
+    writer = begin("iota", call.shape)
     writer.writes("out", Pointer(call.output), INT64)
-    return [one_thread_each(writer, count, "out[index] = index;")]
+    return [one_thread_each(writer, call.shape[0], "out[index] = index;")]
 
 
 def check_index(call: Call, memory: Memory) -> list[Launch]:
     """Each block checks a stretch and reports its first bad index, for the host to raise."""
-    (count,) = shape = call.inputs[0].layout.shape
+    (count,) = call.shape
     blocks = min(ceil_div(count, 4 * BLOCK), _MOST_CHECKING_BLOCKS)
     reports = memory.scratch((blocks, 2), INT64)
     memory.checks.append(Check(reports, call.params))
     size = call.params["size"]
-    writer = begin("check_index", shape)
+    writer = begin("check_index", call.shape)
     writer.reads("indices", *memory.operand(call.inputs[0]))
     writer.writes("out", Pointer(call.output), INT64)
     writer.writes("reports", Pointer(reports), INT64)

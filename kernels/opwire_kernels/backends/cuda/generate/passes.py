@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ....compiler.plan import Constant, Kernel, Reduce, Store
+from ....compiler.plan import Constant, Kernel, Load, Reduce, Store, operands_of
 from . import groups
 
 
@@ -16,6 +16,19 @@ class Pass(NamedTuple):
     """Per-element stores, with their numbers."""
     outliving: set[int]
     """Per-element values, its own or earlier ones, that a later pass takes over."""
+
+    def deferred(self, kernel: Kernel) -> list[int]:
+        """Loads that all rows share, such as weights. They come from a cache, so a resident row
+        reads each pack as it needs it, and saves the registers."""
+        kept = kernel.reduced[0]
+        loads = [
+            (value, kernel.body[value]) for value in self.values if value not in self.outliving
+        ]
+        return [
+            value
+            for value, load in loads
+            if kept and isinstance(load, Load) and not any(load.access.layout.strides[:kept])
+        ]
 
 
 def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
@@ -38,9 +51,7 @@ def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
         values = groups.needed(kernel.body, roots, known)
         if resident:
             known.update(values)
-            _hand_over(
-                passes, {*roots, *(x for v in values for x in groups.operands(kernel.body[v]))}
-            )
+            _hand_over(passes, {*roots, *(x for v in values for x in operands_of(kernel.body[v]))})
         passes.append(Pass(values, reductions, stores, set()))
     return passes
 

@@ -61,8 +61,7 @@ class _Template:
         self.passes = plan_passes(kernel, tiling.resident)
         name = "columns" if tiling.down_columns else "rows" if tiling.resident else "long_rows"
         index = geometry.index_dtype(access.layout for access, _ in groups.accesses(kernel))
-        wide = len(self.passes) > 1 and not tiling.down_columns
-        self.writer = Writer(name, index, WIDE_BLOCK if wide else BLOCK)
+        self.writer = Writer(name, index, tiling.bounds)
         axis = self.kept - 1 if tiling.down_columns else -1
         self.sweeper = Sweeper(self.writer, kernel, memory, axis)
 
@@ -151,12 +150,13 @@ class _Template:
         walk = Walk(
             self.tiling.items, self.tiling.vector, f"{index} < count", position, self._address
         )
-        sweeper.load(walk, step.values)
+        deferred = step.deferred(self.kernel) if self.tiling.resident else []
+        sweeper.load(walk, step.values, deferred)
         accumulate = []
         for value, reduce in step.reductions:
             so_far, element = sweeper.name(value), sweeper.name(reduce.operand)
             accumulate.append(f"{so_far} = {_combined(reduce, so_far, element)};")
-        sweeper.compute(walk, step.values, step.stores, step.outliving, accumulate)
+        sweeper.compute(walk, step.values, step.stores, step.outliving, accumulate, deferred)
 
     def _loop(self, step: Pass) -> None:
         """Blocks with the same blockIdx.x take turns along the row, as parts of a split."""

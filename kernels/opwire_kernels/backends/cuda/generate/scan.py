@@ -19,8 +19,7 @@ _MOST_DEPTH = 64
 
 def scan(call: Call, memory: Memory) -> list[Launch]:
     start, dtype = memory.operand(call.inputs[0])
-    shape = call.inputs[0].layout.shape
-    return _scan(start, Pointer(call.output), shape, dtype, call.params["reduction"], memory)
+    return _scan(start, Pointer(call.output), call.shape, dtype, call.params["reduction"], memory)
 
 
 def _scan(

@@ -35,7 +35,7 @@ def scatter_add(call: Call, memory: Memory) -> list[Launch]:
         writer = _summing("sum_chunks", call, memory, by_index, chunk, chunks)
         writer.writes("sums", sums, dtype)
         launches.append(one_thread_each(writer, outer * chunks * inner, _CHUNK_TEXT))
-    entries = math.prod(memory.buffers[call.output].shape) // (outer * inner)
+    entries = call.shape[1]
     writer = _summing("sum_segments", call, memory, by_index, chunk, entries)
     writer.reads("sums", sums, dtype)
     writer.writes("out", Pointer(call.output), dtype)

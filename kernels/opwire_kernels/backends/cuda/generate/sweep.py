@@ -4,7 +4,8 @@ Instruction `n` is `vn` in the text. A load reads `inn` into the packs `xn`, and
 the pack `yn` to `outn`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ....compiler.plan import Access, Apply, Constant, Kernel, Load, Store
@@ -13,8 +14,8 @@ from .geometry import VECTOR_BYTES, power_of_two
 from .work import Memory
 from .writer import C_TYPES, Writer
 
-_LOADS_IN_FLIGHT = 16
-"""Registers for a thread's pending loads. Half as many already fill the memory bus."""
+_LOADS_IN_FLIGHT = 32
+"""The most registers for a thread's pending loads."""
 _MOST_LOADED = 48
 """Registers for one pack of each operand, beyond which single elements are loaded."""
 
@@ -122,20 +123,16 @@ class Sweeper:
         arguments = map(self.name, instruction.operands)
         return instruction.primitive.cuda.format(*arguments, T=self.c_type(value))
 
-    def load(self, walk: Walk, values: Iterable[int]) -> None:
-        """Issues every load among `values` before anything waits for one."""
+    def load(self, walk: Walk, values: Iterable[int], deferred: Collection[int] = ()) -> None:
+        """Issues the loads among `values` before anything waits for one; `deferred` ones wait."""
         loads = self.loads(values)
-        if not loads:
-            return
         for value, (access, _) in loads:
             size = pack_size(access, self._axis, walk.vector)
             self.writer.line(f"ow::Pack<{self.c_type(value)}, {size}> x{value}[{walk.items}];")
             self.names[value] = self.element(f"x{value}[item]", access, walk.vector)
-        with self.writer.block(f"OW_EACH(item, {walk.items}) if ({walk.inside})"):
-            self._locate(walk)
-            for value, (access, _) in loads:
-                read = self.read(access, walk.vector, walk.address(f"in{value}", access))
-                self.writer.line(f"x{value}[item] = {read};")
+        if early := [value for value, _ in loads if value not in deferred]:
+            with self._each_item(walk, locate=True):
+                self._fetch(walk, early)
 
     def compute(
         self,
@@ -144,24 +141,32 @@ class Sweeper:
         stores: Sequence[tuple[int, Store]],
         kept: Collection[int] = (),
         then: Sequence[str] = (),
+        deferred: Collection[int] = (),
     ) -> None:
         """For each element: `values`, the lines `then`, and `stores`. `kept` outlive the loop."""
         write = self.writer.line
         applied = [value for value in values if isinstance(self.kernel.body[value], Apply)]
         held = [value for value in applied if value in kept]
         write(*(f"{self.c_type(v)} kept{v}[{walk.items}][{walk.vector}];" for v in held))
-        with self.writer.block(f"OW_EACH(item, {walk.items}) if ({walk.inside})"):
+        with self._each_item(walk, locate=bool(stores or deferred)):
+            self._fetch(walk, deferred)
             write(*(f"ow::Pack<{self.c_type(s.value)}, {walk.vector}> y{n};" for n, s in stores))
             with self.writer.block(f"OW_EACH(k, {walk.vector})"):
                 write(*(f"const {self.c_type(v)} v{v} = {self.expression(v)};" for v in applied))
                 write(*(f"kept{value}[item][k] = v{value};" for value in held), *then)
                 write(*(f"y{number}.set(k, {self.name(store.value)});" for number, store in stores))
-            if stores:
-                self._locate(walk)
             for number, store in stores:
                 write(f"ow::store({walk.address(f'out{number}', store.access)}, y{number});")
         self.names.update({value: f"kept{value}[item][k]" for value in held})
 
-    def _locate(self, walk: Walk) -> None:
-        if walk.position:
-            self.writer.line(f"const auto at = {walk.position};")
+    @contextmanager
+    def _each_item(self, walk: Walk, locate: bool) -> Iterator[None]:
+        with self.writer.block(f"OW_EACH(item, {walk.items}) if ({walk.inside})"):
+            if locate and walk.position:
+                self.writer.line(f"const auto at = {walk.position};")
+            yield
+
+    def _fetch(self, walk: Walk, values: Iterable[int]) -> None:
+        for value, (access, _) in self.loads(values):
+            read = self.read(access, walk.vector, walk.address(f"in{value}", access))
+            self.writer.line(f"x{value}[item] = {read};")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....compiler.plan import Kernel, Load, Reduce
 from ..device import WARP_SIZE, Dim3
 from . import groups
-from .geometry import BLOCK, ceil_div, power_of_two
+from .geometry import BLOCK, USUAL_BOUNDS, Bounds, ceil_div, power_of_two
 from .passes import plan_passes
 from .sweep import choose_items, choose_vector, pack_size, registers
 
@@ -20,6 +20,7 @@ WIDE_BLOCK = 512
 _RESIDENT_TIERS = ((4, 32), (8, 64), (16, 64))
 """Ways to hold a row in registers, tried in turn: the most packs, and registers, of a thread."""
 _MOST_ACCUMULATORS = 32
+_LIGHT_INSTRUCTIONS = 24
 
 
 class Tiling(NamedTuple):
@@ -36,6 +37,7 @@ class Tiling(NamedTuple):
     rows: int
     width: int
     """Like `rows`, in packs if they lie that way."""
+    bounds: Bounds = USUAL_BOUNDS
 
     @property
     def rows_per_thread(self) -> int:
@@ -63,14 +65,19 @@ def choose_tiling(kernel: Kernel) -> Tiling:
         return _columns(kernel, rows, width)
     vector = choose_vector(kernel, -1, lambda access: not groups.is_per_row(access, kernel.reduced))
     width //= vector
-    several_passes = groups.count_passes(kernel) > 1
-    held = _resident_items(kernel, vector, width) if several_passes else None
-    items = held or choose_items(kernel, -1, vector, most=4 if vector > 1 else 8)
-    lanes = min(ceil_div(width, items), WIDE_BLOCK if several_passes else BLOCK)
+    items = choose_items(kernel, -1, vector, most=4 if vector > 1 else 8)
+    resident, bounds = False, USUAL_BOUNDS
+    if groups.count_passes(kernel) > 1:
+        bounds = Bounds(WIDE_BLOCK)
+        held = _held_registers(kernel, vector)
+        if fitting := _resident_items(held, vector, width):
+            resident, items = True, fitting
+            bounds = Bounds(WIDE_BLOCK, 2 if vector > 1 and _is_light(kernel, held * items) else 1)
+    lanes = min(ceil_div(width, items), bounds.most_threads)
     lanes = power_of_two(lanes) if lanes < WARP_SIZE else ceil_div(lanes, WARP_SIZE) * WARP_SIZE
     # Shuffles need whole warps, even where there are too few rows for one.
     teams = max(1, WARP_SIZE // lanes, min(BLOCK // lanes, power_of_two(rows)))
-    return Tiling(False, held is not None, vector, items, lanes, teams, rows, width)
+    return Tiling(False, resident, vector, items, lanes, teams, rows, width, bounds)
 
 
 def _columns(kernel: Kernel, rows: int, width: int) -> Tiling:
@@ -86,8 +93,8 @@ def _columns(kernel: Kernel, rows: int, width: int) -> Tiling:
     return Tiling(True, False, vector, items, lanes, teams, rows, width)
 
 
-def _resident_items(kernel: Kernel, vector: int, width: int) -> int | None:
-    """The packs for each thread with which one block holds a row in registers, if it can."""
+def _held_registers(kernel: Kernel, vector: int) -> int:
+    """The most that each pack of a resident row occupies at one time."""
 
     def size(value: int) -> int:
         instruction = kernel.body[value]
@@ -98,12 +105,28 @@ def _resident_items(kernel: Kernel, vector: int, width: int) -> int | None:
     busiest, inherited = 1, set[int]()
     for step in plan_passes(kernel, resident=True):
         loads = {value for value in step.values if isinstance(kernel.body[value], Load)}
+        loads.difference_update(step.deferred(kernel))
         # A pass's loads all arrive before it gives up anything that it inherited.
         busiest = max(busiest, sum(map(size, inherited | loads)), sum(map(size, step.outliving)))
         inherited = step.outliving
+    return busiest
+
+
+def _resident_items(held: int, vector: int, width: int) -> int | None:
+    """The packs for each thread with which one block holds a row in registers, if it can."""
     for most_packs, most_registers in _RESIDENT_TIERS:
-        most = most_packs if vector > 1 else 2 * most_packs
-        items = min(most, most_registers // busiest)
+        items = min(most_packs if vector > 1 else 2 * most_packs, most_registers // held)
         if items * WIDE_BLOCK >= width:
             return items
     return None
+
+
+def _is_light(kernel: Kernel, held: int) -> bool:
+    """Whether 64 registers will do. Then one block can load its row while another computes."""
+    narrow = all(registers(instruction.dtype) == 1 for instruction in kernel.body)
+    return (
+        narrow
+        and held <= 32
+        and len(kernel.body) <= _LIGHT_INSTRUCTIONS
+        and len(kernel.stores) == 1
+    )

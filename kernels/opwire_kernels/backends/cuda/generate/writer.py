@@ -13,7 +13,7 @@ from .... import dtypes
 from ....dtypes import DType
 from ....primitives.base import Number
 from ..device import Dim3, Source
-from .geometry import BLOCK, Table
+from .geometry import USUAL_BOUNDS, Bounds, Table
 from .work import Launch, Pointer
 
 PRELUDE = "\n".join(
@@ -54,10 +54,10 @@ class _Parameter(NamedTuple):
 class Writer:
     """One kernel. Its text counts in the type `I`. Declaring a name again changes nothing."""
 
-    def __init__(self, template: str, index: DType, most_threads: int = BLOCK) -> None:
+    def __init__(self, template: str, index: DType, bounds: Bounds = USUAL_BOUNDS) -> None:
         self.index = index
         self._template = template
-        self._most_threads = most_threads
+        self._bounds = bounds
         self._parameters: dict[str, _Parameter] = {}
         self._lines: list[str] = []
         self._depth = 1
@@ -97,12 +97,9 @@ class Writer:
         self.line(*textwrap.dedent(text).strip().splitlines())
 
     @contextmanager
-    def block(self, head: str | None) -> Iterator[None]:
-        """Braces after `head` around the lines written inside; with None, nothing."""
-        if head is None:
-            yield
-            return
-        self.line(f"{head} {{".lstrip())
+    def block(self, head: str) -> Iterator[None]:
+        """Braces after `head` around the lines written inside."""
+        self.line(f"{head} {{")
         self._depth += 1
         yield
         self._depth -= 1
@@ -116,7 +113,7 @@ class Writer:
             opening += [_definition(p.declaration, p.table) for p in passed if p.table]
             passed = [parameter for parameter in passed if not parameter.table]
         declarations = ",\n".join(f"    {parameter.declaration}" for parameter in passed)
-        head = f'extern "C" __global__ void __launch_bounds__({self._most_threads})'
+        head = f'extern "C" __global__ void __launch_bounds__{tuple(self._bounds)}'
         rest = "\n".join([f"(\n{declarations}) {{", *opening, *self._lines, "}\n"])
         digest = hashlib.blake2b((head + rest).encode(), digest_size=8).hexdigest()
         name = f"{self._template}_{digest}"

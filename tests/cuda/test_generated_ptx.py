@@ -1,0 +1,166 @@
+"""What NVRTC and ptxas make of the generated kernels."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+
+import opwire as ow
+from opwire import reference
+from opwire_kernels.backends.cuda import explain, nvrtc
+from opwire_kernels.backends.cuda.generate.work import Launch, Pointer
+from opwire_kernels.backends.cuda.generate.writer import PARAMETER_BYTES, PRELUDE
+from opwire_kernels.backends.cuda.schedule import schedule
+from opwire_kernels.compiler.pipeline import plan_op
+from tests.cuda.samples import SAMPLES, chain, crowded, indices, sample
+from tests.support import FULL
+
+pytestmark = pytest.mark.nvrtc
+
+ARCHS = (80, 90)
+HUGE = [
+    sample(lambda x: ow.softmax(x), (2**19 + 1, 4096)),
+    sample(lambda x: ow.sum(x, 0), (2**19 + 1, 4096)),
+    sample(lambda x: ow.cumsum(x.T), (2**19 + 1, 4096)),
+    sample(chain, (2**19 + 1, 4096), (4096,)),
+    sample(lambda x, i: ow.take(x, i), (2**19 + 1, 4096), indices(999), grad=True),
+    crowded(),
+]
+SIXTEEN_BYTES = r"\.global(?:\.nc)?\.(?:v4\.[a-z]32|v2\.[a-z]64)"
+
+
+def compiled(launches, arch):
+    sources = dict.fromkeys(launch.source for launch in launches)
+    text = "\n".join([PRELUDE, *(source.text for source in sources)])
+    return nvrtc.compile_source(text, arch, verbose=True)
+
+
+@functools.cache
+def sample_unit(arch):
+    launches = [launch for each in SAMPLES + HUGE for launch in each.launches]
+    return launches, compiled(launches, arch)
+
+
+def entry(unit, launch):
+    return unit.ptx.partition(f".entry {launch.source.name}(")[2].partition(".entry")[0]
+
+
+def check_arguments(unit, launch):
+    signature = entry(unit, launch).partition(")")[0]
+    declared = re.findall(
+        r"\.param (?:\.align \d+ )?\.([a-z])(\d+) .*?(?:\[(\d+)\])?,?\n", signature
+    )
+    assert len(declared) == len(launch.args), launch.source.text
+    end = 0
+    for (kind, bits, count), arg in zip(declared, launch.args, strict=True):
+        size = int(bits) // 8 * int(count or 1)
+        assert size == (8 if isinstance(arg, Pointer) else np.asarray(arg).nbytes)
+        assert (kind == "f") == isinstance(arg, np.float32 | np.float64)
+        end += -end % min(size, 8) + size
+    assert end <= PARAMETER_BYTES
+
+
+def check_resources(unit, launch):
+    report = re.search(
+        rf"properties for {launch.source.name}\n.* (\d+) bytes spill stores.*\n.*Used (\d+) reg",
+        unit.log,
+    )
+    spilled, registers = map(int, report.groups())
+    assert spilled == 0, launch.source.text
+    assert registers * np.prod(launch.block) <= 65536
+    most_threads = re.search(r"\.maxntid (\d+)", entry(unit, launch))[1]
+    assert np.prod(launch.block) <= int(most_threads)
+
+
+def check_unit(unit, launches):
+    assert "warning" not in unit.log
+    assert not re.search(r"\b(atom|red)\.", unit.ptx), "atomics would make the order vary"
+    for launch in launches:
+        check_arguments(unit, launch)
+        check_resources(unit, launch)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_every_template_takes_its_arguments_and_spills_nothing(arch):
+    launches, unit = sample_unit(arch)
+    check_unit(unit, launches)
+    assert "constexpr ow::Strides" in launches[-1].source.text
+
+
+def test_dense_operands_move_in_16_bytes():
+    launches, unit = sample_unit(90)
+    packed = [x for x in launches if re.search(r"load<(2|4|8|16)>\(in0", x.source.text)]
+    same_width = [x for x in packed if len(_widths(x)) == 1]
+    assert {x.source.name.rpartition("_")[0] for x in same_width} == {
+        *("vector", "rows", "long_rows", "columns")
+    }
+    for launch in packed:
+        body = entry(unit, launch)
+        assert re.search(f"(ld|st){SIXTEEN_BYTES}", body), launch.source.text
+        if launch in same_width:
+            assert re.search(f"ld{SIXTEEN_BYTES}", body), launch.source.text
+        if launch in same_width and not re.search(
+            r", 1> y0;", launch.source.text.split("tail)")[0]
+        ):
+            assert re.search(f"st{SIXTEEN_BYTES}", body), launch.source.text
+
+
+def _widths(launch):
+    return set(
+        re.findall(r"(?:const )?([\w: ]+)\* __restrict__", launch.source.text.replace("const ", ""))
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_arithmetic_is_strict(dtype):
+    each = sample(lambda x, y: (x * y + x) / y, (99,), (99,), dtype=dtype)
+    ptx = compiled(each.launches, 90).ptx
+    assert "div.rn.f32" in ptx
+    assert not re.search(r"fma|\.ftz|\.approx", ptx)
+
+
+def test_an_older_gpu_without_bfloat16_instructions():
+    each = sample(lambda x: ow.softmax(x), (3, 64), dtype="bfloat16")
+    check_unit(compiled(each.launches, 75), each.launches)
+
+
+def test_unaligned_inputs_are_read_without_vectors():
+    stages = schedule(sample(lambda x: ow.softmax(x), (3, 64)).plan, frozenset([0])).stages
+    ptx = compiled(stages[0].work, 90).ptx
+    assert re.search(f"st{SIXTEEN_BYTES}", ptx)
+    assert not re.search(r"ld\.global(\.nc)?\.v", ptx)
+
+
+def test_the_text_of_explain_compiles_as_it_is():
+    text = explain(sample(chain, (32, 8), (8,), grad=True).plan)
+    assert nvrtc.compile_source(text, 80).cubin
+
+
+def _op_launches(op, dtypes, most):
+    """The launches of the op's quick cases, the one that moves most for each kernel."""
+    found = {}
+    for dtype in dtypes:
+        for case in list(reference.cases(op, dtype, "quick"))[:most]:
+            specs = [None if x is None else ow.Spec(x.shape, x.dtype) for x in case.inputs]
+            plan = plan_op(op, specs, case.attrs, case.grad_output is not None)
+            for stage in schedule(plan).stages:
+                found.update({x.source: x for x in stage.work if isinstance(x, Launch)})
+    return list(found.values())
+
+
+def test_every_op_compiles():
+    """Between them, the ops use every primitive's expression."""
+    place = ow.place("cpu")
+    launches = []
+    for op in ow.list_ops():
+        dtypes = place.supported_dtypes(op)
+        launches += _op_launches(op, ["float32" if "float32" in dtypes else dtypes[0]], most=1)
+    check_unit(compiled(launches, 90), launches)
+
+
+@pytest.mark.parametrize("op", ow.list_ops() if FULL else [])
+def test_the_whole_matrix_compiles(op):
+    launches = _op_launches(op, ow.place("cpu").supported_dtypes(op), most=None)
+    for arch in ARCHS:
+        check_unit(compiled(launches, arch), launches)
