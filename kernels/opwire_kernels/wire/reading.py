@@ -23,6 +23,8 @@ DESCRIPTION_BYTES = 8 << 20
 
 _BYTES_PER_NODE = 256
 _BYTES_PER_ENTRY = 32
+# The limit on jobs is enough to bound lists this short.
+_FREE_ENTRIES = 8
 
 _Form = TypeVar("_Form")
 _Value = TypeVar("_Value")
@@ -131,7 +133,7 @@ class _JobReader:
         self._spent += nbytes
 
     def _op_job(self, form: forms.OpJob) -> OpJob:
-        if form.attrs or len(form.inputs) > 8:
+        if form.attrs or len(form.inputs) > _FREE_ENTRIES:
             self._spend(min(len(form.attrs), MAX_ATTRS_BYTES) + _BYTES_PER_ENTRY * len(form.inputs))
         upstream = form.grad_outputs
         return OpJob(

@@ -75,7 +75,10 @@ def _tensor_head(dtype: DType, shape: Shape, phase: int) -> tuple[bytes, int, bo
     name = dtype.name if dtype in _UNSIGNED.values() else NAMES[as_dtype(dtype)]
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes >= 1 << 32:
-        raise TooLarge(f"a tensor must be under 4 GiB to travel, got {nbytes} bytes")
+        raise TooLarge(
+            "expected a tensor under 4 GiB, which is all that msgpack holds whatever "
+            f"--max-request-bytes and --max-response-bytes allow, got {nbytes} bytes"
+        )
     if not dtype.isnative:
         raise InvalidArgument(f"expected a tensor in native byte order, got {dtype.str}")
     before = opening({"dtype": name, "shape": shape}, 2) + b"\xa3pad\xc4"
