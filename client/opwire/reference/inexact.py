@@ -109,9 +109,9 @@ class Inexact:
             result = result.void((each > precision.largest / 4) | (each < precision.normal * 4))
         return result
 
-    def sum(self, axes: Axes) -> "Inexact":
+    def sum(self, axes: Axes, accumulator: DType | None = None) -> "Inexact":
         """A sum in any order, with its axes kept."""
-        return self.added(lambda terms: np.sum(terms, axes, keepdims=True), axes)
+        return self.added(lambda terms: np.sum(terms, axes, keepdims=True), axes, accumulator)
 
     def mean(self, axes: Axes) -> "Inexact":
         """A sum over a count, or a running mean, which rounds even where the sum would not."""
@@ -119,6 +119,19 @@ class Inexact:
         count = np.size(self.value) // max(total.value.size, 1)
         size = np.sum(np.abs(self.value), axes, keepdims=True)
         return total.loosened(np.sqrt(count) * 2 * unit(self._accumulator) * size) / float(count)
+
+    def centre(self, axes: Axes) -> "Inexact":
+        """The mean as a variance needs it.
+
+        Welford's running mean stalls once its corrections fall below an ulp, which leaves it off
+        by as much as the values' spread.
+        """
+        mean = self.mean(axes)
+        deviations = np.abs(self.value - mean.value)
+        count = deviations.size // max(mean.value.size, 1)
+        spread = np.sum(deviations, axes, keepdims=True) / count
+        stalled = np.minimum(count * unit(self._accumulator) * np.abs(mean.value), spread)
+        return Inexact(self.precision, mean.value, np.maximum(mean.error, stalled))
 
     def sum_to(self, shape: tuple[int, ...]) -> "Inexact":
         """Summed over the axes along which a tensor of `shape` was broadcast."""
@@ -142,15 +155,16 @@ class Inexact:
         value, size = add(terms), add(sizes)
         reach = (size + np.abs(value)) / 2
         additions = np.maximum(add((terms != 0).astype(np.float64)) - 1, 0)
-        error = additions * (reach * unit(accumulator) + self.precision.flush * self.precision.tiny)
+        error = additions * (reach * unit(accumulator))
         if self.is_exact:
             bound = np.max(size, axes, keepdims=axes is not None, initial=0.0)
             cells = terms / ulp(bound, accumulator)
             off_grid = (cells != np.rint(cells)) | ((cells == 0) & (terms != 0))
-            if not self.precision.flush:
-                error = error * np.any(off_grid, axes, keepdims=axes is not None)
+            error = error * np.any(off_grid, axes, keepdims=axes is not None)
         else:
             error = error + add(self._dense_error())
+        if self.precision.flush:
+            error = error + additions * self.precision.tiny
         error = np.where(reach > self.precision.wide.largest, np.inf, error)
         return self._narrowed(value, error)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from opwire_kernels.dtypes import BOOL, FLOATS, Array
+from opwire_kernels.dtypes import BFLOAT16, BOOL, FLOATS, Array
 
 from ..inexact import Inexact
 from ..precision import LIBRARY_ULPS, Precision
@@ -40,8 +40,7 @@ def _predicate(name: str, function: Callable[[Array], Array]) -> Reference:
 
 def _activation(precision: Precision, x: Array, y: Array, budget: Any, **fields: Any) -> Estimate:
     """Frameworks differ in the sign of a zero result, and some round a factor to half."""
-    leeway = fields.pop("leeway", 0.0) + precision.stored(y, y)
-    return Estimate(y, budget, leeway, signed_zero_on_places=x == 0, **fields)
+    return Estimate(y, budget, precision.stored(y, y), signed_zero_on_places=x == 0, **fields)
 
 
 def _sqrt(precision: Precision, x: Array) -> Estimate:
@@ -114,7 +113,7 @@ def _silu(precision: Precision, x: Array) -> Estimate:
 def _silu_partial(g: Inexact, x: Inexact) -> Inexact:
     x = _limited(x, -1000, 50)
     gate = _logistic(x)
-    return g * (gate * (1.0 + x * (1.0 - gate)))
+    return g * gate * (1.0 + x * (1.0 - gate))
 
 
 def _softplus_shortcut(x: Array) -> Array:
@@ -141,18 +140,19 @@ def _gelu_gate(precision: Precision, x: Array, approximate: str) -> Inexact:
         gate = special.expit(2 * _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
     else:
         gate = special.ndtr(x)
-    # Far out, the function is exactly -1 in every library.
-    error = np.where(x < -10, gate, precision.function / 2 + precision.step)
-    return Inexact(precision, gate, error)
+    return Inexact(precision, gate, precision.function / 2 + precision.step)
 
 
 def _gelu(precision: Precision, x: Array, *, approximate: str = "none") -> Estimate:
     gate = _gelu_gate(precision, x, approximate)
     y = x * gate.value
-    budget = np.abs(x) * gate.error + precision.ulps(2, y)
+    # Far out, the function is exactly -1 in every library.
+    budget = np.abs(x) * np.where(x < -10, gate.value, gate.error) + precision.ulps(2, y)
+    # Processors' instruction for rounding to bfloat16 flushes subnormals; oneDNN's gelu uses it.
+    flushed = (np.abs(y) < precision.normal) & (precision.dtype == BFLOAT16)
     # Libraries halve `x * (1 + erf)` last, by when it has overflowed.
     doubled = (x > precision.largest / 2) & (approximate == "none")
-    return _activation(precision, x, y, budget, unspecified=x == -np.inf, places_only=doubled)
+    return _activation(precision, x, y, budget, unspecified=x == -np.inf, places_only=doubled | flushed)
 
 
 def _gelu_partial(g: Inexact, x: Inexact, *, approximate: str) -> Inexact:
@@ -160,9 +160,8 @@ def _gelu_partial(g: Inexact, x: Inexact, *, approximate: str) -> Inexact:
     gate = _gelu_gate(x.precision, x.value, approximate)
     if approximate == "none":
         return g * (gate + x * (x * x * -0.5).apply(np.exp) * (_GELU_SLOPE / 2))
-    gate = gate.where(x.value < 10, 1.0)
-    inner_slope = (1.0 + x * x * (3 * _GELU_CUBIC)) * (2 * _GELU_SLOPE)
-    return g * (gate + x * gate * (1.0 - gate) * inner_slope)
+    bend = (gate * (1.0 - gate)).where(np.abs(x.value) < 10, 0.0)
+    return g * (gate + x * bend * ((1.0 + x * x * (3 * _GELU_CUBIC)) * (2 * _GELU_SLOPE)))
 
 
 def _gelu_gradient(precision: Precision, g: Array, x: Array, *, approximate: str) -> list[Estimate]:

@@ -1,11 +1,12 @@
 """Bias, and normalisation over the last axis or by channel."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, NUMBERS, Array
+from opwire_kernels.dtypes import FLOATS, NUMBERS, Array, DType
 
 from ..inexact import Inexact
 from ..precision import Precision
@@ -14,11 +15,11 @@ from ..samples import layers
 from .common import along, channel_axis
 
 
-def _per_channel(terms: Inexact, axis: int) -> Estimate:
+def _per_channel(terms: Inexact, axis: int, accumulator: DType | None = None) -> Estimate:
     """Summed over every axis but one."""
     rank = np.ndim(terms.value)
     others = tuple(each for each in range(rank) if each != axis % rank)
-    return terms.sum(others).moved(np.ravel).estimate()
+    return terms.sum(others, accumulator).moved(np.ravel).estimate()
 
 
 def _bias_add(_: Precision, x: Array, bias: Array, *, data_format: str = "NCHW") -> Estimate:
@@ -42,7 +43,7 @@ def _standardized(
 ) -> tuple[Inexact, Inexact]:
     """The normalised rows, and what they were scaled by. A backward pass has saved statistics."""
     values = Inexact(precision.wide, x)
-    mean = values.mean(-1) if centre else None
+    mean = values.centre(-1) if centre else None
     deviations = values - mean if mean else values
     scale = _inverse_root((deviations * deviations).mean(-1), eps).saved(precision)
     if precision != precision.wide:
@@ -91,10 +92,11 @@ def _row_gradient(
     inner = weighted - normal * (weighted * normal).mean(-1)
     if centre:
         inner = inner - weighted.mean(-1)
+    # PyTorch adds up the rows' shares of the last two in the tensor's own dtype.
     return [
         (inner * scale).estimate(),
-        None if weight is None else _per_channel(grad * normal, -1),
-        None if bias is None else _per_channel(grad, -1),
+        None if weight is None else _per_channel(grad * normal, -1, precision.working),
+        None if bias is None else _per_channel(grad, -1, precision.working),
     ]
 
 
@@ -121,7 +123,9 @@ def _batch_norm(
 ) -> Estimate:
     axis = channel_axis(x, data_format)
     centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
-    return _affine(centred * scale, axis, weight, bias)
+    y = _affine(centred * scale, axis, weight, bias)
+    # Frameworks also store `var + eps` and its root in the half type.
+    return replace(y, leeway=2 * y.leeway, unspecified=np.isinf(y.values) & np.isfinite(x))
 
 
 def _batch_norm_gradient(

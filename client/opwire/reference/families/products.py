@@ -147,6 +147,9 @@ def _conv2d_gradient(
         parts = _split(upstream, 1, groups), _split(windows.gather(image), 1, groups)
         return _merged(np.einsum("ngohw,ngchwij->gocij", *parts, optimize=True), 0)
 
+    def by_bias(upstream: Array, one: Array) -> Array:
+        return np.asarray(upstream.sum((0, 2, 3)) * one)
+
     def gradient(other: Array, multiply: Any, length: int, parts: int) -> Estimate:
         """Frameworks store `parts` partial results, in a half type too, and then add them."""
         result = grad.product(other, multiply, length)
@@ -154,10 +157,11 @@ def _conv2d_gradient(
         return result.loosened(size * precision.step * np.sqrt(parts)).estimate()
 
     outputs, taps = len(weight), int(np.prod(weight.shape[2:]))
+    positions = g.size // max(outputs, 1)
     return [
         gradient(weight, by_image, outputs // groups * taps, taps),
-        gradient(x, by_kernel, g.size // max(outputs, 1), len(x)),
-        None if bias is None else grad.sum((0, 2, 3)).moved(np.ravel).estimate(),
+        gradient(x, by_kernel, positions, len(x)),
+        None if bias is None else gradient(np.ones(1), by_bias, positions, len(x)),
     ]
 
 

@@ -71,7 +71,7 @@ def _var(
 ) -> Estimate:
     """The mean's error enters at first order, as it does in Welford's method."""
     axes, values = axes_of(x, axis), Inexact(precision, x)
-    centred = values - values.mean(axes)
+    centred = values - values.centre(axes)
     freedom = _count(x, axes) - correction
     y = reduced((centred * centred).sum(axes) / max(freedom, 0.0), axes, keepdims)
     return y.estimate(leeway=precision.stored(y.value), places_only=freedom < 0)
@@ -82,7 +82,7 @@ def _var_gradient(
 ) -> list[Estimate]:
     axes, values = axes_of(x, axis), Inexact(precision, x)
     scale = upstream(precision, g, x, axes) * 2.0 / max(_count(x, axes) - correction, 0.0)
-    centred = values - values.mean(axes)
+    centred = values - values.centre(axes)
     # Differentiating the formula as written subtracts the mean of the result, which is about 0.
     result = scale * centred
     return [result.loosened(result.mean(axes).error).estimate()]
