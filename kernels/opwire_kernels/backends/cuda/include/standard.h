@@ -55,10 +55,16 @@ typedef unsigned int uint;
 #define DBL_MIN 2.22507385850720138309e-308
 #define DBL_EPSILON 2.22044604925031308085e-16
 
-#define INFINITY (__builtin_huge_valf())
+// Each compiler has its own way to make these constant expressions.
+#ifdef __CUDACC_RTC__
+#define INFINITY (1.0f / 0.0f)
+#define NAN (-(0.0f / 0.0f))
+#else
+#define INFINITY (__builtin_inff())
 #define NAN (__builtin_nanf(""))
+#endif
 #define HUGE_VALF INFINITY
-#define HUGE_VAL (__builtin_huge_val())
+#define HUGE_VAL ((double)INFINITY)
 #define M_E 2.7182818284590452354
 #define M_LOG2E 1.4426950408889634074
 #define M_LOG10E 0.43429448190325182765
@@ -85,3 +91,45 @@ typedef unsigned int uint;
 #define CUDART_SQRT_HALF_F ((float)M_SQRT1_2)
 #define CUDART_SQRT_TWO_F ((float)M_SQRT2)
 #define CUDART_SQRT_2OPI_F 0.797884561F
+
+// cuda_fp16.h and cuda_bf16.h hide these from NVRTC.
+#define CUDART_ZERO_FP16 __ushort_as_half((unsigned short)0x0000U)
+#define CUDART_ONE_FP16 __ushort_as_half((unsigned short)0x3C00U)
+#define CUDART_MAX_NORMAL_FP16 __ushort_as_half((unsigned short)0x7BFFU)
+#define CUDART_INF_FP16 __ushort_as_half((unsigned short)0x7C00U)
+#define CUDART_NAN_FP16 __ushort_as_half((unsigned short)0x7FFFU)
+#define CUDART_ZERO_BF16 __ushort_as_bfloat16((unsigned short)0x0000U)
+#define CUDART_ONE_BF16 __ushort_as_bfloat16((unsigned short)0x3F80U)
+#define CUDART_MAX_NORMAL_BF16 __ushort_as_bfloat16((unsigned short)0x7F7FU)
+#define CUDART_INF_BF16 __ushort_as_bfloat16((unsigned short)0x7F80U)
+#define CUDART_NAN_BF16 __ushort_as_bfloat16((unsigned short)0x7FFFU)
+
+// <cmath> computes in double for integers, and for a float with a double. NVRTC's built-in
+// overloads alone find these calls ambiguous.
+namespace opwire_standard {
+template <class T> struct Whole {};
+#define OPWIRE_IS_WHOLE(T)                                  \
+  template <> struct Whole<signed T> { typedef double Type; }; \
+  template <> struct Whole<unsigned T> { typedef double Type; };
+OPWIRE_IS_WHOLE(short) OPWIRE_IS_WHOLE(int) OPWIRE_IS_WHOLE(long) OPWIRE_IS_WHOLE(long long)
+template <class A, class B, class = double, class = double> struct Mixed {};
+template <> struct Mixed<float, double> { typedef double Type; };
+template <> struct Mixed<double, float> { typedef double Type; };
+template <class A, class B>
+struct Mixed<A, B, typename Whole<A>::Type, typename Whole<B>::Type> { typedef double Type; };
+}  // namespace opwire_standard
+
+#define OPWIRE_WHOLE(name)                                                       \
+  template <class T> __device__ typename opwire_standard::Whole<T>::Type name(T x) { \
+    return name((double)x);                                                      \
+  }
+OPWIRE_WHOLE(sqrt) OPWIRE_WHOLE(rsqrt) OPWIRE_WHOLE(exp) OPWIRE_WHOLE(exp2) OPWIRE_WHOLE(log)
+OPWIRE_WHOLE(log2) OPWIRE_WHOLE(log10) OPWIRE_WHOLE(sin) OPWIRE_WHOLE(cos) OPWIRE_WHOLE(fabs)
+OPWIRE_WHOLE(ceil) OPWIRE_WHOLE(floor) OPWIRE_WHOLE(round)
+#define OPWIRE_MIXED(name)                                                \
+  template <class A, class B>                                             \
+  __device__ typename opwire_standard::Mixed<A, B>::Type name(A x, B y) { \
+    return name((double)x, (double)y);                                    \
+  }
+OPWIRE_MIXED(pow) OPWIRE_MIXED(fmax) OPWIRE_MIXED(fmin) OPWIRE_MIXED(fmod) OPWIRE_MIXED(atan2)
+OPWIRE_MIXED(copysign)

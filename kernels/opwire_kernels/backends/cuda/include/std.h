@@ -23,9 +23,16 @@ template <class T> __device__ constexpr const T& max(const T& a, const T& b) {
 template <class T> __device__ constexpr const T& clamp(const T& x, const T& low, const T& high) {
   return x < low ? low : high < x ? high : x;
 }
+template <class T> __device__ void swap(T& a, T& b) {
+  T kept = a;
+  a = b, b = kept;
+}
 
 template <class A, class B> struct is_same { static constexpr bool value = false; };
 template <class A> struct is_same<A, A> { static constexpr bool value = true; };
+template <class T> struct is_floating_point {
+  static constexpr bool value = is_same<T, float>::value || is_same<T, double>::value;
+};
 template <bool, class A, class B> struct conditional { typedef A type; };
 template <class A, class B> struct conditional<false, A, B> { typedef B type; };
 template <bool, class T = void> struct enable_if {};
@@ -34,6 +41,7 @@ template <bool C, class A, class B> using conditional_t = typename conditional<C
 template <bool C, class T = void> using enable_if_t = typename enable_if<C, T>::type;
 #if __cplusplus >= 201402L
 template <class A, class B> constexpr bool is_same_v = is_same<A, B>::value;
+template <class T> constexpr bool is_floating_point_v = is_floating_point<T>::value;
 #endif
 
 template <class T> struct numeric_limits;
@@ -48,7 +56,7 @@ template <class T> struct numeric_limits;
   };
 #define OPWIRE_INTEGER_LIMITS(T, least, most) OPWIRE_LIMITS(T, least, least, most, 0, 0, 0)
 OPWIRE_LIMITS(float, -FLT_MAX, FLT_MIN, FLT_MAX, FLT_EPSILON, INFINITY, NAN)
-OPWIRE_LIMITS(double, -DBL_MAX, DBL_MIN, DBL_MAX, DBL_EPSILON, HUGE_VAL, __builtin_nan(""))
+OPWIRE_LIMITS(double, -DBL_MAX, DBL_MIN, DBL_MAX, DBL_EPSILON, HUGE_VAL, NAN)
 OPWIRE_INTEGER_LIMITS(int8_t, INT8_MIN, INT8_MAX)
 OPWIRE_INTEGER_LIMITS(int16_t, INT16_MIN, INT16_MAX)
 OPWIRE_INTEGER_LIMITS(int32_t, INT32_MIN, INT32_MAX)

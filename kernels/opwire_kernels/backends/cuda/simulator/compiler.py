@@ -27,9 +27,18 @@ _COMMON = (
     *("-fno-strict-aliasing", "-fno-math-errno", "-fwrapv", "-fsigned-char", "-Wno-narrowing"),
     f"-I{_HERE / 'include'}",
 )
-_RUNTIME = ("-O2", "-D_GNU_SOURCE", "-D_DARWIN_C_SOURCE", *(() if _LINUX else ("-D_XOPEN_SOURCE",)))
+# The switch between fibers jumps, which neither shadow stacks nor branch tracking allow.
+_NO_CET = ("-fcf-protection=none",) if os.uname().machine == "x86_64" else ()
+_RUNTIME = (
+    *_NO_CET,
+    *(("-Wl,-Bsymbolic",) if _LINUX else ()),
+    "-O2",
+    "-D_GNU_SOURCE",
+    "-D_DARWIN_C_SOURCE",
+    *(() if _LINUX else ("-D_XOPEN_SOURCE",)),
+)
 _KERNELS = (
-    *("-nostdinc", "-Werror=vla", "-fno-threadsafe-statics", "-include", "simulator.h"),
+    *("-nostdinc", "-fno-plt", "-Werror=vla", "-fno-threadsafe-statics", "-include", "simulator.h"),
     f'-DOPWIRE_SIM_PREFIX="{"_" if sys.platform == "darwin" else ""}"',
     *("-fsanitize=alignment", "-fno-sanitize-recover=all"),
     # Leaves out the sanitizers' libraries, and halves the time to link.
@@ -42,7 +51,11 @@ GENERATED = ("-Og",)
 WATCHED = (
     *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
     *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections"),
-    *(("-fsanitize=thread", "-Wl,--gc-sections") if _LINUX else ()),
+    *(
+        ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Wl,--gc-sections")
+        if _LINUX
+        else ()
+    ),
 )
 """For a user's kernel: it reports each memory access to the runtime."""
 
@@ -50,7 +63,7 @@ _DYNAMIC_SHARED = re.compile(
     r"\b(?P<type>(?:extern\s[^;{}#]{0,80}?\b__shared__|__shared__\s+extern)\s[^;{}#\[]{1,200}?)"
     r"\b(?P<name>\w+)\s*\[\s*\](?P<axes>(?:\s*\[[^\];]*\])*)"
 )
-_STORAGE = re.compile(r"\b(?:extern|__shared__|(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\))")
+_STORAGE = re.compile(r"\b(?:extern|__shared__|(?:\w*align__|alignas)\s*\((?:[^()]|\([^()]*\))*\))")
 
 
 def _bind_dynamic_shared(declaration: re.Match[str]) -> str:

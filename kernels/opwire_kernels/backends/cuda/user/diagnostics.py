@@ -11,7 +11,11 @@ _LOG_CHARACTERS = 6000
 _ERROR = re.compile(r"^(?P<file>[^\s:(]+)[:(].*\berror\b.*", re.MULTILINE)
 _KERNEL = re.compile(r"__global__\b[^;{}]{0,200}?\b(?!__launch_bounds__)(\w+)\s*\([^()]*\)\s*\{")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,100})[>"]', re.MULTILINE)
-_OURS = (PROBE_FILE, "opwire/", "__nv_name_map")
+# The host's compiler lists every overload that it tried, each with a quotation of the source.
+_CANDIDATE = re.compile(
+    r"^.*: note: +(candidate|no known conversion).*(\n +\d* \|.*)*\n?", re.MULTILINE
+)
+_OURS = (PROBE_FILE, "opwire/signature.h", "opwire/exports", "__nv_name_map")
 
 
 def explain(log: str, program: Program, *, simulated: bool) -> str:
@@ -43,5 +47,5 @@ def _about_the_name(program: Program) -> str:
 def _about_the_source(log: str) -> str:
     """The log up to the errors that the user's own cause in the code that we append."""
     ours = next((e for e in _ERROR.finditer(log) if e["file"].startswith(_OURS)), None)
-    log = log[: ours.start()].rstrip() if ours else log
+    log = _CANDIDATE.sub("", log[: ours.start()] if ours else log).rstrip()
     return log if len(log) <= _LOG_CHARACTERS else log[:_LOG_CHARACTERS] + "\n..."

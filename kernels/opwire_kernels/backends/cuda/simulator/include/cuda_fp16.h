@@ -9,12 +9,6 @@
 #define OPWIRE_WIDEN(bits) opwire_sim_widen_half(bits)
 #include "sim_narrow.h"
 
-typedef __half half;
-typedef __half2 half2;
+typedef __half half, nv_half, __nv_half;
+typedef __half2 half2, nv_half2, __nv_half2;
 inline __half2 __half2half2(__half a) { return {a, a}; }
-
-#define CUDART_ZERO_FP16 __ushort_as_half(0)
-#define CUDART_ONE_FP16 __ushort_as_half(0x3c00)
-#define CUDART_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
-#define CUDART_INF_FP16 __ushort_as_half(0x7c00)
-#define CUDART_NAN_FP16 __ushort_as_half(0x7fff)

@@ -28,7 +28,7 @@ extern unsigned char opwire_sim_dynamic_shared[];
 int opwire_sim_barrier(int predicate, int line);
 opwire_sim::Word opwire_sim_warp(
     opwire_sim::WarpOperation, unsigned mask, opwire_sim::Word value, int source, int line);
-unsigned opwire_sim_lane();
+extern unsigned opwire_sim_lane;
 // Ends the launch. The running thread's position is added to the message.
 [[noreturn]] void opwire_sim_fault(int line, const char* format, ...);
 void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Access);

@@ -18,6 +18,10 @@ struct OPWIRE_ONE {
   OPWIRE_ONE(double x) : __x(OPWIRE_ROUND(x, NEAREST)) {}
   operator float() const { return OPWIRE_WIDEN(__x); }
   operator OPWIRE_RAW() const { return {__x}; }
+  operator OPWIRE_RAW() const volatile { return {__x}; }
+  template <class = void> void operator=(OPWIRE_ONE other) volatile { __x = other.__x; }
+  // From the other 16-bit type.
+  template <class T, class = decltype(T::__x)> explicit OPWIRE_ONE(T x) : OPWIRE_ONE((float)x) {}
   operator bool() const { return __x & 0x7fff; }
   // CUDA has all these, and with them `half * float` is ambiguous. So it must be here.
 #define OPWIRE_INTEGER(T)                                                          \
@@ -113,6 +117,11 @@ OPWIRE_BINARY(__hmax_nan, __hmax2_nan, a != a || b != b ? a + b : fmaxf(a, b))
 OPWIRE_BINARY(__hmin_nan, __hmin2_nan, a != a || b != b ? a + b : fminf(a, b))
 inline OPWIRE_ONE operator+(OPWIRE_ONE a) { return a; }
 inline OPWIRE_ONE operator-(OPWIRE_ONE a) { return __hneg(a); }
+inline OPWIRE_ONE& operator++(OPWIRE_ONE& a) { return a += 1; }
+inline OPWIRE_ONE& operator--(OPWIRE_ONE& a) { return a -= 1; }
+inline OPWIRE_ONE operator++(OPWIRE_ONE& a, int) { OPWIRE_ONE old = a; return ++a, old; }
+inline OPWIRE_ONE operator--(OPWIRE_ONE& a, int) { OPWIRE_ONE old = a; return --a, old; }
+inline OPWIRE_TWO operator+(OPWIRE_TWO a) { return a; }
 inline OPWIRE_TWO operator-(OPWIRE_TWO a) { return __hneg2(a); }
 
 #define OPWIRE_FUSED(suffix, value)                                               \
@@ -137,6 +146,7 @@ OPWIRE_FUSED(_sat, sum > 0 ? (sum < 1 ? sum : 1) : 0)
 #define OPWIRE_COMPARISON(name, sign)                                                  \
   OPWIRE_TEST(name, a == a && b == b && a sign b)                                      \
   OPWIRE_TEST(name##u, a != a || b != b || a sign b)                                   \
+  inline bool operator sign(OPWIRE_TWO a, OPWIRE_TWO b) { return __hb##name##2(a, b); } \
   inline bool operator sign(OPWIRE_ONE a, OPWIRE_ONE b) { return (float)a sign (float)b; }
 OPWIRE_COMPARISON(eq, ==) OPWIRE_COMPARISON(ne, !=) OPWIRE_COMPARISON(lt, <)
 OPWIRE_COMPARISON(le, <=) OPWIRE_COMPARISON(gt, >) OPWIRE_COMPARISON(ge, >=)

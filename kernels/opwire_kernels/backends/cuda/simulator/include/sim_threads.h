@@ -9,6 +9,8 @@ inline void __threadfence() {}
 inline void __threadfence_block() {}
 inline void __threadfence_system() {}
 inline void __nanosleep(unsigned) {}
+inline long long clock64() { static long long ticks; return ++ticks; }
+inline long clock() { return clock64(); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote, OPWIRE_SIM_LINE) {
   return opwire_sim_warp(opwire_sim::BALLOT, mask, vote != 0, 0, line);
@@ -43,8 +45,9 @@ template <class T> OPWIRE_SIM_INLINE T shuffle(unsigned mask, T value, int sourc
 
 // Overloads as in CUDA, not templates, so that the same arguments promote or fail to compile.
 #define OPWIRE_SIM_SHUFFLE(T, name, Operand, source)                                       \
-  inline T name(unsigned mask, T value, Operand operand, int width = 32, OPWIRE_SIM_LINE) { \
-    int lane = opwire_sim_lane(), first = lane & -width, by = operand & 31;                \
+  OPWIRE_SIM_UNCHECKED inline T name(                                                      \
+      unsigned mask, T value, Operand operand, int width = 32, OPWIRE_SIM_LINE) {          \
+    int lane = opwire_sim_lane, first = lane & -width, by = operand & 31;                  \
     return opwire_sim::shuffle(mask, value, source, line);                                 \
   }
 #define OPWIRE_SIM_SHUFFLES(T)                                                                 \
@@ -103,4 +106,7 @@ OPWIRE_SIM_ATOMIC(atomicDec, unsigned, old == 0 || old > value ? value : old - 1
 OPWIRE_SIM_ATOMIC(atomicAdd, float, old + value) OPWIRE_SIM_ATOMIC(atomicAdd, double, old + value)
 OPWIRE_SIM_ATOMIC(atomicExch, float, value)
 #define atomicAdd_block atomicAdd
+#define atomicMin_block atomicMin
+#define atomicMax_block atomicMax
+#define atomicCAS_block atomicCAS
 #define atomicAdd_system atomicAdd

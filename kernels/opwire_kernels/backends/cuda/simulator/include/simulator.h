@@ -14,6 +14,7 @@
 #define __noinline__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define __builtin_align__ __align__
 #define __builtin_assume(condition) ((void)0)
 // All fibers share one system thread, so this is static storage. It is also a segment of its
 // own, which the runtime can find and poison.
@@ -95,3 +96,12 @@ template <class... P> constexpr Entry entry(void (*const* kernel)(P...)) {
 #include "sim_maths.h"
 #include "sim_intrinsics.h"
 #include "sim_threads.h"
+
+#ifdef OPWIRE_SIM_WATCH
+// CUDA allows `__shared__ alignas(16) float x[4]`. The host allows only an attribute there.
+namespace opwire_sim {
+template <size_t Bytes> constexpr size_t alignment() { return Bytes; }
+template <class T> constexpr size_t alignment() { return alignof(T); }
+}  // namespace opwire_sim
+#define alignas(...) __attribute__((aligned(opwire_sim::alignment<__VA_ARGS__>())))
+#endif

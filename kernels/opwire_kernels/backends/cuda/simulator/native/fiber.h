@@ -19,30 +19,26 @@ inline char* map_stack() {
 
 #if defined(__x86_64__) && defined(__ELF__) && !defined(OPWIRE_SIM_PORTABLE)
 
-extern "C" void opwire_sim_switch(void** from, void* to);
-asm(R"(
-  .pushsection .text
-  .hidden opwire_sim_switch
-  .globl opwire_sim_switch
-opwire_sim_switch:
-  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  ret
-  .popsection
-)");
-
 namespace fiber {
-struct Context { void* top; };
+struct Context { void *top, *resume, *frame; };
 
 inline void prepare(Context& context, char* stack, size_t bytes, void (*start)()) {
-  // Six saved registers, the address to resume at, and the slot that a call would have pushed.
-  void** frame = (void**)(stack + bytes) - 8;
-  frame[6] = (void*)start;
-  context.top = frame;
+  // Less the slot that a call would have pushed.
+  context = {stack + bytes - sizeof(void*), (void*)start, nullptr};
 }
-inline void swap(Context& from, Context& to) { opwire_sim_switch(&from.top, to.top); }
+
+// Declaring every register lost makes the compiler save just those that are live.
+__attribute__((always_inline)) inline void swap(Context& from, Context& to) {
+  Context *saved = &from, *next = &to;
+  asm volatile(
+      "lea 1f(%%rip), %%rax\n mov %%rsp, (%0)\n mov %%rax, 8(%0)\n mov %%rbp, 16(%0)\n"
+      "mov (%1), %%rsp\n mov 16(%1), %%rbp\n jmp *8(%1)\n 1:"
+      : "+D"(saved), "+S"(next)
+      :
+      : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "xmm0",
+        "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",
+        "xmm12", "xmm13", "xmm14", "xmm15", "memory", "cc");
+}
 }  // namespace fiber
 
 #else

@@ -32,6 +32,7 @@ struct Launch {
 #pragma GCC visibility push(default)
 extern "C" {
 uint3 opwire_sim_thread_index, opwire_sim_block_index, opwire_sim_block_size, opwire_sim_grid_size;
+unsigned opwire_sim_lane;
 // The excess catches writes past the end, in kernels whose accesses are not watched.
 alignas(1024) unsigned char opwire_sim_dynamic_shared[MAX_SHARED + 1024];
 }

@@ -17,7 +17,7 @@ static Range fixed_shared, dynamic_shared, unit_image, stack;
 // Time moves on at each synchronisation. Two uses are ordered if one that joins their threads
 // lies between them.
 struct Use { Word time; int thread; };
-struct Cell { Use write, first_read, last_read; bool atomic; };
+struct Cell { Use write, atomic, first_read, last_read; };
 static Word now, block_start, last_barrier, last_warp_meeting[MAX_THREADS / WARP];
 static Cell fixed_cells[MAX_STATIC_SHARED + 1024], dynamic_cells[MAX_SHARED];
 
@@ -61,8 +61,7 @@ static const char* remedy(int one, int other) {
   return one / WARP == other / WARP ? "__syncthreads() or __syncwarp()" : "__syncthreads()";
 }
 
-static void check_update() {
-  if (!update.at) return;
+__attribute__((noinline)) static void judge_update() {
   bool changed = memcmp((void*)update.at, &update.before, update.size);
   update.at = nullptr;
   if (changed)
@@ -71,16 +70,22 @@ static void check_update() {
                      remedy(update.other, update.writer));
 }
 
+inline void check_update() {
+  if (update.at) judge_update();
+}
+
 static void note_race(const char* verb, Use use, const char* other_verb) {
   note_first(launch->race, "thread %d %s shared memory that thread %d %s, with no %s barrier "
              "between them", current, verb, use.thread, other_verb, remedy(current, use.thread));
 }
 
 static void use_cell(Cell& cell, const volatile char* at, size_t size, Access access) {
-  bool contested = unordered(cell.write) && !(access == ATOMIC && cell.atomic);
+  const char* verb = access == READ ? "reads" : "writes";
+  bool contested = unordered(cell.write);
   if (access != WRITE && cell.write.time < block_start)
     note_first(launch->unset, "thread %d reads shared memory that no thread has set", current);
-  if (contested) note_race(access == READ ? "reads" : "writes", cell.write, "writes");
+  if (contested) note_race(verb, cell.write, "writes");
+  if (access != ATOMIC && unordered(cell.atomic)) note_race(verb, cell.atomic, "updates");
   if (access == READ) {
     if (!unordered(cell.first_read)) cell.first_read = {now, current};
     cell.last_read = {now, current};
@@ -93,11 +98,12 @@ static void use_cell(Cell& cell, const volatile char* at, size_t size, Access ac
     update = {at, size, 0, current, cell.write.thread};
     memcpy(&update.before, (void*)at, size);
   }
-  cell.write = {now, current};
-  cell.atomic = access == ATOMIC;
+  if (access == WRITE) cell.write = {now, current};
+  else if (!unordered(cell.atomic)) cell.atomic = {now, current};
 }
 
-static void use_shared(Range range, Cell* cells, const volatile char* at, size_t size, Access how) {
+__attribute__((noinline)) static void use_shared(
+    Range range, Cell* cells, const volatile char* at, size_t size, Access how) {
   size_t offset = at - range.start, step = size < 4 ? size : 4;
   for (size_t done = 0; done < size && offset + done < range.size; done += step)
     use_cell(cells[offset + done], at + done, step, how);

@@ -11,10 +11,12 @@
 
 using namespace opwire_sim;
 
+#define HOT __attribute__((always_inline)) inline
+
 namespace {
 struct Fiber { fiber::Context context; char* stack; };
 
-struct Thread {
+struct alignas(64) Thread {
   uint3 index;
   Fiber* fiber;
   // What it waits for, and then the answer, in `value`.
@@ -26,8 +28,7 @@ struct Thread {
 
 struct Warp { unsigned alive, waiting; };
 
-fiber::Context host;
-Fiber fibers[MAX_THREADS + 1], *idle[MAX_THREADS + 1], *running;
+Fiber host, fibers[MAX_THREADS + 1], *idle[MAX_THREADS + 1], *running;
 int fiber_count, idle_count;
 
 Thread threads[MAX_THREADS];
@@ -40,36 +41,37 @@ bool waited;  // Whether any thread of this block has.
 int in_order(int position, int count) { return launch->reverse ? count - 1 - position : position; }
 int lowest(unsigned lanes) { return __builtin_ctz(lanes); }
 
-void become(int thread) {
+HOT void become(int thread) {
   current = thread;
+  opwire_sim_lane = thread % (unsigned)WARP;
   opwire_sim_thread_index = threads[thread].index;
 }
 
-void switch_to(Fiber* next) {
+HOT void switch_to(Fiber* next) {
   Fiber* previous = running;
   running = next;
-  memory::stack = {next->stack, fiber::STACK_BYTES};
-  if (next != previous) fiber::swap(previous ? previous->context : host, next->context);
+  memory::stack.start = next->stack;
+  if (next != previous) fiber::swap(previous->context, next->context);
 }
 
 [[noreturn]] void return_to_host() {
-  fiber::swap(running->context, host);
+  fiber::swap(running->context, host.context);
   __builtin_unreachable();
 }
 
-void resume_ready() {
+HOT Fiber* next_ready() {
   become(ready[--ready_count]);
-  switch_to(threads[current].fiber);
+  return threads[current].fiber;
 }
 
 void work();
 
-Fiber* spare_fiber() {
+__attribute__((noinline)) Fiber* spare_fiber() {
   if (idle_count) return idle[--idle_count];
   Fiber* fresh = &fibers[fiber_count];
   if (!fresh->stack && !(fresh->stack = fiber::map_stack())) {
     note_first(launch->fault, "the simulator has no memory for another thread's stack");
-    if (running) return_to_host();
+    if (running != &host) return_to_host();
     return nullptr;
   }
   // Staggered, or the tops of all stacks would compete for the same cache sets.
@@ -78,14 +80,13 @@ Fiber* spare_fiber() {
   return fresh;
 }
 
-void wait() {
+HOT void wait() {
   waited = true;
   threads[current].fiber = running;
-  if (ready_count) resume_ready();
-  else switch_to(spare_fiber());
+  switch_to(ready_count ? next_ready() : spare_fiber());
 }
 
-Word shuffled(const Thread* lanes, unsigned group, int lane) {
+HOT Word shuffled(const Thread* lanes, unsigned group, int lane) {
   const Thread& reader = lanes[lane];
   if (group >> reader.source & 1) return lanes[reader.source].value;
   note_first(launch->unset, "line %d: lane %d shuffles from lane %d, which is not taking part",
@@ -121,7 +122,7 @@ void meet(int warp, unsigned group) {
 }
 
 // Lanes that have left the kernel need not come.
-void meet_if_complete(int warp, const Thread& member) {
+__attribute__((noinline)) void meet_if_complete(int warp, const Thread& member) {
   unsigned group = member.mask & warps[warp].alive;
   if (!group || group & ~warps[warp].waiting) return;
   for (unsigned rest = group; rest; rest &= rest - 1) {
@@ -191,7 +192,7 @@ void work() {
   for (;;) {
     if (ready_count) {
       idle[idle_count++] = running;
-      resume_ready();
+      switch_to(next_ready());
     } else if (started < thread_count) {
       run_thread(in_order(started++, thread_count));
     } else if (finished < thread_count) {
@@ -214,8 +215,6 @@ bool shared_memory_fits() {
 }
 }  // namespace
 
-unsigned opwire_sim_lane() { return current % (unsigned)WARP; }
-
 int opwire_sim_barrier(int predicate, int line) {
   memory::check_update();
   if (barrier.arrived++ && line != barrier.line)
@@ -236,13 +235,13 @@ int opwire_sim_barrier(int predicate, int line) {
 Word opwire_sim_warp(WarpOperation operation, unsigned mask, Word value, int source, int line) {
   memory::check_update();
   Thread& self = threads[current];
-  unsigned lane = opwire_sim_lane(), warp = current / (unsigned)WARP;
+  unsigned lane = opwire_sim_lane, warp = current / (unsigned)WARP;
   if (operation != CONVERGE && !(mask >> lane & 1))
     opwire_sim_fault(line, "lane %u is missing from its own mask, 0x%08x", lane, mask);
   self.operation = operation, self.mask = mask, self.value = value;
   self.source = source & (WARP - 1), self.line = line;
   warps[warp].waiting |= 1u << lane;
-  meet_if_complete(warp, self);
+  if (!(mask & warps[warp].alive & ~warps[warp].waiting)) meet_if_complete(warp, self);
   wait();
   return self.value;
 }
@@ -271,8 +270,9 @@ extern "C" __attribute__((visibility("default"))) bool opwire_sim_launch(Launch*
     for (unsigned y = 0; y < launch->block.y; ++y)
       for (unsigned x = 0; x < launch->block.x; ++x) threads[thread_count++].index = {x, y, z};
   barrier = {};
-  running = nullptr;
+  running = &host;
   memory::update = {};
+  memory::stack.size = fiber::STACK_BYTES;
   memory::dynamic_shared = {(char*)opwire_sim_dynamic_shared, launch->shared_bytes};
   memory::find_unit(launch->entry->shared());
 
