@@ -26,7 +26,7 @@ def some_axes(x: Value, axis: int | Sequence[int] | None) -> tuple[int, ...]:
 
 def reduced_axes(x: Value, axis: int | Sequence[int] | None) -> tuple[int, ...]:
     """As `some_axes`, but a 0-d tensor takes axis 0 or -1, as in NumPy's and PyTorch's sums."""
-    return () if x.ndim == 0 and axis in (0, -1) else some_axes(x, axis)
+    return () if x.ndim == 0 and axis in (0, -1, (0,), (-1,)) else some_axes(x, axis)
 
 
 def count(x: Value, axes: Sequence[int]) -> int:

@@ -23,6 +23,8 @@ def _reduce(reduction: Reduction, x: Value, axis: Axes, keepdims: bool) -> Value
         raise InvalidArgument(
             f"expected at least one element to reduce, got an empty axis in shape {x.shape}"
         )
+    if reduction is SUM and count(x, axes) == 1 and x.dtype in FLOATS:
+        x = x + 0.0  # Sums start from +0, as in NumPy and PyTorch, even those that add nothing.
     return dropped(reduction(x, *axes), axes, keepdims)
 
 
