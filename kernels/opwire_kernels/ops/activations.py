@@ -6,13 +6,13 @@ from ..dtypes import FLOATS, NUMBERS
 from ..primitives.base import STOP_GRADIENT, Value, with_gradient
 from ..primitives.elementwise import (
     ABS,
-    ERF,
     EXP,
     EXPM1,
     LOG,
     LOG1P,
     MAXIMUM,
     MINIMUM,
+    NORMAL_CDF,
     TANH,
     WHERE,
 )
@@ -70,7 +70,7 @@ def softplus(x: Value) -> Value:
 def gelu(x: Value, approximate: Approximation = "none") -> Value:
     """`x` times the normal distribution function of `x`, or its `"tanh"` approximation."""
     if approximate == "none":
-        gate = 0.5 + 0.5 * ERF(x * math.sqrt(0.5))
+        gate = NORMAL_CDF(x)
         slope = EXP(-0.5 * x * x) * (_GELU_SCALE / 2)
     else:
         square = x * x

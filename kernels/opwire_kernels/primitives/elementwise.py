@@ -107,6 +107,13 @@ LOG2 = _function("log2", np.log2, lambda g, y, x: g * math.log2(math.e) / x)
 SQRT: Elementwise = _function("sqrt", np.sqrt, lambda g, y, x: g / (2 * y))
 RSQRT = _function("rsqrt", special.rsqrt, lambda g, y, x: -0.5 * g * (y * y * y))
 ERF = _function("erf", special.erf, lambda g, y, x: g * (2 / math.sqrt(math.pi) * EXP(-x * x)))
+NORMAL_CDF = Elementwise(
+    "normal_cdf",
+    special.normal_cdf,
+    "({T}(0.5) + {T}(0.5) * erf({0} * {T}(0.7071067811865476)))",
+    exact=False,
+)
+"""Only `gelu` uses it, and brings its own gradient."""
 
 # Comparisons, on any dtype, and logic, on bools.
 EQUAL = Elementwise("equal", np.equal, "({0} == {1})", predicate=True)

@@ -2,7 +2,22 @@
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import FLOAT32, Array
+
+# log(cdf / (1 - cdf)) / x as a polynomial in x * x, highest power first: a minimax fit for the
+# error of the distribution function itself, which is 3e-8 before rounding.
+_HALF_LOGIT = [
+    np.array(coefficient / 2, FLOAT32)
+    for coefficient in (
+        3.5123462e-09,
+        -2.6452685e-07,
+        7.9294905e-06,
+        -0.000110612396,
+        -6.518993e-05,
+        0.07266617,
+        1.5957699,
+    )
+]
 
 
 def copy(x: Array, out: Array) -> None:
@@ -34,3 +49,22 @@ def erf(x: Array, out: Array) -> None:
     from scipy import special  # Slow to import, and few programs need it.
 
     special.erf(x, out=out)
+
+
+def normal_cdf(x: Array, out: Array) -> None:
+    """In float32, SciPy's scalar loop is ten times slower than these vector passes."""
+    if x.dtype != FLOAT32:
+        from scipy import special
+
+        special.ndtr(x, out=out)
+        return
+    square = np.square(x)
+    np.multiply(square, _HALF_LOGIT[0], out=out)
+    for coefficient in _HALF_LOGIT[1:-1]:
+        out += coefficient
+        out *= square
+    out += _HALF_LOGIT[-1]
+    out *= x
+    np.tanh(out, out=out)
+    out *= 0.5
+    out += 0.5

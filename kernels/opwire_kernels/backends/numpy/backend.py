@@ -1,60 +1,60 @@
 """The `cpu` device."""
 
 import contextvars
+import math
 import platform
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.plan import Apply, Kernel, Load, Plan
+from ...compiler.plan import Access, Apply, Kernel, Load, Plan
 from ...dtypes import Array
 from ...errors import InvalidArgument, as_opwire_error
 from ...jobs import Allocate, Device, KernelJob, Outcome, Result
+from ...layout import Layout
 from .. import Task
 from .steps import prepare_step
-from .threads import thread_count
+from .threads import configure_numpy, thread_count
 from .tiling import TILE_ELEMENTS
 
-# Overflow and NaN are results here, not warnings. Entering a copy of this context costs a tenth
-# of what `np.errstate` does.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+# Entering a copy of this context costs a tenth of what `np.errstate` does.
+_CONFIGURED = contextvars.Context()
+_CONFIGURED.run(configure_numpy)
 
 
-class Evaluator:
-    """A plan, ready to run."""
+class Prepared(NamedTuple):
+    evaluate: Callable[..., list[Array]]
+    """`evaluate(inputs, allocate=np.empty)` gives the plan's results."""
+    kernels: int
 
-    def __init__(self, plan: Plan) -> None:
-        self.kernels = len(plan.steps)
-        self._plan = plan
-        self._ufunc = _lone_ufunc(plan)
-        runners = [] if self._ufunc else [prepare_step(step, plan.buffers) for step in plan.steps]
-        results = set(plan.results)
-        scratch = [[b for b in created if b not in results] for created in plan.creates]
-        self._steps = list(zip(runners, scratch, plan.frees, strict=False))
-        self._result = plan.buffers[plan.results[0]] if self._ufunc else None
 
-    def __call__(self, inputs: Sequence[Array], allocate: Allocate = np.empty) -> list[Array]:
-        if self._ufunc and self._result:
-            out = allocate(*self._result)
-            _QUIET.copy().run(self._ufunc, *map(_dense, inputs), out=out)
-            return [out]
-        return _QUIET.copy().run(self._run_steps, inputs, allocate)
+def _evaluator(plan: Plan) -> Callable[..., list[Array]]:
+    buffers, results = plan.buffers, plan.results
+    kept = set(results)
+    steps = [
+        (prepare_step(step, buffers), [b for b in created if b not in kept], freed)
+        for step, created, freed in zip(plan.steps, plan.creates, plan.frees, strict=True)
+    ]
+    blanks = [None] * (len(buffers) - plan.input_count)
+    context = _CONFIGURED.copy
 
-    def _run_steps(self, inputs: Sequence[Array], allocate: Allocate) -> list[Array]:
-        buffers, results = self._plan.buffers, self._plan.results
-        arrays: list[Any] = [*map(_dense, inputs), *[None] * (len(buffers) - len(inputs))]
+    def evaluate(inputs: Sequence[Array], allocate: Allocate = np.empty) -> list[Array]:
+        arrays: list[Any] = [*map(_dense, inputs), *blanks]
+        outputs = []
         for buffer in results:
-            arrays[buffer] = allocate(*buffers[buffer])
-        for run, created, freed in self._steps:
+            arrays[buffer] = output = allocate(*buffers[buffer])
+            outputs.append(output)
+        for run, created, freed in steps:
             for buffer in created:
                 arrays[buffer] = np.empty(*buffers[buffer])
-            run(arrays)
+            context().run(run, arrays)
             for buffer in freed:
                 arrays[buffer] = None
-        return [arrays[buffer] for buffer in results]
+        return outputs
+
+    return evaluate
 
 
 def _dense(x: Array) -> Array:
@@ -63,24 +63,36 @@ def _dense(x: Array) -> Array:
     return x if flags.c_contiguous and flags.aligned else x.copy()
 
 
-def _lone_ufunc(plan: Plan) -> Callable[..., object] | None:
-    """The ufunc that is all of a small plan, as most eager calls are, taking the inputs as is."""
-    if len(plan.steps) != 1 or len(plan.results) != 1 or not isinstance(plan.steps[0], Kernel):
+def _ufunc_evaluator(plan: Plan) -> Callable[..., list[Array]] | None:
+    """For a small plan that is one ufunc of its inputs as they are, as most eager calls are."""
+    kernel = plan.steps[0] if len(plan.steps) == len(plan.results) == 1 else None
+    if not isinstance(kernel, Kernel):
         return None
-    *loads, last = plan.steps[0].body
-    result = plan.buffers[plan.results[0]]
+    *loads, last = kernel.body
+    shape, dtype = plan.buffers[plan.results[0]]
     if not isinstance(last, Apply) or not isinstance(last.primitive.numpy, np.ufunc):
         return None
-    plain = all(
-        isinstance(load, Load)
-        and load.access.buffer == number
-        and load.access.layout.is_dense
-        and plan.buffers[number].shape == result.shape
-        for number, load in enumerate(loads)
-    )
-    small = plan.result_bytes <= TILE_ELEMENTS * result.dtype.itemsize
-    in_order = last.operands == tuple(range(plan.input_count)) and len(loads) == plan.input_count
-    return last.primitive.numpy if plain and small and in_order else None
+    ufunc, exact, context = last.primitive.numpy, last.primitive.exact, _CONFIGURED.copy
+
+    def as_it_is(number: int) -> Load | None:
+        source = plan.buffers[number]
+        if source.shape == shape:
+            return Load(Access(number, Layout.dense(kernel.shape)), source.dtype)
+        repeated = Layout(kernel.shape, (0,) * len(kernel.shape))
+        return Load(Access(number, repeated), source.dtype) if exact and not source.shape else None
+
+    numbers = range(plan.input_count)
+    if math.prod(shape) > TILE_ELEMENTS or last.operands != tuple(numbers):
+        return None
+    if loads != [as_it_is(number) for number in numbers]:
+        return None
+
+    def evaluate(inputs: Sequence[Array], allocate: Allocate = np.empty) -> list[Array]:
+        out = allocate(shape, dtype)
+        context().run(ufunc, *(inputs if exact else map(_dense, inputs)), out=out)
+        return [out]
+
+    return evaluate
 
 
 class NumpyBackend:
@@ -90,18 +102,16 @@ class NumpyBackend:
         name = f"NumPy on {platform.machine()}, {thread_count()} threads"
         self.device = Device("cpu", name, {"numpy": np.__version__}, note)
 
-    def prepare(self, plan: Plan) -> Evaluator:
-        return Evaluator(plan)
+    def prepare(self, plan: Plan) -> Prepared:
+        return Prepared(_ufunc_evaluator(plan) or _evaluator(plan), len(plan.steps))
 
     def run(self, tasks: Sequence[Task], allocate: Allocate) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        for evaluate, inputs in tasks:
+        for (evaluate, kernels), inputs in tasks:
             start = time.perf_counter()
             try:
                 outputs = evaluate(inputs, allocate)
-                outcomes.append(
-                    Result(outputs, None, evaluate.kernels, time.perf_counter() - start)
-                )
+                outcomes.append(Result(outputs, None, kernels, time.perf_counter() - start))
             except Exception as error:
                 outcomes.append(as_opwire_error(error))
         return outcomes

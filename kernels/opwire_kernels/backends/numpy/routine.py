@@ -4,6 +4,7 @@ Each value is computed at its natural shape: size 1 along the axes where it does
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -20,7 +21,7 @@ Varies: TypeAlias = tuple[bool, ...]
 """For each axis, whether a value changes along it."""
 
 # NumPy adds one by one along an outer axis. Runs of this length keep the error of a long sum low.
-_RUN = 128
+_RUN = 32
 
 
 class _Slot(NamedTuple):
@@ -49,10 +50,14 @@ class Routine:
         self._free: dict[tuple[DType, Varies], list[_Slot]] = defaultdict(list)
         self._translate(len(self.accesses) - len(kernel.stores))
 
+    @property
+    def has_scratch(self) -> bool:
+        return any(isinstance(extra, _Slot) for extra in self._extras)
+
     def workspace(self, tile: Shape) -> list[Array]:
         """The constants, and fresh scratch arrays for tiles of this shape."""
         return [
-            np.empty([n if v else 1 for n, v in zip(tile, extra.varies, strict=True)], extra.dtype)
+            _aligned([n if v else 1 for n, v in zip(tile, extra.varies, strict=True)], extra.dtype)
             if isinstance(extra, _Slot)
             else extra
             for extra in self._extras
@@ -61,7 +66,7 @@ class Routine:
     def run(self, arrays: list[Array]) -> None:
         """`arrays` are a tile of each access, then a workspace."""
         for function, operands, out in self._calls:
-            function(*[arrays[operand] for operand in operands], out=arrays[out])
+            function(*map(arrays.__getitem__, operands), out=arrays[out])
 
     def _translate(self, load_count: int) -> None:
         body = self._kernel.body
@@ -140,13 +145,21 @@ class Routine:
                 self._free[slot.dtype, slot.varies].append(slot)
 
 
+def _aligned(shape: list[int], dtype: DType) -> Array:
+    """An array that starts a cache line, if it is large: vector loads then never straddle two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 16384:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
+
+
 def reduce(combine: Any, axes: tuple[int, ...], x: Array, out: Array) -> None:
-    """`combine.reduce` over `axes` of dense `x`, with long outer axes taken in two rounds."""
-    for axis in axes:
-        length = x.shape[axis]
-        if length >= 2 * _RUN and axes[-1] < x.ndim - 1:
-            before = (slice(None),) * axis
-            width, whole = length // _RUN, length - length % _RUN
+    """`combine.reduce` over `axes` of dense `x`, with long outer axes taken in rounds."""
+    for axis in axes if axes[-1] < x.ndim - 1 else ():
+        before = (slice(None),) * axis
+        while (width := x.shape[axis] // _RUN) > 1:
+            whole = width * _RUN
             runs = x[*before, :whole].reshape(*x.shape[:axis], _RUN, width, *x.shape[axis + 1 :])
             x = np.concatenate([combine.reduce(runs, axis), x[*before, whole:]], axis)
     combine.reduce(x, axes, x.dtype, out, True)

@@ -25,9 +25,17 @@ def thread_count() -> int:
     return int(setting)
 
 
+def configure_numpy() -> None:
+    """Sets up NumPy for kernels, in the current thread or context."""
+    np.seterr(all="ignore")  # Overflow and NaN are results here, not warnings.
+    # NumPy copies a broadcast operand to fill its buffer. With a small one it reads rows in place,
+    # at twice the speed.
+    np.setbufsize(1024)
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count() - 1, "opwire", lambda: np.seterr(all="ignore"))
+    return ThreadPoolExecutor(thread_count() - 1, "opwire", configure_numpy)
 
 
 if hasattr(os, "register_at_fork"):
