@@ -1,28 +1,22 @@
 """The place behind `opwire.sin` and its kin."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
-from .calls import Calls, Gradients, RunResult
-from .places import Place, place
+from opwire_kernels.jobs import Job
+
+from .calls import Calls, Finish, Gradients, RunResult
+from .places import place
 
 
 class _Auto(Calls[Any, Gradients, RunResult, Any]):
-    """`place("auto")`, opened at the first call, since looking for a GPU can take seconds."""
+    """`place("auto")`, opened by the first call with data: looking for a GPU can take seconds."""
 
-    @cached_property
-    def _place(self) -> Place:
-        return place("auto")
-
-    def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-        if "_place" in self.__dict__:
-            return self._place._op(name, values, attrs)
-        return super()._op(name, values, attrs)  # Tracing needs no device.
-
-    def _submit(self, *request: Any) -> Any:
-        self._takes_cupy = self._place._takes_cupy
-        return self._place._submit(*request)
+    def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
+        auto = place("auto")
+        # From here on, calls go straight to that place.
+        vars(self).update(_takes_cupy=auto._takes_cupy, _op=auto._op, _submit=auto._submit)
+        return self._submit(finish, build, *arguments)
 
 
 AUTO = _Auto()

@@ -54,10 +54,17 @@ class Shortcuts(dict[Hashable, Shortcut]):
         if len(arrays) == len(values):
             self[key] = evaluate
             return
-        present = [
-            (at, None if at in arrays else x) for at, x in enumerate(job.inputs) if x is not None
-        ]
-        self[key] = lambda given: evaluate([given[at] if x is None else x for at, x in present])
+        present = [at for at, x in enumerate(job.inputs) if x is not None]
+        scalars = [None if at in arrays else job.inputs[at] for at in present]
+        slots = [(present.index(at), at) for at in arrays]
+
+        def with_scalars(given: Sequence[Any]) -> list[Array]:
+            tensors: list[Any] = scalars.copy()
+            for slot, at in slots:
+                tensors[slot] = given[at]
+            return evaluate(tensors)
+
+        self[key] = with_scalars
 
 
 def _is_plain(value: Any) -> bool:

@@ -64,53 +64,57 @@ class LocalExecutor:
     def run(self, jobs: Sequence[Job], allocate: Allocate | None = None) -> list[Outcome]:
         """One outcome per job. Host results are put in memory from `allocate`."""
         allocate = allocate or np.empty
-        outcomes: list[Any] = []
+        outcomes: list[Any] = []  # A job that waits for the back end has its entry here.
         tasks: list[Task] = []
-        waiting: list[tuple[int, _Entry]] = []
-        promised = 0
+        room = self._limits.response_bytes if self._limits else math.inf
         for job in jobs:
             try:
                 if isinstance(job, KernelJob):
                     size = sum(_nbytes(arg) for arg in job.args if isinstance(arg, Out))
-                    self._check_sizes(job, size, size, promised)
+                    self._check_sizes(job, size, size, room)
                     outcomes.append(self._backend.launch(job, allocate))
                 else:
                     entry, inputs = self._planned(job)
                     size = entry.plan.result_bytes
-                    self._check_sizes(job, size, entry.plan.peak_bytes, promised)
+                    if size > room:
+                        self._check_sizes(job, size, 0, room)
                     tasks.append((entry.prepared, inputs))
-                    waiting.append((len(outcomes), entry))
-                    outcomes.append(None)
-                promised += size
+                    outcomes.append(entry)
+                room -= size
             except Exception as error:
                 outcomes.append(as_opwire_error(error))
-        finished = self._backend.run(tasks, allocate) if tasks else []
-        for (position, entry), outcome in zip(waiting, finished, strict=True):
-            if entry.has_gradient is not None and isinstance(outcome, Result):
-                gradients = iter(outcome.outputs[entry.output_count :])
-                outcome.grads = [next(gradients) if has else None for has in entry.has_gradient]
-                del outcome.outputs[entry.output_count :]
-            outcomes[position] = outcome
+        finished = iter(self._backend.run(tasks, allocate) if tasks else ())
+        for position, entry in enumerate(outcomes):
+            if type(entry) is _Entry:
+                outcome = outcomes[position] = next(finished)
+                if entry.has_gradient is not None and isinstance(outcome, Result):
+                    gradients = iter(outcome.outputs[entry.output_count :])
+                    outcome.grads = [next(gradients) if has else None for has in entry.has_gradient]
+                    del outcome.outputs[entry.output_count :]
         return outcomes
 
     def evaluator(self, job: OpJob) -> Callable[[Sequence[Array]], list[Array]]:
         """On the `cpu` device: what runs jobs like this one, given the tensors present."""
-        return self._planned(job)[0].prepared  # type: ignore[no-any-return]
+        return self._planned(job)[0].prepared.evaluate  # type: ignore[no-any-return]
 
     def _planned(self, job: OpJob | ProgramJob) -> tuple[_Entry, Sequence[Tensor]]:
         """The job's plan, and its tensors in the plan's order."""
-        key: Hashable
+        form: list[Hashable]
         if isinstance(job, OpJob):
-            tensors = job.inputs if job.grad_outputs is None else [*job.inputs, *job.grad_outputs]
             # Attributes as text, since 0.0 == -0.0 and 1 == True.
-            form = (job.op, repr(job.attrs) if job.attrs else "", job.grad_outputs is None)
+            form, tensors = [job.op, repr(job.attrs) if job.attrs else ""], job.inputs
+            if job.grad_outputs is not None:
+                form.append(len(tensors))
+                tensors = [*tensors, *job.grad_outputs]
         else:
             self._check_nodes(job)
             seeds = job.grad_outputs
+            form = [job.fuse, job.program._structure, tuple(job.fetch), len(job.inputs)]
+            form.append(None if seeds is None else tuple(seeds))
             tensors = [*job.inputs, *job.program.constants, *(seeds or {}).values()]
-            named = None if seeds is None else tuple(seeds)
-            form = (job.program._structure, (tuple(job.fetch), named), job.fuse)  # type: ignore[assignment]
-        key = (form, len(job.inputs), *[x if x is None else (x.shape, x.dtype) for x in tensors])
+        for x in tensors:
+            form += (None,) if x is None else (x.shape, x.dtype)
+        key = tuple(form)
         entry = self._plans.get(key)
         if entry is None:
             entry = self._compile(job)
@@ -121,6 +125,7 @@ class LocalExecutor:
 
     def _compile(self, job: OpJob | ProgramJob) -> _Entry:
         plan = _plan_op_job(job) if isinstance(job, OpJob) else _plan_program_job(job)
+        self._check_sizes(job, plan.result_bytes, plan.peak_bytes)
         floats = [x is not None and x.dtype in FLOATS for x in job.inputs]
         return _Entry(
             plan,
@@ -137,12 +142,14 @@ class LocalExecutor:
                 f"(--max-program-nodes), got {count}"
             )
 
-    def _check_sizes(self, job: Job, results: int, working: int, promised: int) -> None:
+    def _check_sizes(self, job: Job, results: int, working: int, room: float = math.inf) -> None:
+        """`room` is what earlier jobs have left of the response."""
         limits = self._limits
         if limits is None:
             return
-        if promised + results > limits.response_bytes:
-            earlier = f", after {promised} for earlier jobs" if promised else ""
+        if results > min(room, limits.response_bytes):
+            taken = limits.response_bytes - room
+            earlier = f", after {taken} for earlier jobs" if taken > 0 else ""
             raise TooLarge(
                 f"{_title(job)}: expected at most {limits.response_bytes} bytes of results "
                 f"(--max-response-bytes), got {results}{earlier}"
