@@ -21,6 +21,9 @@ test-full: nvrtc  ## the tests, with every op and dtype on the simulator and NVR
 test-peers: $(PEERS)/.ready  ## against PyTorch, ONNX, JAX, Paddle and MindSpore
 	$(PEERS)/bin/python -m pytest tests/peers
 
+test-deploy: .venv/.dev  ## the image's commands, nginx and Ray Serve, for real
+	tests/deploy_live/run
+
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
