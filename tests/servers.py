@@ -22,6 +22,16 @@ def eventually(condition, seconds=30):
     return value
 
 
+def is_running(pid):
+    """Whether the process exists and is more than a zombie that nobody has reaped."""
+    if sys.platform != "linux":
+        return subprocess.run(["ps", "-p", str(pid)], capture_output=True).returncode == 0
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
 def clean_environment(**extra):
     """This process's environment, without the variables that configure a server."""
     keep = {"OPWIRE_CACHE_DIR"}

@@ -75,6 +75,9 @@ class Charge:
         self._ledger = ledger
         self.nbytes = 0
 
+    def transfer(self) -> contextlib.AbstractAsyncContextManager["Transfer"]:
+        return self._ledger.transfer(self)
+
     def reserve(self, nbytes: int) -> None:
         """Raises the charge to `nbytes`, or raises `Busy`."""
         if nbytes > self.nbytes:

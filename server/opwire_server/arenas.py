@@ -5,9 +5,11 @@ large transfer spends most of its time in page faults when its pages are new.
 """
 
 import asyncio
+import contextlib
 import itertools
 import os
 import time
+from collections.abc import Iterator
 
 from opwire_kernels.errors import Busy
 from opwire_kernels.isolation import SharedMemory
@@ -15,8 +17,10 @@ from opwire_kernels.isolation import SharedMemory
 from .settings import Settings
 from .workers.results import RESERVE_BYTES
 
-_KEEP_SECONDS = 2
+_KEEP_SECONDS = 5
 _TRIFLE_BYTES = 1 << 20
+_HUGE_BYTES = 128 << 20
+_WINDOW_BYTES = 4 << 20
 
 
 class Arena:
@@ -35,6 +39,34 @@ class Arena:
         """False while a worker or a socket may still refer to it."""
 
 
+class Window:
+    """Keeps the server's own mapping of a huge transfer to the part that is moving.
+
+    The worker maps all of it, and whatever adds up resident sets, as memory monitors do, would
+    count it twice. Smaller transfers stay mapped, which is faster.
+    """
+
+    def __init__(self, arena: Arena, nbytes: int, writing: bool) -> None:
+        self._arena = arena
+        self._huge = nbytes >= _HUGE_BYTES
+        self._writing = writing
+        self._position = self._edge = 0
+
+    def advance(self, nbytes: int) -> None:
+        self._position += nbytes
+        if not self._huge or self._position < self._edge:
+            return
+        self._edge = self._position + _WINDOW_BYTES
+        memory = self._arena.memory
+        if self._writing:
+            memory.let_go(max(self._position - 2 * _WINDOW_BYTES, 0), self._position)
+            memory.map_now(self._position, min(self._edge + _WINDOW_BYTES, self._arena.used))
+        else:
+            # A response's parts lie in any order.
+            memory.let_go(0, self._arena.used)
+            self._edge += 2 * _WINDOW_BYTES
+
+
 class Arenas:
     def __init__(self, settings: Settings) -> None:
         # A limit set absurdly high, to turn it off, must not exhaust the address space.
@@ -48,7 +80,15 @@ class Arenas:
         """The numbers of the arenas that exist."""
         self.touched = 0
 
-    def take(self) -> Arena:
+    @contextlib.contextmanager
+    def lend(self) -> Iterator[Arena]:
+        arena = self._take()
+        try:
+            yield arena
+        finally:
+            self._give_back(arena)
+
+    def _take(self) -> Arena:
         if self._idle:
             return self._idle.pop()
         try:
@@ -58,7 +98,7 @@ class Arenas:
         self.live.add(arena.number)
         return arena
 
-    def give_back(self, arena: Arena) -> None:
+    def _give_back(self, arena: Arena) -> None:
         now = time.monotonic()
         if arena.used > arena.touched:
             self.touched += arena.used - arena.touched

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from datetime import UTC, datetime
 
 logger = logging.getLogger("opwire.server")
 
+_STDERR = 2
 _BACKLOG = 10_000
 _FLUSH_SECONDS = 0.05
 
@@ -55,7 +55,7 @@ class _BackgroundHandler(logging.Handler):
 
     def _write(self) -> None:
         # Not through `sys.stderr`: a thread stuck holding its lock would hang the exit.
-        with open(sys.stderr.fileno(), "w", closefd=False) as stream:
+        with open(_STDERR, "w", closefd=False) as stream:
             while not self._stopping.wait(_FLUSH_SECONDS) or self._records:
                 with contextlib.suppress(OSError):
                     for _ in range(len(self._records)):

@@ -85,7 +85,9 @@ class Replica:
             )
         # With none reserved, every replica could take every GPU of its node.
         if settings.device == "cuda" and not ray.get_gpu_ids():
-            raise DeviceUnavailable("Ray gave this replica no GPU; ray_actor_options needs num_gpus")
+            raise DeviceUnavailable(
+                "Ray gave this replica no GPU; ray_actor_options needs num_gpus"
+            )
         self._app = build_app(self._service)
         # The workers are not the lifespan's to start here.
         self._app.router.lifespan_context = lambda _: contextlib.nullcontext()

@@ -1,4 +1,4 @@
-"""Runs the service on uvicorn: in this process until a signal, or in a child for a while."""
+"""Runs the service on uvicorn, from the choice of a port to the end of the drain."""
 
 import asyncio
 import contextlib
@@ -17,8 +17,8 @@ import uvicorn
 import uvloop
 
 from opwire_kernels import __version__
-from opwire_kernels.errors import Internal, InvalidArgument, OpwireError
-from opwire_kernels.isolation import Channel, Child
+from opwire_kernels.errors import InvalidArgument, OpwireError
+from opwire_kernels.isolation import Channel
 
 from .app import build_app
 from .http.connection import Connection
@@ -35,26 +35,8 @@ def serve(settings: Settings) -> None:
     run(Service(settings))
 
 
-@contextlib.contextmanager
-def background(settings: Settings | None = None) -> Iterator[str]:
-    """The URL of a ready server on a free loopback port, in a process that ends with the block."""
-    private = {"host": "127.0.0.1", "port": 0, "log_level": "warning"}
-    child = Child(f"{__name__}:serve_parent")
-    try:
-        try:
-            child.channel.send(pickle.dumps((settings or Settings()).model_copy(update=private)))
-            answer = pickle.loads(child.channel.receive())
-        except EOFError:
-            raise Internal(f"the server {child.cause_of_death()} while it was starting") from None
-        if isinstance(answer, OpwireError):
-            raise answer
-        yield answer
-    finally:
-        child.close()
-
-
 def serve_parent(channel: Channel) -> None:
-    """The child's side of `background`."""
+    """The child's side of `private.background`."""
 
     def answer(value: str | OpwireError) -> None:
         channel.send(pickle.dumps(value))

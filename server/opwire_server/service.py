@@ -9,7 +9,7 @@ from opwire_kernels.errors import UnsupportedMediaType, brief
 
 from .access import Access
 from .admission import SMALL_BYTES, Charge, Ledger
-from .arenas import Arenas
+from .arenas import Arena, Arenas
 from .http import bodies
 from .http.exchange import Exchange
 from .logs import log
@@ -73,32 +73,29 @@ class Service:
         self.access.check(exchange.headers.get(b"authorization", b""))
         _check_media_type(exchange.headers)
         length = bodies.declared_length(exchange, self.settings)
-        charge = Charge(self._uploads)
+        inbound, outbound = Charge(self._uploads), Charge(self._downloads)
         if length is not None and length > SMALL_BYTES:
-            charge.reserve(length)
+            inbound.reserve(length)
         try:
-            await self._answer(exchange, length, charge)
+            with self._arenas.lend() as arena:
+                body = await bodies.upload(exchange, length, arena, self.settings, inbound)
+                batch = await self._run(exchange, arena, body)
+                reusable, arena.reusable = arena.reusable, False
+                await bodies.download(exchange, batch.chunks, batch.nbytes, arena, outbound)
+                arena.reusable = reusable
         finally:
-            charge.set(0)
+            inbound.set(0)
+            outbound.set(0)
 
-    async def _answer(self, exchange: Exchange, length: int | None, charge: Charge) -> None:
-        arena = self._arenas.take()
-        try:
-            start, stop = await bodies.upload(
-                exchange, length, arena, self.settings, self._uploads, charge
-            )
-            lane = self.pool.lane(_likely_device(arena.memory.view[start:stop]))
-            batch = Batch(
-                self.settings, self.pool, self._arenas, self._downloads, arena, exchange.request_id
-            )
-            async with exchange.while_connected():
-                await batch.run((start, stop), lane)
-            exchange.device, exchange.tally = batch.device, batch.tally
-            reusable, arena.reusable = arena.reusable, False
-            await bodies.download(exchange, batch.chunks, batch.nbytes, self._downloads)
-            arena.reusable = reusable
-        finally:
-            self._arenas.give_back(arena)
+    async def _run(self, exchange: Exchange, arena: Arena, body: tuple[int, int]) -> Batch:
+        lane = self.pool.lane(_likely_device(arena.memory.view[body[0] : body[1]]))
+        batch = Batch(
+            self.settings, self.pool, self._arenas, self._downloads, arena, exchange.request_id
+        )
+        async with exchange.while_connected():
+            await batch.run(body, lane)
+        exchange.device, exchange.tally = batch.device, batch.tally
+        return batch
 
     async def _sweep(self) -> None:
         while True:

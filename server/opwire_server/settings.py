@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1 << 30
@@ -21,51 +21,71 @@ class Settings(BaseSettings):
         hide_input_in_errors=True,
     )
 
-    host: str = Field("127.0.0.1", description="Address to listen on.")
-    port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
-    device: str = Field("auto", description="Default device: auto, cpu, cuda, cuda:N or cuda-sim.")
-    cpu_workers: int = Field(1, ge=1, description="Worker processes for the CPU.")
+    host: str = Field(default="127.0.0.1", description="Address to listen on.")
+    port: int = Field(
+        default=8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one."
+    )
+    device: str = Field(
+        default="auto", description="Default device: auto, cpu, cuda, cuda:N or cuda-sim."
+    )
+    cpu_workers: int = Field(default=1, ge=1, description="Worker processes for the CPU.")
 
-    token: SecretStr | None = Field(None, description="The access token. Never a flag.")
+    token: SecretStr | None = Field(default=None, description="The access token. Never a flag.")
     token_file: Path | None = Field(
-        None, description="File that holds the access token; wins over OPWIRE_TOKEN."
+        default=None, description="File that holds the access token; wins over OPWIRE_TOKEN."
     )
-    no_auth: bool = Field(False, description="Start without a token on any address.")
+    no_auth: bool = Field(default=False, description="Start without a token on any address.")
     allow_kernels: bool = Field(
-        False, description="Run clients' own CUDA source. Amounts to shell access; needs a token."
+        default=False,
+        description="Run clients' own CUDA source. Amounts to shell access; needs a token.",
     )
-    tls_cert: Path | None = Field(None, description="PEM certificate chain; turns TLS on.")
-    tls_key: Path | None = Field(None, description="PEM private key, if not in the certificate.")
+    tls_cert: Path | None = Field(default=None, description="PEM certificate chain; turns TLS on.")
+    tls_key: Path | None = Field(
+        default=None, description="PEM private key, if not in the certificate."
+    )
 
-    max_request_bytes: int = Field(GIB, gt=0, description="Bytes of tensors in one request.")
-    max_response_bytes: int = Field(GIB, gt=0, description="Bytes of tensors in one response.")
-    max_job_memory_bytes: int = Field(
-        4 * GIB, gt=0, description="Working memory of one job on the CPU or the simulator."
+    max_request_bytes: int = Field(
+        default=GIB, gt=0, description="Bytes of tensors in one request."
     )
-    max_jobs: int = Field(10_000, gt=0, description="Jobs in one request.")
-    max_program_nodes: int = Field(10_000, gt=0, description="Nodes in one program.")
-    job_timeout: float = Field(300, gt=0, le=30 * _DAY, description="Seconds one job may run.")
+    max_response_bytes: int = Field(
+        default=GIB, gt=0, description="Bytes of tensors in one response."
+    )
+    max_job_memory_bytes: int = Field(
+        default=4 * GIB, gt=0, description="Working memory of one job on the CPU or the simulator."
+    )
+    max_jobs: int = Field(default=10_000, gt=0, description="Jobs in one request.")
+    max_program_nodes: int = Field(default=10_000, gt=0, description="Nodes in one program.")
+    job_timeout: float = Field(
+        default=300, gt=0, le=30 * _DAY, description="Seconds one job may run."
+    )
 
     max_buffered_bytes: int = Field(
-        4 * GIB, gt=0, description="Bytes of requests held at once, and again of responses."
+        default=4 * GIB, gt=0, description="Bytes of requests held at once, and again of responses."
     )
-    max_queue: int = Field(256, ge=0, description="Requests that may wait for one device.")
-    max_connections: int = Field(1024, gt=0, description="Open connections.")
+    max_queue: int = Field(default=256, ge=0, description="Requests that may wait for one device.")
+    max_connections: int = Field(default=1024, gt=0, description="Open connections.")
     header_timeout: float = Field(
-        10, gt=0, le=_DAY, description="Seconds to send a request's headers."
+        default=10, gt=0, le=_DAY, description="Seconds to send a request's headers."
     )
     transfer_timeout: float = Field(
-        20, gt=0, le=_DAY, description="Seconds an upload or download may stall."
+        default=20, gt=0, le=_DAY, description="Seconds an upload or download may stall."
     )
     keep_alive_timeout: int = Field(
-        75, gt=0, le=_DAY, description="Seconds an idle connection stays open."
+        default=75, gt=0, le=_DAY, description="Seconds an idle connection stays open."
     )
     drain_timeout: float = Field(
-        15, ge=0, le=_DAY, description="Seconds requests get to finish after SIGTERM."
+        default=15, ge=0, le=_DAY, description="Seconds requests get to finish after SIGTERM."
     )
     log_level: Literal["debug", "info", "warning", "error"] = Field(
-        "info", description="Least severe level to log. At info, every request gets a line."
+        default="info", description="Least severe level to log. At info, every request gets a line."
     )
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, value: object) -> object:
+        """Kubernetes sets `OPWIRE_PORT=tcp://...` in every pod beside a Service named opwire."""
+        is_link = isinstance(value, str) and value.startswith("tcp://")
+        return cls.model_fields["port"].default if is_link else value
 
     @property
     def max_body_bytes(self) -> int:

@@ -1,10 +1,13 @@
 """Memory that has no name, so nothing of it is left when the last process using it dies."""
 
+import contextlib
 import mmap
 import os
 import sys
 import tempfile
 import weakref
+
+_MADV_POPULATE_READ = 22
 
 
 class SharedMemory:
@@ -32,8 +35,18 @@ class SharedMemory:
 
     def let_go(self, start: int, stop: int) -> None:
         """Takes a range out of this process's resident set. Its contents stay."""
+        self._advise(mmap.MADV_DONTNEED, start, stop)
+
+    def map_now(self, start: int, stop: int) -> None:
+        """Maps a range that is about to be used, several times faster than a fault a page."""
+        if sys.platform == "linux":
+            self._advise(_MADV_POPULATE_READ, start, stop)
+
+    def _advise(self, advice: int, start: int, stop: int) -> None:
         start -= start % mmap.PAGESIZE
-        self._mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
+        # Only advice, which an older kernel may not know.
+        with contextlib.suppress(OSError):
+            self._mapping.madvise(advice, start, stop - start)
 
 
 def _nameless_file() -> int:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from opwire_kernels import wire
 from opwire_kernels.errors import InvalidRequest, TooLarge
 
-from ..admission import SMALL_BYTES, Charge, Ledger
-from ..arenas import Arena
+from ..admission import SMALL_BYTES, Charge
+from ..arenas import Arena, Window
 from ..settings import Settings
 from .exchange import ClientGone, Exchange
 
@@ -45,37 +45,33 @@ async def upload(
     length: int | None,
     arena: Arena,
     settings: Settings,
-    uploads: Ledger,
     charge: Charge,
 ) -> tuple[int, int]:
     """Reads the body into `arena`, and returns where it starts and stops."""
-    view, connection = arena.memory.view, exchange.connection
-    direct = connection is not None and connection.scheme == "http"
-    async with uploads.transfer(charge) as transfer:
+    async with charge.transfer() as transfer:
         part = await exchange.read()
-        start = arena.used = _aligning_offset(part)
+        start = _aligning_offset(part)
+        window = Window(arena, length or 0, writing=True)
+
+        def moved(nbytes: int) -> None:
+            transfer.moved(nbytes)
+            window.advance(nbytes)
+
         while True:
             total = exchange.bytes_in
             if total > settings.max_body_bytes:
                 raise _too_large(settings, "more")
             if total > SMALL_BYTES:
                 charge.reserve(total)
-            view[arena.used : start + total] = part
-            arena.used = start + total
+            arena.used = start + (length or total)
+            arena.memory.view[start + total - len(part) : start + total] = part
             if exchange.body_read:
+                return start, start + total
+            moved(len(part))
+            if exchange.is_direct and length and length - total >= _DIRECT_READ_BYTES:
+                await exchange.read_into(arena.memory.view[start + total : arena.used], moved)
                 return start, arena.used
-            transfer.moved(len(part))
-            if direct and length is not None and length - total >= _DIRECT_READ_BYTES:
-                break
             part = await exchange.read()
-        assert connection is not None
-        arena.used = start + length
-        try:
-            await connection.read_into(view[start + total : arena.used], transfer.moved)
-        except ConnectionError:
-            raise ClientGone from None
-        exchange.bytes_in, exchange.body_read = length, True
-        return start, arena.used
 
 
 def _aligning_offset(opening: bytes) -> int:
@@ -85,7 +81,7 @@ def _aligning_offset(opening: bytes) -> int:
 
 
 async def download(
-    exchange: Exchange, chunks: Sequence[wire.Chunk], nbytes: int, downloads: Ledger
+    exchange: Exchange, chunks: Sequence[wire.Chunk], nbytes: int, arena: Arena, charge: Charge
 ) -> None:
     """Sends `chunks`. If this returns, nothing refers to their memory any more."""
     headers = (_CONTENT_TYPE, (b"content-length", b"%d" % nbytes))
@@ -93,28 +89,23 @@ async def download(
         await exchange.start(200, headers)
         await exchange.write(b"".join(chunks))
         return
-    # Only our own plain connection is known to take views, and to say when it is done with them.
-    connection = exchange.connection
-    lend = connection is not None and connection.scheme == "http"
-    charge = Charge(downloads)
     charge.set(nbytes)
-    try:
-        async with downloads.transfer(charge) as transfer:
-            await exchange.start(200, headers)
-            pause_at = _WRITE_BYTES
-            for piece in _pieces(chunks, nbytes - _TAIL_BYTES):
-                await exchange.write(piece if lend else bytes(piece), more=True)
-                transfer.moved(len(piece))
-                if exchange.bytes_out > pause_at:
-                    # A fast reader never makes `write` wait, and would have the loop to itself.
-                    pause_at += _WRITE_BYTES
-                    await asyncio.sleep(0)
-                if connection is not None and connection.transport.is_closing():
-                    raise ClientGone
-            # This waits until so little is unsent that all of it is from the copied tail.
-            await exchange.write(b"")
-    finally:
-        charge.set(0)
+    window = Window(arena, nbytes, writing=False)
+    async with charge.transfer() as transfer:
+        await exchange.start(200, headers)
+        pause_at = _WRITE_BYTES
+        for piece in _pieces(chunks, nbytes - _TAIL_BYTES):
+            await exchange.write(piece if exchange.is_direct else bytes(piece), more=True)
+            transfer.moved(len(piece))
+            window.advance(len(piece))
+            if exchange.bytes_out > pause_at:
+                # A fast reader never makes `write` wait, and would have the loop to itself.
+                pause_at += _WRITE_BYTES
+                await asyncio.sleep(0)
+            if exchange.connection is not None and exchange.connection.transport.is_closing():
+                raise ClientGone
+        # This waits until so little is unsent that all of it is from the copied tail.
+        await exchange.write(b"")
 
 
 def _pieces(chunks: Iterable[wire.Chunk], views_until: int) -> Iterator[wire.Chunk]:

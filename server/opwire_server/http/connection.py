@@ -19,8 +19,9 @@ EXTENSION = "opwire.connection"
 
 _MAX_HEADER_BYTES = 64 << 10
 # A fast sender keeps its socket readable, and the loop would serve nobody else meanwhile.
+# All connections share this much in one turn of the loop.
 _TURN_BYTES = 4 << 20
-_READ_BYTES = 1 << 20
+_LEAST_SHARE_BYTES = 128 << 10
 
 
 class Connection(HttpToolsProtocol):
@@ -175,10 +176,10 @@ class _BodyReader(asyncio.BufferedProtocol):
         self._connection = connection
         self._view = view
         self._moved = moved
-        self._turn_ends = _TURN_BYTES
+        self._begin_turn()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._view[self.filled : self.filled + _READ_BYTES]
+        return self._view[self.filled : self._turn_ends]
 
     def buffer_updated(self, nbytes: int) -> None:
         self.filled += nbytes
@@ -189,7 +190,7 @@ class _BodyReader(asyncio.BufferedProtocol):
             if not self.done.done():
                 self.done.set_result(None)
         elif self.filled >= self._turn_ends:
-            self._turn_ends = self.filled + _TURN_BYTES
+            self._begin_turn()
             transport.pause_reading()
             self._connection.loop.call_soon(self._resume)
 
@@ -200,6 +201,10 @@ class _BodyReader(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._connection.resume_writing()
+
+    def _begin_turn(self) -> None:
+        share = _TURN_BYTES // max(len(self._connection.connections), 1)
+        self._turn_ends = self.filled + max(share, _LEAST_SHARE_BYTES)
 
     def _resume(self) -> None:
         if not self._connection.transport.is_closing():

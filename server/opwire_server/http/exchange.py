@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -37,6 +37,8 @@ class Exchange:
             offered.decode() if offered and _is_request_id(offered) else new_request_id()
         )
         self.connection: Connection | None = (scope.get("extensions") or {}).get(EXTENSION)
+        self.is_direct = self.connection is not None and self.connection.scheme == "http"
+        """Whether the socket is ours and carries bodies as they are, so that views can be used."""
         self.status = 0
         self.bytes_in = self.bytes_out = 0
         self.body_read = False
@@ -59,6 +61,16 @@ class Exchange:
             raise ClientGone
         body: bytes = message.get("body", b"")
         return body
+
+    async def read_into(self, view: memoryview, moved: Callable[[int], None]) -> None:
+        """All the rest of the body, right after a `read`, where `is_direct`."""
+        assert self.connection is not None
+        try:
+            await self.connection.read_into(view, moved)
+        except ConnectionError:
+            raise ClientGone from None
+        self.bytes_in += len(view)
+        self.body_read = True
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":

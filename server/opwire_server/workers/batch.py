@@ -132,6 +132,7 @@ class Batch:
         order.first, order.cursor, order.room = progress.done, progress.cursor, progress.room
         self._total, self._arena.used = progress.total, progress.cursor
         self.tally += progress.tally
+        self._unexplained = 0
         if progress.stats is not None:
             worker.stats = progress.stats
 
