@@ -175,6 +175,7 @@ def _others():
     yield sample(lambda x: ow.any(x, 0), (99, 32), dtype="bool", templates="columns")
     yield sample(lambda x: ow.all(x, 1), (32, 99), dtype="bool", templates="long_rows")
     yield sample(lambda x: ow.logsumexp(x.T, -1), (40, 64), templates="columns")
+    yield sample(lambda x: ow.sum(x, 0), (999, 256), dtype="float16", templates="columns columns")
     yield sample(lambda x: ow.argmax(x, -1), (4, 100))
     yield sample(lambda x: ow.cumsum(x), (2, 3000), templates="scan scan scan")
     yield sample(lambda x: ow.cumsum(x, 0), (9, 5), dtype="int64", templates="scan")

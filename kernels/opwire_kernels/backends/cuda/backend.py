@@ -80,7 +80,9 @@ class CudaBackend:
             buffers.update({number: next(unclaimed) for number in task.downloads})
             task.enqueue(buffers, kernels)
             memories.append(buffers)
-        cuda.download(list(zip(places, wanted, strict=True)))
+        # Results that stay on the device are not waited for, as with CuPy's own functions.
+        if wanted:
+            cuda.download(list(zip(places, wanted, strict=True)))
 
         seconds = (time.perf_counter() - started) / len(batch)
         return [

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ....compiler.plan import Access, Apply, Constant, Kernel, Load, Store
 from ....dtypes import DType
+from . import groups
 from .geometry import VECTOR_BYTES, power_of_two
 from .work import Memory
 from .writer import C_TYPES, Writer
@@ -38,17 +39,21 @@ def choose_vector(
 ) -> int:
     """How many neighbours along `axis` to move at once; 1 if some operand does not allow more.
 
-    The widest store is one instruction. Any more would write halves of memory sectors, which
-    costs bandwidth; wider loads do not, as the first-level cache holds the other half.
+    The widest store of elements is one instruction. Two would each write halves of memory
+    sectors, which costs bandwidth; two loads do not, as the first-level cache has the other half.
     """
-    stored = [(s.access, kernel.body[s.value].dtype) for s in kernel.stores if considered(s.access)]
-    loaded = [(x.access, x.dtype) for x in kernel.body if isinstance(x, Load)]
-    moving = stored + [x for x in loaded if considered(x[0]) and x[0].layout.strides[axis]]
+    touched = groups.accesses(kernel)
+    stored = [x for x in touched[: len(kernel.stores)] if considered(x[0])]
+    loaded = [
+        x for x in touched[len(kernel.stores) :] if considered(x[0]) and x[0].layout.strides[axis]
+    ]
+    moving = stored + loaded
     if not moving:
         return 1
     widths = [dtype.itemsize for _, dtype in moving]
-    vector = VECTOR_BYTES // max(min(widths), max(widths) // 2, *widths[: len(stored)])
-    crowded = sum(registers(dtype, vector) for _, dtype in moving[len(stored) :]) > _MOST_LOADED
+    written = [x.itemsize for access, x in stored if not groups.is_per_row(access, kernel.reduced)]
+    vector = VECTOR_BYTES // max(min(widths), max(widths) // 2, *written)
+    crowded = sum(registers(dtype, vector) for _, dtype in loaded) > _MOST_LOADED
     if crowded or (kernel.shape[axis] % vector and not tail):
         return 1
     for (_, (_, strides, offset)), dtype in moving:

@@ -61,7 +61,7 @@ template <typename I> OW_INLINE I count_below(const long long* keys, I count, lo
 template <typename T, int Count> struct Pack {
   static constexpr int bytes = sizeof(T) * Count;
   using Word = typename Unsigned<(sizeof(T) == 8 ? 8 : bytes < 4 ? bytes : 4)>::Type;
-  static constexpr int per_word = sizeof(Word) / sizeof(T);
+  static constexpr int per_word = sizeof(Word) / sizeof(T), per_vector = 16 / sizeof(Word);
   struct alignas(bytes < 16 ? bytes : 16) Words { Word at[Count / per_word]; } words;
 
   OW_INLINE T operator[](int k) const {
@@ -77,8 +77,35 @@ template <typename T, int Count> struct Pack {
   }
 };
 
+#ifdef __CUDACC_RTC__
+// NVRTC takes the copy of an aligned struct apart, and does not always put it together again.
+OW_INLINE void load16(u32* to, const void* from) {
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+}
+OW_INLINE void load16(u64* to, const void* from) {
+  asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(to[0]), "=l"(to[1]) : "l"(from));
+}
+OW_INLINE void store16(void* to, const u32* from) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+               : : "l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
+}
+OW_INLINE void store16(void* to, const u64* from) {
+  asm volatile("st.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(from[0]), "l"(from[1]));
+}
+#else
+struct alignas(16) Sixteen { u64 halves[2]; };
+OW_INLINE void load16(void* to, const void* from) { *(Sixteen*)to = *(const Sixteen*)from; }
+OW_INLINE void store16(void* to, const void* from) { load16(to, from); }
+#endif
+
+// No kernel reads a buffer that it writes, so loads may go through the read-only cache.
 template <int Count, typename T> OW_INLINE Pack<T, Count> load(const T* from) {
-  return {*reinterpret_cast<const typename Pack<T, Count>::Words*>(from)};
+  using P = Pack<T, Count>;
+  P pack;
+  if constexpr (P::bytes < 16) pack.words = *reinterpret_cast<const typename P::Words*>(from);
+  else OW_EACH(k, P::bytes / 16) load16(pack.words.at + k * P::per_vector, (char*)from + 16 * k);
+  return pack;
 }
 
 // For borrowed memory that is aligned to no more than its elements.
@@ -89,7 +116,9 @@ template <int Count, typename T> OW_INLINE Pack<T, Count> load_unaligned(const T
 }
 
 template <int Count, typename T> OW_INLINE void store(T* to, const Pack<T, Count>& pack) {
-  *reinterpret_cast<typename Pack<T, Count>::Words*>(to) = pack.words;
+  using P = Pack<T, Count>;
+  if constexpr (P::bytes < 16) *reinterpret_cast<typename P::Words*>(to) = pack.words;
+  else OW_EACH(k, P::bytes / 16) store16((char*)to + 16 * k, pack.words.at + k * P::per_vector);
 }
 
 // Shared memory holds values of any type in cells of 64 bits.
