@@ -196,7 +196,7 @@ def test_a_users_kernel_is_compiled_and_checked_before_any_gpu_work(device, monk
     monkeypatch.setattr(device, "open", lambda image: lambda symbol: (image[:4], symbol))
     source = "template <class T> __global__ void fill(T* y, T value) {\n*y = value; }"
     for _from_nvrtc_then_from_disk in range(2):
-        runner = runners.compile_for_gpu(device, Program(source, "fill<float>", ()))
+        runner = runners.compile_for_gpu(device, Program(source, "fill<float>"))
         assert runner.kernel.handle == (b"\x7fELF", "_Z4fillIfEvPT_S0_")
         assert list(map(str, runner.parameters)) == ["float32*", "float32"]
 

@@ -203,6 +203,15 @@ def test_kernels_are_cached_one_by_one_and_corruption_is_a_miss(kind, tmp_path, 
         assert fetch(device, x, 1, "f4") == 7
 
 
+def test_a_large_batch_of_kernels_keeps_its_order(device):
+    text = 'extern "C" __global__ void set{0}(int* y) {{ *y = {0}; }}'
+    kernels = device.load([Source(f"set{n}", text.format(n)) for n in range(50)])
+    y = device.allocate(200)
+    for n, kernel in enumerate(kernels):
+        device.launch(kernel, ONE, ONE, [y.at(4 * n)])
+    assert fetch(device, y, 50, "i4").tolist() == list(range(50))
+
+
 def test_host_arrays_are_not_borrowed(device):
     assert device.borrow(np.zeros(3)) is None
 

@@ -24,6 +24,13 @@ __global__ void copy(const char* x, char* y, size_t bytes) {
 }"""
 
 
+def through_nvrtc(source, name, listed):
+    program = Program(source, name, options.check_options(listed))
+    names = [name, f"&{signature.VARIABLE}"]
+    text = signature.instrumented(program)
+    return nvrtc.compile_source(text, 90, options=program.options.flags, names=names)
+
+
 def copy(kind, x, fill=None, count=None):
     count = x.nbytes if count is None else count
     args = [x, Out(x.shape, x.dtype, fill), np.int64(count)]
@@ -42,18 +49,18 @@ def test_kernels_as_people_write_them(kind, sample):
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 def test_nvrtc_takes_the_same_kernels_and_arguments(sample):
-    compiled = nvrtc.compile_source(
-        sample.source + signature.probe(sample.name),
-        90,
-        options=options.check_options(sample.keywords.get("options", ())),
-        names=[sample.name, f"&{signature.VARIABLE}"],
-    )
+    compiled = through_nvrtc(sample.source, sample.name, sample.keywords.get("options", ()))
     signature.check_arguments(signature.read(compiled.cubin), sample.args)
     assert f".entry {compiled.names[sample.name]}(" in compiled.ptx
 
 
 EVERYTHING = "".join(f"#include <{name}>\n" for name in headers.NAMES) + (
-    """__global__ void k(float* y) {
+    """#define T float
+    #define size 4
+    #define bytes 16
+    using namespace std;
+    __global__ void k(T* y) {
+      static_assert(N + K == P && S == size && alignof(half2) == 4, "");
       __shared__ alignas(float4) float s[4];
       constexpr float lowest = -INFINITY;
       s[0] = std::sqrt(16) + pow(2.0f, 3.0) + pow(2, 2) + fmax(lowest, 0.0) + VALUE;
@@ -63,7 +70,7 @@ EVERYTHING = "".join(f"#include <{name}>\n" for name in headers.NAMES) + (
 EVERY_OPTION = [
     *("--use_fast_math", "--fmad=false", "--ftz=true", "--prec-div=false", "--prec-sqrt=false"),
     *("--maxrregcount=32", "--extra-device-vectorization", "--restrict", "-lineinfo", "-O3"),
-    *("-DVALUE=(1 + 2)", "-UNDEBUG"),
+    *("-DVALUE=(1 + 2)", "-UNDEBUG", "-DN", "-DK=2", "-DP=3", "-DS=4"),
 ]
 
 
@@ -77,8 +84,7 @@ def test_every_header_and_option(kind):
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("standard", [11, 20])
 def test_nvrtc_takes_every_header_and_option(standard):
-    listed = options.check_options([*EVERY_OPTION, f"--std=c++{standard}"])
-    compiled = nvrtc.compile_source(EVERYTHING + signature.probe("k"), 80, options=listed)
+    compiled = through_nvrtc(EVERYTHING, "k", [*EVERY_OPTION, f"--std=c++{standard}"])
     assert list(map(str, signature.read(compiled.cubin))) == ["float32*"]
 
 
@@ -135,7 +141,7 @@ def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     """It uses nothing but the device interface, so the simulator can stand in for the GPU."""
     device = shared_device("cuda-sim")
     (kernel,) = device.load([Source("copy", 'extern "C"' + COPY)])
-    parameters = runners.compile_for_simulator(device, Program(COPY, "copy", ())).parameters
+    parameters = runners.compile_for_simulator(device, Program(COPY, "copy")).parameters
     monkeypatch.setattr(user, "_compile", lambda *_: runners.Runner(parameters, kernel))
     monkeypatch.setitem(user._KINDS, "cuda-sim", user._KINDS["cuda"])
     x = np.arange(6, dtype=np.int16)

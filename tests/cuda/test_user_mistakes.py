@@ -135,6 +135,7 @@ def test_too_much_static_shared_memory(kind):
         ("template <class T> __global__ void k() {\n T::oops(); }", "k<int>", r"\.cu[:(]2\b"),
         ("__global__ void k() {}\nint main() { k<<<1, 1>>>(); }", "k", "device code only"),
         ("__device__ int absent();\n__global__ void k() { absent(); }", "k", "absent"),
+        ("__device__ void k() {}\n__global__ void other() {}", "k", "no __global__ function"),
         ("", "k", "no __global__ function"),
     ],
 )

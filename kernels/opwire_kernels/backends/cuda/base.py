@@ -1,8 +1,10 @@
 """All of `CudaDevice` that a GPU and the simulator can share, so that the simulator tests it."""
 
 import abc
+import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from .headers import with_headers
 from .transfers import Transfers, Wait, footprint
 
 _KERNELS_IN_MEMORY = 8192
+_KERNELS_PER_UNIT = 16
+_MOST_UNITS = 16
 
 _WIDEN_PRELUDE = """
 #include <cuda_fp16.h>
@@ -178,11 +182,24 @@ class BaseDevice(abc.ABC):
         self._hits += len(kernels)
         if new := [source for source in sources if source not in kernels]:
             self._misses += len(new)
-            find = self.open(self._compile_unit(new, prelude, common))
-            kernels.update({source: Kernel(source.name, find(source.name)) for source in new})
+            for unit, binary in self._compile_units(new, prelude, common):
+                find = self.open(binary)
+                kernels.update({source: Kernel(source.name, find(source.name)) for source in unit})
         for source, kernel in kernels.items():
             self._kernels.put((prelude, source), kernel)
         return kernels
+
+    def _compile_units(
+        self, sources: Sequence[Source], prelude: str, common: str
+    ) -> list[tuple[Sequence[Source], bytes]]:
+        """One unit, or one for each core if there are enough kernels to repay their preludes."""
+        count = max(min(len(sources) // _KERNELS_PER_UNIT, os.cpu_count() or 1, _MOST_UNITS), 1)
+        units = [sources[first::count] for first in range(count)]
+        if count == 1:
+            return [(sources, self._compile_unit(sources, prelude, common))]
+        with ThreadPoolExecutor(count) as pool:
+            binaries = pool.map(lambda unit: self._compile_unit(unit, prelude, common), units)
+            return list(zip(units, binaries, strict=True))
 
     def _compile_unit(self, sources: Sequence[Source], prelude: str, common: str) -> bytes:
         text = "\n".join([prelude, *(source.text for source in sources)])

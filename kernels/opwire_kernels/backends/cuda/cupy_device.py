@@ -230,7 +230,7 @@ class CupyDevice(BaseDevice):
     def _translated(self, error: Any) -> OpwireError:
         if type(error).__name__ == "CUBLASError":
             if error.status == _CUBLAS_NO_MEMORY:
-                return OutOfMemory(f"cuBLAS: {error}")
+                return self._out_of_memory(f"cuBLAS: {error}")
             # cuBLAS also fails when an earlier kernel has; only the runtime can say if one did.
             with self._calling():
                 self._runtime.deviceSynchronize()
@@ -245,7 +245,15 @@ class CupyDevice(BaseDevice):
             )
         if error.status in _BAD_LAUNCH:
             return InvalidArgument(f"{error}; a smaller block or less shared memory may fit")
-        return (OutOfMemory if error.status == _NO_MEMORY else DeviceFault)(str(error))
+        if error.status == _NO_MEMORY:
+            return self._out_of_memory(str(error))
+        return DeviceFault(str(error))
+
+    def _out_of_memory(self, message: str) -> OutOfMemory:
+        """CUDA itself found no room. Idle memory in the pool must not fail the next job too."""
+        with contextlib.suppress(RuntimeError), self._cupy.cuda.Device(self._index):
+            self._cupy.get_default_memory_pool().free_all_blocks()
+        return OutOfMemory(message)
 
 
 def _by_value(arg: Argument) -> object:

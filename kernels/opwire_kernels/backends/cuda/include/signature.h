@@ -1,5 +1,6 @@
 // Leaves a kernel's parameter types in the binary as bytes, where `user/signature.py` finds them
-// without loading it. It must stay valid C++11.
+// without loading it. It comes before the user's source, out of reach of its macros, and must
+// stay valid C++11.
 
 struct __half;
 struct __half2;
@@ -41,10 +42,10 @@ template <class T> struct Parameter<const T*> : Passed<'c', T> {};
 template <class T> struct Parameter<const volatile T*> : Passed<'c', T> {};
 
 struct Record { char passing, kind; unsigned short lanes; unsigned size; };
-template <class Function> struct Table;
-template <class... P> struct Table<void (*)(P...)> {
-  struct Bytes { unsigned long long mark[2]; Record records[sizeof...(P) + 1]; };
-  __device__ static constexpr Bytes bytes() {
+template <class Function> struct OpwireTable;
+template <class... P> struct OpwireTable<void (*)(P...)> {
+  struct OpwireBytes { unsigned long long mark[2]; Record records[sizeof...(P) + 1]; };
+  __device__ static constexpr OpwireBytes opwire_bytes() {
     return {{0x9d3c51a7e1b04f26ULL, 0x47c8e20b6a95d3f1ULL},
             {{Parameter<P>::passing, Parameter<P>::kind, Parameter<P>::lanes, Parameter<P>::size}...,
              {}}};
@@ -57,6 +58,6 @@ template <class... P> struct Table<void (*)(P...)> {
 #else
 #define OPWIRE_KEEP __attribute__((visibility("default")))
 #endif
-#define OPWIRE_SIGNATURE(...)                                                       \
-  typedef opwire_signature::Table<decltype(&__VA_ARGS__)> OpwireTable;              \
-  OPWIRE_KEEP OpwireTable::Bytes opwire_parameters = OpwireTable::bytes();
+#define OPWIRE_SIGNATURE(...)                                                    \
+  typedef opwire_signature::OpwireTable<decltype(&__VA_ARGS__)> OpwireKernel;    \
+  OPWIRE_KEEP OpwireKernel::OpwireBytes opwire_parameters = OpwireKernel::opwire_bytes();

@@ -21,43 +21,38 @@ from ..headers import FILE_NAME, located, with_headers
 _HERE = Path(__file__).parent
 _LINUX = sys.platform == "linux"
 
-_COMMON = (
+_COMMON = [
     *("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-fno-exceptions"),
     *("-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-ffp-contract=off"),
     *("-fno-strict-aliasing", "-fno-math-errno", "-fwrapv", "-fsigned-char", "-Wno-narrowing"),
     f"-I{_HERE / 'include'}",
-)
-# The switch between fibers jumps, which neither shadow stacks nor branch tracking allow.
-_NO_CET = ("-fcf-protection=none",) if os.uname().machine == "x86_64" else ()
-_RUNTIME = (
-    *_NO_CET,
-    *(("-Wl,-Bsymbolic",) if _LINUX else ()),
-    "-O2",
-    "-D_GNU_SOURCE",
-    "-D_DARWIN_C_SOURCE",
-    *(() if _LINUX else ("-D_XOPEN_SOURCE",)),
-)
-_KERNELS = (
+]
+_RUNTIME = ["-O2"]
+_KERNELS = [
     *("-nostdinc", "-fno-plt", "-Werror=vla", "-fno-threadsafe-statics", "-include", "simulator.h"),
-    f'-DOPWIRE_SIM_PREFIX="{"_" if sys.platform == "darwin" else ""}"',
-    *("-fsanitize=alignment", "-fno-sanitize-recover=all"),
-    # Leaves out the sanitizers' libraries, and halves the time to link.
-    "-nodefaultlibs",
-)
-_LIBRARIES = ("-lm", "-lc", "-lgcc") if _LINUX else ("-lSystem", "-undefined", "dynamic_lookup")
-
-GENERATED = ("-Og",)
+    # include/sim_checks.h stands in for the sanitizers' libraries, so they must not be linked.
+    *("-fsanitize=alignment", "-fno-sanitize-recover=all", "-nodefaultlibs"),
+]
+GENERATED = ["-Og"]
 """For our own kernels, which are compiled by the thousand and run on little data."""
-WATCHED = (
+_WATCHED = [
     *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
     *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections"),
-    *(
-        ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-Wl,--gc-sections")
-        if _LINUX
-        else ()
-    ),
-)
-"""For a user's kernel: it reports each memory access to the runtime."""
+]
+
+if os.uname().machine == "x86_64":
+    # The switch between fibers is a bare jump, which control-flow protection would refuse.
+    _RUNTIME += ["-fcf-protection=none"]
+if _LINUX:
+    _RUNTIME += ["-Wl,-Bsymbolic"]
+    _KERNELS += ['-DOPWIRE_SIM_PREFIX=""']
+    # Dropping the source's other kernels leaves only this one's static shared memory.
+    _WATCHED += ["-fsanitize=thread", "-Wl,--gc-sections"]
+    _LIBRARIES = ["-lm", "-lc", "-lgcc"]
+else:
+    _RUNTIME += ["-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE"]
+    _KERNELS += ['-DOPWIRE_SIM_PREFIX="_"']
+    _LIBRARIES = ["-lSystem", "-undefined", "dynamic_lookup"]
 
 _DYNAMIC_SHARED = re.compile(
     r"\b(?P<type>(?:extern\s[^;{}#]{0,80}?\b__shared__|__shared__\s+extern)\s[^;{}#\[]{1,200}?)"
@@ -85,6 +80,13 @@ class Compiler:
         texts = [file.read_text() for file in files]
         return digest(*self.command, self.version, os.uname().machine, *texts)
 
+    @property
+    def watched(self) -> list[str]:
+        """Flags for a user's kernel, with which it reports each memory access to the runtime."""
+        if "clang" in self.version:
+            return [*_WATCHED, "-mllvm", "-tsan-instrument-read-before-write"]
+        return [*_WATCHED, "--param=tsan-instrument-func-entry-exit=0"]
+
     def runtime(self) -> bytes:
         source = f'#include "{_HERE / "native" / "runtime.cpp"}"'
         try:
@@ -101,15 +103,18 @@ class Compiler:
         exports: Mapping[str, str],
         flags: Sequence[str],
         seconds: float | None = None,
+        shown: str | None = None,
     ) -> bytes:
-        """A library with an `Entry` for each symbol of `exports`, which maps it to a C++ name."""
+        """A library with an `Entry` for each symbol of `exports`, which maps it to a C++ name.
+
+        Errors quote the lines of `shown`, if `text` has more than what its author wrote.
+        """
         entries = [f"OPWIRE_SIM_EXPORT({symbol}, {name})" for symbol, name in exports.items()]
         unit = with_headers(_DYNAMIC_SHARED.sub(_bind_dynamic_shared, text))
         unit += located("\n".join(entries), "opwire/exports")
-        return self._build(unit, (*_KERNELS, *flags), seconds, text)
+        return self._build(unit, (*_KERNELS, *flags), seconds, shown or text)
 
     def _build(self, unit: str, flags: Sequence[str], seconds: float | None, shown: str) -> bytes:
-        """The compiler quotes the lines of `shown` in its messages."""
         try:
             with tempfile.TemporaryDirectory(prefix="opwire-") as folder:
                 Path(folder, FILE_NAME).write_bytes(shown.encode())

@@ -2,18 +2,22 @@
 
 import re
 
-from ....errors import suggestion
+from ....errors import CompileError, suggestion
 from .. import headers
 from .request import Program
 from .signature import PROBE_FILE
 
 _LOG_CHARACTERS = 6000
 _ERROR = re.compile(r"^(?P<file>[^\s:(]+)[:(].*\berror\b.*", re.MULTILINE)
-_KERNEL = re.compile(r"__global__\b[^;{}]{0,200}?\b(?!__launch_bounds__)(\w+)\s*\([^()]*\)\s*\{")
+_KERNEL = re.compile(
+    r"__global__(?:\s+(?:void|static|inline|__launch_bounds__\s*\([^()]*\)))*\s+(\w+)\s*\("
+)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,100})[>"]', re.MULTILINE)
-# The host's compiler lists every overload that it tried, each with a quotation of the source.
-_CANDIDATE = re.compile(
-    r"^.*: note: +(candidate|no known conversion).*(\n +\d* \|.*)*\n?", re.MULTILINE
+# The host's compiler lists every overload that it tried, and where in our headers each one is.
+_NOISE = re.compile(
+    r"^(.*: note: +(candidate|no known conversion)|.*simulator/include/.*: note:"
+    r"|In file included from | +from ).*(\n +\d* \|.*)*\n?",
+    re.MULTILINE,
 )
 _OURS = (PROBE_FILE, "opwire/signature.h", "opwire/exports", "__nv_name_map")
 
@@ -32,13 +36,28 @@ def explain(log: str, program: Program, *, simulated: bool) -> str:
     return "\n".join(lines)
 
 
+def check_is_kernel(program: Program) -> None:
+    """NVRTC refuses to launch a function without __global__. The host's compiler cannot tell."""
+    name = _bare_name(program)
+    on_device = re.search(rf"__device__\s+(inline\s+)?void\s+{name}\s*\(", program.source)
+    if "__global__" not in program.source or (
+        on_device and name not in _KERNEL.findall(program.source)
+    ):
+        raise CompileError(f"{PROBE_FILE}: error: {name} is not __global__")
+
+
+def _bare_name(program: Program) -> str:
+    return program.name.partition("<")[0].rpartition("::")[2].strip()
+
+
 def _about_the_name(program: Program) -> str:
     defined = list(dict.fromkeys(_KERNEL.findall(program.source)))[:20]
-    bare = program.name.partition("<")[0].rpartition("::")[2].strip()
+    bare = _bare_name(program)
     if bare in defined:
         return (
             "the name does not pick out one __global__ void function: give its namespace and its "
-            "template arguments, as in 'ops::scale<float, 4>', and check that braces balance"
+            "template arguments, as in 'ops::scale<float, 4>', and rename it if another "
+            "function, such as a maths function, has the same name"
         )
     listing = f"the source defines {', '.join(defined)}" if defined else "none was found in it"
     return f"no __global__ function has this name; {listing}{suggestion(bare, defined)}"
@@ -47,5 +66,5 @@ def _about_the_name(program: Program) -> str:
 def _about_the_source(log: str) -> str:
     """The log up to the errors that the user's own cause in the code that we append."""
     ours = next((e for e in _ERROR.finditer(log) if e["file"].startswith(_OURS)), None)
-    log = _CANDIDATE.sub("", log[: ours.start()] if ours else log).rstrip()
+    log = _NOISE.sub("", log[: ours.start()] if ours else log).rstrip()
     return log if len(log) <= _LOG_CHARACTERS else log[:_LOG_CHARACTERS] + "\n..."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ....errors import InvalidArgument, brief
 
@@ -23,31 +24,39 @@ _IMPLIED = ("-O2", "-O3")
 LISTED = (*_LONG, "-lineinfo", "-DNAME[=VALUE]", "-UNAME", *_IMPLIED)
 
 
-def check_options(options: object) -> tuple[str, ...]:
-    """The options in NVRTC's spelling."""
+class Options(NamedTuple):
+    flags: tuple[str, ...] = ()
+    """In NVRTC's spelling."""
+    macros: str = ""
+    """As source. On a command line, -DT=float would rewrite our own headers too."""
+
+    @property
+    def host_flags(self) -> list[str]:
+        """For the simulator, whose own headers need at least C++17."""
+        return ["-std=c++20"] if "--std=c++20" in self.flags else []
+
+
+def check_options(options: object) -> Options:
     if isinstance(options, str | bytes) or not isinstance(options, Sequence):
         raise InvalidArgument(f"expected options as a list of strings, got {brief(options)}")
-    return tuple(_canonical(option) for option in options if not _is_implied(option))
+    flags, macros = [], []
+    for option in options:
+        text = option if isinstance(option, str) and len(option) <= 256 else ""
+        if _MACRO.fullmatch(text):
+            name, given, value = text[2:].partition("=")
+            macros.append(f"#undef {name}")
+            if text.startswith("-D"):
+                macros.append(f"#define {name} {value if given else 1}")
+        elif flag := _long_form(text):
+            flags.append(flag)
+        elif text not in _IMPLIED:
+            raise InvalidArgument(
+                f"expected options among {', '.join(LISTED)}; got {brief(option)}"
+            )
+    return Options(tuple(flags), "\n".join(macros))
 
 
-def _is_implied(option: object) -> bool:
-    return isinstance(option, str) and option in _IMPLIED
-
-
-def _canonical(option: object) -> str:
-    if isinstance(option, str) and option.startswith("-") and len(option) <= 256:
-        bare = "generate-line-info" if option == "-lineinfo" else option[1:].removeprefix("-")
-        if any(re.fullmatch(pattern, bare, re.ASCII) for pattern in _LONG.values()):
-            return f"--{bare}"
-        if _MACRO.fullmatch(option):
-            return option
-    raise InvalidArgument(f"expected options among {', '.join(LISTED)}; got {brief(option)}")
-
-
-def for_host_compiler(options: Sequence[str]) -> list[str]:
-    """Those that mean something to the simulator, whose own headers need C++17."""
-    return [
-        option.replace("--std", "-std") if option == "--std=c++20" else option
-        for option in options
-        if option == "--std=c++20" or _MACRO.fullmatch(option)
-    ]
+def _long_form(option: str) -> str | None:
+    bare = "generate-line-info" if option == "-lineinfo" else option[1:].removeprefix("-")
+    listed = any(re.fullmatch(pattern, bare, re.ASCII) for pattern in _LONG.values())
+    return f"--{bare}" if listed and option.startswith("-") else None

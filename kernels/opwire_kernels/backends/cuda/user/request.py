@@ -12,7 +12,7 @@ from ....errors import InvalidArgument, OpwireError, brief
 from ....jobs import KernelJob, Out
 from ....program import as_shape
 from ..device import Dim3, check_launch
-from .options import check_options
+from .options import Options, check_options
 
 Value: TypeAlias = Array | np.generic | Out
 
@@ -29,7 +29,7 @@ class Program(NamedTuple):
 
     source: str
     name: str
-    options: tuple[str, ...]
+    options: Options = Options()
 
 
 class Request(NamedTuple):

@@ -17,12 +17,11 @@ from ..cupy_device import CupyDevice
 from ..device import Argument, Kernel
 from ..headers import with_headers
 from ..simulator import Simulator, as_parameter, child
-from ..simulator.compiler import WATCHED
 from ..simulator.memory import TOTAL_BYTES
 from ..simulator.runtime import Doubts, Schedule
 from . import signature
 from .buffers import GUARD_BYTES
-from .options import for_host_compiler
+from .diagnostics import check_is_kernel
 from .request import Program, Request
 
 DEFAULT_SECONDS = 30.0
@@ -56,15 +55,16 @@ class Runner(NamedTuple):
 
 
 def compile_for_gpu(device: CupyDevice, program: Program) -> Runner:
-    text = program.source + signature.probe(program.name)
+    text = signature.instrumented(program)
+    flags = program.options.flags
 
     def build() -> bytes:
         names = [program.name, f"&{signature.VARIABLE}"]
-        compiled = nvrtc.compile_source(text, device.arch, options=program.options, names=names)
+        compiled = nvrtc.compile_source(text, device.arch, options=flags, names=names)
         head = [compiled.names[program.name], signature.read(compiled.cubin)]
         return json.dumps(head).encode() + b"\n" + device.image(compiled)
 
-    head, _, image = device.binary([with_headers(text), *program.options], build).partition(b"\n")
+    head, _, image = device.binary([with_headers(text), *flags], build).partition(b"\n")
     symbol, parameters = json.loads(head)
     kernel = Kernel(program.name, device.open(image)(symbol))
     return Runner([signature.Parameter(*fields) for fields in parameters], kernel)
@@ -88,14 +88,15 @@ def stage_on_gpu(device: CupyDevice, kernel: Kernel, request: Request, sizes: li
 
 
 def compile_for_simulator(device: Simulator, program: Program) -> Runner:
-    text = program.source + signature.probe(program.name)
-    flags = [*WATCHED, *for_host_compiler(program.options)]
-    binary = device.binary(
-        [with_headers(text), *flags],
-        lambda: device.compiler.kernels(
-            text, {child.SYMBOL: program.name}, flags, _COMPILE_SECONDS
-        ),
-    )
+    text = signature.instrumented(program)
+    flags = [*device.compiler.watched, *program.options.host_flags]
+
+    def build() -> bytes:
+        exports = {child.SYMBOL: program.name}
+        return device.compiler.kernels(text, exports, flags, _COMPILE_SECONDS, program.source)
+
+    binary = device.binary([with_headers(text), *flags], build)
+    check_is_kernel(program)
     return Runner(signature.read(binary), Kernel(program.name, binary))
 
 

@@ -11,7 +11,7 @@ from ....dtypes import BFLOAT16, HALVES, DType
 from ....errors import Internal, InvalidArgument
 from ....jobs import Out
 from .. import headers
-from .request import Value
+from .request import Program, Value
 
 PROBE_FILE = "kernel-name"
 """Where a compiler reports errors that come from the kernel's name, not from its source."""
@@ -43,10 +43,16 @@ class Parameter(NamedTuple):
         return {"v": "{}", "w": "{}*", "c": "const {}*"}[self.passing].format(self.element)
 
 
-def probe(name: str) -> str:
-    """Source to compile after the user's, for `read`."""
-    call = headers.located(f"OPWIRE_SIGNATURE({name})", PROBE_FILE)
-    return "\n\n" + headers.read("signature.h") + call
+def instrumented(program: Program) -> str:
+    """The user's macros and source, with what makes the binary tell `read` the parameters."""
+    return "".join(
+        [
+            headers.read("signature.h"),
+            headers.located(program.options.macros, "options"),
+            headers.located(program.source, headers.FILE_NAME),
+            headers.located(f"OPWIRE_SIGNATURE({program.name})", PROBE_FILE),
+        ]
+    )
 
 
 def read(binary: bytes) -> list[Parameter]:

@@ -21,7 +21,8 @@ struct OPWIRE_ONE {
   operator OPWIRE_RAW() const volatile { return {__x}; }
   template <class = void> void operator=(OPWIRE_ONE other) volatile { __x = other.__x; }
   // From the other 16-bit type.
-  template <class T, class = decltype(T::__x)> explicit OPWIRE_ONE(T x) : OPWIRE_ONE((float)x) {}
+  template <class Other, class = decltype(Other::__x)>
+  explicit OPWIRE_ONE(Other x) : OPWIRE_ONE((float)x) {}
   operator bool() const { return __x & 0x7fff; }
   // CUDA has all these, and with them `half * float` is ambiguous. So it must be here.
 #define OPWIRE_INTEGER(T)                                                          \

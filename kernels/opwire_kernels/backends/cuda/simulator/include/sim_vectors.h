@@ -1,10 +1,21 @@
 // CUDA's vector types, with its alignments, so that a misaligned load is caught here too.
 #pragma once
 
+// Clang checks no alignment in an assignment that it supplies itself.
+#ifdef __clang__
+#define OPWIRE_SIM_ASSIGN(V) \
+  V& operator=(const V& from) { return *(V*)__builtin_memcpy((void*)this, &from, sizeof from); }
+#else
+#define OPWIRE_SIM_ASSIGN(V)
+#endif
+
 #define OPWIRE_SIM_VECTORS(name, T)                                                  \
   struct name##1 { T x; };                                                           \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                 \
-  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; };      \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; OPWIRE_SIM_ASSIGN(name##2) };      \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 {                       \
+    T x, y, z, w;                                                                    \
+    OPWIRE_SIM_ASSIGN(name##4)                                                       \
+  };                                                                                 \
   inline name##1 make_##name##1(T x) { return {x}; }                                 \
   inline name##2 make_##name##2(T x, T y) { return {x, y}; }                         \
   inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }                 \

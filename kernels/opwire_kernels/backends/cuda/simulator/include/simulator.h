@@ -80,7 +80,7 @@ static void* shared() {
   return &anchor;
 }
 
-template <class... P> constexpr Entry entry(void (*const* kernel)(P...)) {
+template <class... P> constexpr Entry opwire_entry_for(void (*const* kernel)(P...)) {
   typedef Caller<typename Count<sizeof...(P)>::Type, P...> Call;
   return {Call::sizes, Call::invoke, kernel, shared};
 }
@@ -89,7 +89,7 @@ template <class... P> constexpr Entry entry(void (*const* kernel)(P...)) {
 #define OPWIRE_SIM_EXPORT(symbol, ...)                                              \
   static constexpr auto symbol##_pointer = &__VA_ARGS__;                            \
   extern "C" __attribute__((visibility("default"))) const opwire_sim::Entry symbol = \
-      opwire_sim::entry(&symbol##_pointer);
+      opwire_sim::opwire_entry_for(&symbol##_pointer);
 
 #include "sim_checks.h"
 #include "sim_vectors.h"
