@@ -26,7 +26,7 @@ def exception_text(error: BaseException) -> str:
 
 
 def device_text(device: Device) -> str:
-    simulated = ", simulated on the host" if device.kind == "cuda-sim" else ""
+    simulated = ", simulated" if device.kind == "cuda-sim" else ""
     return printable(f"{device}{simulated}")
 
 

@@ -93,4 +93,4 @@ def test_the_simulator_is_never_presented_as_a_gpu():
     place = tampered(lambda job, run: run(job), Device("cuda-sim", "g++ 12"))
     report = ow.validate("neg", place=place, level="quick")
     for text in (str(report), report.to_json(), report.to_junit(), report.to_html()):
-        assert "cuda-sim (g++ 12), simulated on the host" in text and "GPU" not in text
+        assert "cuda-sim (g++ 12), simulated" in text and "GPU" not in text

@@ -28,7 +28,7 @@ def ops() -> None:
 
 
 def info(url: Url = None, token_file: TokenFile = None) -> None:
-    """Show the devices here or on a server, and why a GPU is not in use."""
+    """Show local or remote devices, and why a GPU is not in use."""
     if address := server_url(url):
         from opwire.remote import RemoteExecutor
 

@@ -26,7 +26,7 @@ def run(
     op: Annotated[str, typer.Argument(metavar="OP", help="As listed by `opwire ops`.")],
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT.npy ...", help=f"In order; {_ABSENT} skips an optional one."),
+        typer.Argument(metavar="INPUT.npy", help=f"In order; {_ABSENT} skips an optional one."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.npy", help="The result.")],
     attr: Annotated[

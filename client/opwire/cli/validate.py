@@ -38,9 +38,7 @@ CandidateVjp = Annotated[str | None, _function_option("Its gradients. Default: i
 
 
 def validate(
-    ops: Annotated[
-        list[str] | None, typer.Argument(metavar="[OP ...]", help="Default: all.")
-    ] = None,
+    ops: Annotated[list[str] | None, typer.Argument(metavar="OP", help="Default: all.")] = None,
     url: Url = None,
     token_file: TokenFile = None,
     device: DeviceName = None,

@@ -9,7 +9,7 @@ from opwire.text import input_name, printable
 from opwire_kernels.dtypes import NAMES, Array
 
 from . import saved
-from .checks import Check, Pass
+from .checks import Check
 from .failure import Failure, Number
 from .judge import Judge, Verdict
 
@@ -30,7 +30,7 @@ def describe(check: Check, verdict: Verdict, judge: Judge, seed: int) -> Failure
         case=printable(run.case.label),
         inputs=tensors,
         index=mismatch.index,
-        input=_values_at_worst(run, verdict, tensors),
+        input=_values_at_worst(check, verdict),
         got=mismatch.got,
         expected=mismatch.expected,
         error=mismatch.error,
@@ -55,15 +55,17 @@ def _named_tensors(check: Check) -> dict[str, Array]:
     return {name: tensor for name, tensor in pairs if tensor is not None}
 
 
-def _values_at_worst(run: Pass, verdict: Verdict, tensors: dict[str, Array]) -> dict[str, Number]:
-    """Each tensor's value at the worst element, if it has the shape of the wrong result."""
+def _values_at_worst(check: Check, verdict: Verdict) -> dict[str, Number]:
+    """The inputs' values at the worst element, for those that line up with the wrong result."""
     if verdict.mismatch is None or verdict.mismatch.index is None or not verdict.compared:
         return {}
     index, shape = verdict.mismatch.index, verdict.compared[-1][1].shape
+    tensors = _named_tensors(check)
     shapes = [tensor.shape for tensor in tensors.values()]
-    broadcasts = run.is_elementwise and np.broadcast_shapes(*shapes) == shape
+    if not (check.run.is_elementwise and np.broadcast_shapes(*shapes) == shape):
+        main = _name(check, (verdict.position or 0) if check.run.backward else 0)
+        tensors = {main: tensors[main]} if tensors[main].shape == shape else {}
     return {
         name: widen(np.asarray(np.broadcast_to(tensor, shape)[index])).item()
         for name, tensor in tensors.items()
-        if broadcasts or tensor.shape == shape
     }

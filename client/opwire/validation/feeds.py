@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwire.convert import as_tensor
+from opwire.reference.precision import widen
 from opwire.reference.samples.draw import Draw
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, brief
@@ -13,6 +14,7 @@ from opwire_kernels.program import Program, Shape, Spec
 
 from .checks import ProgramCase
 
+_LARGEST_FEED = 2.0**14
 _STYLES = {
     "quick": ("ordinary", "positive"),
     "standard": ("ordinary", "positive", "wide", "special"),
@@ -64,7 +66,7 @@ def _feed(draw: Draw, shape: Shape, style: str, bound: int | None) -> Array:
     if bound is not None and not draw.is_float:
         return draw.tensor(draw.integers(shape, 0, max(bound - 1, 0)))
     if style == "special":
-        return draw.mixed(shape)
+        return _without_giants(draw.mixed(shape), draw) if draw.is_float else draw.mixed(shape)
     if style == "positive":
         return draw.tensor(
             draw.uniform(shape, 1 / 16, 1) if draw.is_float else draw.integers(shape, 1, 9)
@@ -72,6 +74,12 @@ def _feed(draw: Draw, shape: Shape, style: str, bound: int | None) -> Array:
     if style == "wide" and draw.is_float:
         return draw.tensor(draw.scattered(shape, -10, 6))
     return draw.ordinary(shape)
+
+
+def _without_giants(feed: Array, draw: Draw) -> Array:
+    """Overflow is for each op's own cases. Here it would leave later nodes little to judge."""
+    sizes = np.abs(widen(feed))
+    return np.where(np.isfinite(sizes) & (sizes > _LARGEST_FEED), draw.ordinary(feed.shape), feed)
 
 
 def _index_bounds(program: Program) -> dict[int, int]:
