@@ -141,7 +141,7 @@ def peak_bytes(function):
 
 def jobs_or_refusal(data):
     try:
-        return wire.decode_request(data).jobs()
+        return list(wire.decode_request(data).jobs())
     except (InvalidRequest, TooLarge) as error:
         return [error]
 

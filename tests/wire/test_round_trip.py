@@ -23,7 +23,7 @@ def through(jobs):
 def test_the_frozen_request_still_reads():
     request = wire.decode_request((HERE / "request-v1.msgpack").read_bytes())
     assert request.device == "cuda:1"
-    assert plain(request.jobs()) == plain(JOBS)
+    assert plain(list(request.jobs())) == plain(JOBS)
 
 
 def test_the_frozen_response_still_reads():
@@ -84,7 +84,7 @@ def test_a_stock_clients_misaligned_data_is_realigned(shift):
     x = np.arange(5.0)
     tensor = {"pad": bytes(shift)} | stock(x)
     buffer = received([msgpack.packb({"jobs": [{"op": "neg", "inputs": [tensor]}]})])
-    (array,) = wire.decode_request(buffer).jobs()[0].inputs
+    (array,) = next(wire.decode_request(buffer).jobs()).inputs
     assert array.flags.aligned
     assert plain(array) == plain(x)
 
@@ -96,12 +96,12 @@ def test_a_response_can_be_put_together_from_parts():
     assert plain(outcomes) == plain(OUTCOMES)
 
 
-def test_single_jobs_can_be_decoded_again():
+def test_decoding_can_resume_at_any_job():
     data = b"".join(wire.encode_request(JOBS))
     request = wire.decode_request(data)
     assert sum(request.sizes()) == len(data) - wire.RequestWriter().nbytes
     assert (len(request), request.device) == (5, "auto")
-    assert plain(request.jobs(3, 4)) == plain(JOBS[3:4])
+    assert plain(list(request.jobs(3))) == plain(JOBS[3:])
 
 
 def test_numpy_values_in_attributes_travel_as_plain_ones():
@@ -148,7 +148,7 @@ def test_the_writer_stops_at_a_size_but_always_takes_a_first_job():
     assert writer.add(JOBS[0], max_bytes=writer.nbytes + 1000)
     data = b"".join(writer.chunks())
     assert len(data) == writer.nbytes
-    assert plain(wire.decode_request(data).jobs()) == plain([big, JOBS[0]])
+    assert plain(list(wire.decode_request(data).jobs())) == plain([big, JOBS[0]])
 
 
 def test_the_openapi_schemas_refer_only_to_each_other():

@@ -1,7 +1,7 @@
 """Decoding requests. No input makes this slow or large out of proportion to its size."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -63,12 +63,13 @@ class Request:
         """The bytes that each job takes in the request."""
         return list(map(len, self._jobs))
 
-    def jobs(self, start: int = 0, stop: int | None = None) -> list[Job | OpwireError]:
-        """The jobs from `start` to `stop`, with an error in the place of each malformed one.
+    def jobs(self, start: int = 0) -> Iterator[Job | OpwireError]:
+        """The jobs from `start` on, with an error in the place of each malformed one.
 
+        Each is decoded when it is asked for, so a long batch can stay in the processor's cache.
         Their tensors are read-only views of the request's buffer, or copies where misaligned.
         """
-        return list(map(_JobReader(self._max_nodes).read, self._jobs[start:stop]))
+        return map(_JobReader(self._max_nodes).read, self._jobs[start:])
 
 
 def decode_request(buffer: Buffer, max_jobs: int = 10_000, max_nodes: int = 10_000) -> Request:

@@ -86,16 +86,17 @@ def decode_response(buffer: Buffer, jobs: Sequence[Job]) -> tuple[Device, list[O
         response = _response_decoder(len(jobs).bit_length())(buffer)
     except MALFORMED as error:
         raise BadResponse(f"the reply is not an opwire response: {cause(error)}") from None
-    if len(response.results) != len(jobs):
-        raise BadResponse(f"expected {len(jobs)} results, got {len(response.results)}")
-    outcomes: list[Outcome] = []
-    try:
-        for job, form in zip(jobs, response.results, strict=True):
-            outcomes.append(_read_result(form, job))
-    except OpwireError as error:
-        raise BadResponse(f"results[{len(outcomes)}] of the reply: {error}") from None
+    results = response.results
+    if len(results) != len(jobs):
+        raise BadResponse(f"expected {len(jobs)} results, got {len(results)}")
+    # In place: freeing each form as it is read spares a long batch many garbage collections.
+    for index, job in enumerate(jobs):
+        try:
+            results[index] = _read_result(results[index], job)
+        except OpwireError as error:
+            raise BadResponse(f"results[{index}] of the reply: {error}") from None
     device = response.device
-    return Device(device.kind, device.name, device.versions, device.note), outcomes
+    return Device(device.kind, device.name, device.versions, device.note), results
 
 
 @functools.cache
