@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from opwire_server.settings import Settings
-from tests.servers import running
 
 import opwire as ow
 from opwire.cli import common
+from opwire_server.settings import Settings
+from tests.servers import running
 from tests.support import missing
 
 KERNELS = """
@@ -150,6 +150,11 @@ def test_info_says_why_no_gpu_is_in_use(cli):
     result = cli("info")
     assert result.status == 0 and f"auto: {ow.place('auto').device}" in result.out
     assert (missing("gpu") or ow.place("cuda").device.name) in result.out
+
+
+def test_info_says_what_to_install(cli, monkeypatch):
+    monkeypatch.setattr("opwire.cli.describe.find_spec", lambda name: None)
+    assert 'cupy: not available; a GPU needs it: pip install ".[cuda12]"' in cli("info").out
 
 
 def test_light_commands_import_no_server_and_no_cupy():

@@ -3,6 +3,7 @@
 import contextlib
 import platform
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import opwire
@@ -14,6 +15,7 @@ from opwire_kernels.ops import OPS
 
 from .common import INSTALL_SERVER, TokenFile, Url, has_server, read_token, server_url
 
+_INSTALL_CUPY = 'a GPU needs it: pip install ".[cuda12]" in a checkout, or ".[cuda13]" for CUDA 13'
 _FAMILIES = {"floats": dtypes.FLOATS, "integers": dtypes.INTEGERS, "bool": (dtypes.BOOL,)}
 
 
@@ -45,6 +47,7 @@ def _local_facts() -> dict[str, Any]:
         "python": platform.python_version(),
         "auto": device_text(opwire.place("auto").device),
         "devices": {kind: _device_facts(kind) for kind in ("cpu", "cuda", "cuda-sim")},
+        "cupy": "installed" if find_spec("cupy") else f"not available; {_INSTALL_CUPY}",
         "server": "installed" if has_server() else f"not available; {INSTALL_SERVER}",
     }
 
