@@ -44,17 +44,26 @@ class Bench:
 
     def contenders(self, work: Workload) -> Iterator[tuple[str, Run]]:
         inputs = [self.tensor(name, work.dtype)[1] for name in work.inputs]
-        source = inputs[0].view(np.uint8)
         yield "opwire", lambda: work.opwire(self.place, *inputs)
-        yield "copy", lambda: [source.copy().view(inputs[0].dtype)]
+        yield "copy", lambda: [self.copied(inputs[0])]
         if self.torch:
             dtype = getattr(self.torch, work.dtype)
             tensors = [self.torch.from_dlpack(x.view(np.uint8)).view(dtype) for x in inputs]
             eager = functools.partial(work.torch, self.torch)
+            # Past a few functions it would quietly stop compiling.
+            self.torch.compiler.reset()
             compiled = self.torch.compile(eager, dynamic=False)
             yield EAGER, lambda: eager(*tensors)
             yield COMPILED, lambda: compiled(*tensors)
         yield CUPY, lambda: work.cupy(self.arrays, *inputs)
+
+    def copied(self, tensor: Any) -> Any:
+        """By the driver's own copy: CuPy's `copy` is an elementwise kernel, and slower."""
+        if not self.on_gpu:
+            return tensor.copy()
+        copy = self.arrays.empty_like(tensor)
+        copy.data.copy_from_device_async(tensor.data, tensor.nbytes)
+        return copy
 
     def waited_for(self, run: Run) -> Sequence[Any]:
         for _ in range(QUEUED - 1):
@@ -157,7 +166,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     switch = os.environ.get("OPWIRE_TENSOR_CORES", "0")
     print(f"{bench.place.device}, OPWIRE_TENSOR_CORES={switch}, on {machine()}\n")
     if not bench.on_gpu:
-        print("A rehearsal with no GPU: the answers are checked, and the times mean nothing.\n")
+        print(
+            "A rehearsal, with NumPy for CuPy: answers are checked, and the times mean nothing.\n"
+        )
     words = options.words or [""]
     chosen = [work for work in WORKLOADS if any(word in work.name for word in words)]
     rows = [row(work, *bench.measure(work, options.rounds), nbytes) for work in chosen]

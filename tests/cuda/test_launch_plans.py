@@ -1,6 +1,7 @@
 """What can be read off a schedule with no compiler: launches, their shapes, the bytes moved."""
 
 import math
+import re
 import subprocess
 import sys
 
@@ -98,6 +99,17 @@ def test_bytes_moved_are_within_two_percent_of_the_least(each):
 def test_a_new_shape_rarely_needs_a_new_kernel(function, shapes, most):
     sources = {x.source for shape in shapes for x in sample(function, shape).launches}
     assert len(sources) == most
+
+
+@pytest.mark.parametrize("last", [ow.neg, ow.softmax])
+def test_a_long_body_is_not_unrolled(last):
+    def sines(x):
+        for _ in range(300):
+            x = ow.sin(x)
+        return last(x)
+
+    (launch,) = sample(sines, SQUARE).launches
+    assert set(re.findall(r"OW_EACH\(\w+, (\d+)\)", launch.source.text)) == {"1"}
 
 
 def test_a_constant_is_an_argument():

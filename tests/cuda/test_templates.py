@@ -150,7 +150,11 @@ def test_more_stores_than_one_kernel_takes(device):
     def many_stores(x):
         return {f"y{number}": x + number for number in range(100)}
 
-    run_both(place(device), [sample(many_stores, (37,))])
+    def many_per_row(x, scale):
+        total = ow.sum(x * scale, 1, keepdims=True)
+        return many_stores(total) | {f"z{number}": scale + number for number in range(70)}
+
+    run_both(place(device), [sample(many_stores, (37,)), sample(many_per_row, (3, 70_000), (3, 1))])
 
 
 @on_cuda

@@ -26,11 +26,10 @@ _WORTH_PEELING = 2**22
 def reduction(kernel: Kernel, memory: Memory) -> list[Launch]:
     """One launch, or two stages where rows are too few and too long for one."""
     kernel = groups.arranged(kernel, groups.largest_access(kernel))
-    tiling = choose_tiling(kernel)
-    if groups.count_passes(kernel) > 1:
-        if _is_large_total(kernel):
-            return [x for stage in groups.peel(kernel, memory) for x in reduction(stage, memory)]
-    elif tiling.blocks < _ENOUGH_BLOCKS and tiling.trips >= _TRIPS_WORTH_SPLITTING:
+    tiling, passes = choose_tiling(kernel), groups.count_passes(kernel)
+    if passes > 1 and _is_large_total(kernel):
+        return [x for stage in groups.peel(kernel, memory) for x in reduction(stage, memory)]
+    if passes == 1 and tiling.blocks < _ENOUGH_BLOCKS and tiling.trips >= _TRIPS_WORTH_SPLITTING:
         parts = min(_SPLIT_BLOCKS // tiling.blocks, tiling.trips // _TRIPS_PER_PART)
         first, second = groups.split(kernel, memory, parts)
         stages = [(first, parts), (second, 1)] if second.stores else [(first, parts)]

@@ -19,6 +19,9 @@ _LOADS_IN_FLIGHT = 32
 """The most registers for a thread's pending loads."""
 _MOST_LOADED = 48
 """Registers for one pack of each operand, beyond which single elements are loaded."""
+_MOST_UNROLLED = 4096
+_FUNCTION_COST = 20
+"""Both in simple instructions."""
 
 
 class Walk(NamedTuple):
@@ -54,7 +57,7 @@ def choose_vector(
     written = [x.itemsize for access, x in stored if not groups.is_per_row(access, kernel.reduced)]
     vector = VECTOR_BYTES // max(min(widths), max(widths) // 2, *written)
     crowded = sum(registers(dtype, vector) for _, dtype in loaded) > _MOST_LOADED
-    if crowded or (kernel.shape[axis] % vector and not tail):
+    if crowded or vector > most_elements(kernel) or (kernel.shape[axis] % vector and not tail):
         return 1
     for (_, (_, strides, offset)), dtype in moving:
         alignment = min(vector, VECTOR_BYTES // dtype.itemsize)
@@ -62,6 +65,14 @@ def choose_vector(
         if strides[axis] != 1 or any(start % alignment for start in starts):
             return 1
     return vector
+
+
+def most_elements(kernel: Kernel) -> int:
+    """How many copies of its body a kernel may have. Each costs compile time, and a long body is
+    bound by arithmetic, which copies do not help."""
+    applied = [x.primitive for x in kernel.body if isinstance(x, Apply)]
+    cost = sum(1 if primitive.exact else _FUNCTION_COST for primitive in applied)
+    return max(1, _MOST_UNROLLED // max(cost, 1))
 
 
 def registers(dtype: DType, count: int = 1) -> int:
@@ -76,7 +87,8 @@ def choose_items(kernel: Kernel, axis: int, vector: int, most: int) -> int:
         for load, per_row in zip(kernel.body, kernel.per_row, strict=True)
         if isinstance(load, Load) and not per_row
     )
-    return min(most, power_of_two(_LOADS_IN_FLIGHT // max(loaded, 1) // 2 + 1))
+    items = min(most, _LOADS_IN_FLIGHT // max(loaded, 1), most_elements(kernel) // vector)
+    return power_of_two(items // 2 + 1)
 
 
 def pack_size(access: Access, axis: int, vector: int) -> int:

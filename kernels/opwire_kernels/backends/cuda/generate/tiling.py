@@ -12,7 +12,7 @@ from ..device import WARP_SIZE, Dim3
 from . import groups
 from .geometry import BLOCK, USUAL_BOUNDS, Bounds, ceil_div, power_of_two
 from .passes import plan_passes
-from .sweep import choose_items, choose_vector, pack_size, registers
+from .sweep import choose_items, choose_vector, most_elements, pack_size, registers
 
 WIDE_BLOCK = 512
 """The most threads on one row. It leaves each of them 128 registers."""
@@ -21,6 +21,7 @@ _RESIDENT_TIERS = ((4, 32), (8, 64), (16, 64))
 """Ways to hold a row in registers, tried in turn: the most packs, and registers, of a thread."""
 _MOST_ACCUMULATORS = 32
 _LIGHT_INSTRUCTIONS = 24
+_LIGHT_REGISTERS = 32
 
 
 class Tiling(NamedTuple):
@@ -70,7 +71,8 @@ def choose_tiling(kernel: Kernel) -> Tiling:
     if groups.count_passes(kernel) > 1:
         bounds = Bounds(WIDE_BLOCK)
         held = _held_registers(kernel, vector)
-        if fitting := _resident_items(held, vector, width):
+        fitting = _resident_items(held, vector, width)
+        if fitting and fitting * vector <= most_elements(kernel):
             resident, items = True, fitting
             bounds = Bounds(WIDE_BLOCK, 2 if vector > 1 and _is_light(kernel, held * items) else 1)
     lanes = min(ceil_div(width, items), bounds.most_threads)
@@ -124,9 +126,5 @@ def _resident_items(held: int, vector: int, width: int) -> int | None:
 def _is_light(kernel: Kernel, held: int) -> bool:
     """Whether 64 registers will do. Then one block can load its row while another computes."""
     narrow = all(registers(instruction.dtype) == 1 for instruction in kernel.body)
-    return (
-        narrow
-        and held <= 32
-        and len(kernel.body) <= _LIGHT_INSTRUCTIONS
-        and len(kernel.stores) == 1
-    )
+    short = len(kernel.body) <= _LIGHT_INSTRUCTIONS and len(kernel.stores) == 1
+    return narrow and short and held <= _LIGHT_REGISTERS
