@@ -30,7 +30,7 @@ class Ops(Generic[OpResult]):
     def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpResult:
         raise NotImplementedError
 
-    def _flat(self, name: str, tensors: Any) -> Sequence[Any]:
+    def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
         raise NotImplementedError
 '''
 
@@ -45,11 +45,12 @@ def method(op: Op) -> str:
         for name, kind in op.kinds.items()
     ]
     tensors = f"({', '.join(op.tensors)}{',' * (len(op.tensors) == 1)})"
-    if op.variadic:
-        tensors = f"self._flat({op.name!r}, {op.tensors[0]})"
     attrs = ", ".join(f"{name!r}: {name}" for name in op.attributes)
     doc = op.doc + "\n" * ("\n" in op.doc)
-    body = f'"""{doc}"""\nreturn self._op({op.name!r}, {tensors}, {{{attrs}}})'
+    call = f"_op({op.name!r}, {tensors}, {{{attrs}}})"
+    if op.variadic:
+        call = f"call({op.name!r}, {', '.join(op.tensors + op.attributes)})"
+    body = f'"""{doc}"""\nreturn self.{call}'
     text = f"def {op.name}({', '.join(parameters)}) -> OpResult:\n{textwrap.indent(body, '    ')}"
     return textwrap.indent(text, "    ")
 

@@ -16,7 +16,7 @@ class Ops(Generic[OpResult]):
     def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpResult:
         raise NotImplementedError
 
-    def _flat(self, name: str, tensors: Any) -> Sequence[Any]:
+    def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
         raise NotImplementedError
 
     def abs(self, x: TensorLike, /) -> OpResult:
@@ -134,7 +134,7 @@ class Ops(Generic[OpResult]):
 
     def concat(self, xs: Sequence[TensorLike], /, axis: int = 0) -> OpResult:
         """Joins a list of tensors along `axis`."""
-        return self._op("concat", self._flat("concat", xs), {"axis": axis})
+        return self.call("concat", xs, axis)
 
     def conv2d(
         self,

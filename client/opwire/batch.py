@@ -1,7 +1,7 @@
 """Batches: jobs that travel together and fail alone."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
@@ -21,6 +21,12 @@ class Pending(Generic[T]):
     def __init__(self, finish: Finish) -> None:
         self._finish = finish
         self._error: BaseException | None = None
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise InvalidArgument(
+            "expected a tensor, got a batch's job; call .result() on it once the batch has run, "
+            "or chain ops with trace"
+        )
 
     def result(self) -> T:
         """The job's value. Raises the job's own exception if it failed."""

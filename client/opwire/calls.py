@@ -10,7 +10,7 @@ from opwire_kernels.compiler.expand import infer
 from opwire_kernels.dtypes import NAMES, Array
 from opwire_kernels.errors import InvalidArgument, OpwireError, brief, suggestion
 from opwire_kernels.jobs import Device, Job, KernelJob, OpJob, Out, ProgramJob, Result, Tensor
-from opwire_kernels.ops import OPS, Op, lookup
+from opwire_kernels.ops import OPS, lookup
 from opwire_kernels.program import Program, Spec
 
 from ._ops import OpResult, Ops
@@ -58,14 +58,14 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
                 return record(op, op_tensors(op, values), op.check_attrs(attrs))
         return self._submit(_output, self._op_job, name, values, attrs)
 
-    def _flat(self, name: str, tensors: Any) -> Sequence[Any]:
-        if not isinstance(tensors, list | tuple):
-            raise InvalidArgument(f"{name}: expected a list of tensors, got {brief(tensors)}")
-        return tensors
-
     def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
         """Runs the op named `op`, with the arguments of its method."""
-        return self._op(op, *self._bind(lookup(op), inputs, attrs))  # type: ignore[no-any-return]
+        try:
+            values, attrs = _bind(op, inputs, attrs)
+        except OpwireError as error:
+            # In a batch this is the job's error, not the block's.
+            return self._submit(_output, _refuse, error)  # type: ignore[no-any-return]
+        return self._op(op, values, attrs)  # type: ignore[no-any-return]
 
     def vjp(self, op: str, /, *inputs: Any, grad_output: Any, **attrs: Any) -> VjpResult:
         """An op's output, and the gradient of each tensor input (None if it is not a float).
@@ -114,22 +114,6 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         arguments = (source, name, grid, block, args, shared_bytes, options)
         return self._submit(_outputs, self._kernel_job, *arguments)  # type: ignore[no-any-return]
 
-    def _bind(
-        self, op: Op, positional: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Splits Python arguments into tensors, without trailing absent ones, and attributes."""
-        names = op.tensors + op.attributes
-        given = dict(zip(names, positional, strict=False))
-        if len(positional) > len(names) or not given.keys().isdisjoint(keywords):
-            raise InvalidArgument(
-                f"{op.name}: expected the arguments of {op.signature}, each once, got "
-                f"{len(positional)} by position and {sorted(keywords)} by name"
-            )
-        given |= keywords
-        count = max((at + 1 for at, name in enumerate(op.tensors) if name in given), default=0)
-        values = [given.pop(name, None) for name in op.tensors[:count]]
-        return self._flat(op.name, values[0]) if op.variadic and values else values, given
-
     def _op_job(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpJob:
         op = lookup(name)
         tensors = self._concrete(op_tensors(op, values))
@@ -138,8 +122,7 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
     def _vjp_job(
         self, name: str, inputs: Sequence[Any], attrs: Mapping[str, Any], grad_output: Any
     ) -> OpJob:
-        op = lookup(name)
-        job = self._op_job(name, *self._bind(op, inputs, attrs))
+        job = self._op_job(name, *_bind(name, inputs, attrs))
         dtype = None
         if is_scalar(grad_output):
             specs = [None if x is None else Spec(x.shape, x.dtype) for x in job.inputs]
@@ -174,7 +157,7 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
     def _kernel_job(
         self, source: str, name: str, grid: Any, block: Any, args: Any, shared: int, options: Any
     ) -> KernelJob:
-        converted = [_kernel_argument(at, x) for at, x in enumerate(self._flat("launch", args))]
+        converted = [_kernel_argument(at, x) for at, x in enumerate(_listed("launch", args))]
         grid, block = ((size,) if np.isscalar(size) else size for size in (grid, block))
         options = (options,) if isinstance(options, str) else options
         return KernelJob(source, name, grid, block, self._concrete(converted), shared, options)
@@ -194,6 +177,36 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
                     "takes; call .get() on it"
                 )
         return tensors
+
+
+def _bind(
+    name: str, positional: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Splits Python arguments into tensors, without trailing absent ones, and attributes."""
+    if callable(name):
+        raise InvalidArgument(f"expected an op's name, such as 'sin', got a {type(name).__name__}")
+    op = lookup(name)
+    names = op.tensors + op.attributes
+    given = dict(zip(names, positional, strict=False))
+    if len(positional) > len(names) or not given.keys().isdisjoint(keywords):
+        raise InvalidArgument(
+            f"{name}: expected the arguments of {op.signature}, each once, got "
+            f"{len(positional)} by position and {sorted(keywords)} by name"
+        )
+    given |= keywords
+    count = max((at + 1 for at, tensor in enumerate(op.tensors) if tensor in given), default=0)
+    values = [given.pop(tensor, None) for tensor in op.tensors[:count]]
+    return _listed(name, values[0]) if op.variadic and values else values, given
+
+
+def _listed(name: str, tensors: Any) -> Sequence[Any]:
+    if not isinstance(tensors, list | tuple):
+        raise InvalidArgument(f"{name}: expected a list of tensors, got {brief(tensors)}")
+    return tensors
+
+
+def _refuse(error: OpwireError) -> Job:
+    raise error
 
 
 def fetch_names(program: Program, fetch: Sequence[str] | None) -> tuple[str, ...]:

@@ -50,8 +50,9 @@ def record(op: Op, tensors: Sequence[Any], attrs: Attrs) -> Traced:
 def _input_spec(name: str, spec: Any) -> Spec:
     if isinstance(spec, Spec):
         return spec
-    if isinstance(spec, np.ndarray):
-        return Spec(spec.shape, spec.dtype)
+    if hasattr(spec, "dtype"):
+        example = as_tensor(spec)
+        return Spec(example.shape, example.dtype)
     raise InvalidArgument(f"trace: expected a Spec for {name!r}, got {brief(spec)}")
 
 

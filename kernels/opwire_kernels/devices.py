@@ -18,7 +18,7 @@ def parse_device(name: str) -> tuple[str, int | None]:
         return "cuda", int(match[1])
     raise InvalidArgument(
         f"expected a device among 'auto', 'cpu', 'cuda', 'cuda:N' and 'cuda-sim', got {brief(name)}"
-        + suggestion(str(name), _KINDS)
+        + suggestion(str(name).lower().replace("gpu", "cuda"), _KINDS)
     )
 
 

@@ -34,18 +34,13 @@ BY_NAME: dict[str, DType] = {name: dtype for dtype, name in NAMES.items()}
 
 def as_dtype(value: object) -> DType:
     """The dtype for a name, a NumPy dtype of either byte order, or a scalar type."""
-    dtype: DType | None = None
-    if isinstance(value, str):
-        dtype = BY_NAME.get(value)
-    elif isinstance(value, np.dtype | type):
-        value = np.dtype(value).name
-        dtype = BY_NAME.get(value)
-    if dtype is None:
-        hint = suggestion(value, BY_NAME) if isinstance(value, str) else ""
-        raise UnsupportedDtype(
-            f"expected a dtype among {', '.join(BY_NAME)}, got {brief(value)}{hint}"
-        )
-    return dtype
+    if isinstance(value, np.dtype) and value in NAMES:
+        return BY_NAME[NAMES[value]]
+    name = np.dtype(value).name if isinstance(value, np.dtype | type) else value
+    if isinstance(name, str) and name in BY_NAME:
+        return BY_NAME[name]
+    hint = suggestion(value, BY_NAME) if isinstance(value, str) else ""
+    raise UnsupportedDtype(f"expected a dtype among {', '.join(BY_NAME)}, got {brief(name)}{hint}")
 
 
 def compute_dtype(dtype: DType) -> DType:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .dtypes import BOOL, FLOATS, INT64, NAMES, Array, DType
-from .errors import InvalidArgument, brief
+from .errors import InvalidArgument
 from .primitives.casting import cast
 
 
@@ -23,9 +23,11 @@ def scalar_tensor(number: bool | int | float, dtype: DType) -> Array:
         )
     low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if not low <= number <= high:
+        # Python refuses to print an integer of thousands of digits.
+        shown = number if number.bit_length() < 200 else as_float(number)
         raise InvalidArgument(
             f"expected a scalar from {low} to {high} for {NAMES[dtype]}, "
-            f"got {brief(_widest(number).item())}, which is out of range"
+            f"got {shown}, which is out of range"
         )
     return np.array(number, dtype)
 

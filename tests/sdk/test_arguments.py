@@ -71,6 +71,11 @@ def test_repeated_calls_tell_equal_scalars_and_attributes_apart(place):
             place.sum(X, True)
 
 
+def test_attributes_are_taken_as_numpy_takes_them(place):
+    assert place.sum(X, np.int64(0), keepdims=1).shape == (1, 3)
+    assert place.slice(X, [-(10**30)], [10**30]).shape == X.shape
+
+
 def test_vjp_gives_one_gradient_per_tensor(place):
     def present(op, *inputs, **attrs):
         y = place.call(op, *inputs, **attrs)
@@ -131,6 +136,7 @@ def test_bad_calls_give_the_same_clear_error_everywhere(place, call, kind, words
 def test_a_job_of_a_batch_fails_alone(place):
     with place.batch() as batch:
         jobs = [batch.neg(X), batch.add(X, X.T), batch.add(X, "text"), batch.take(X, [9])]
+        jobs += [batch.call("sin", X, X), batch.concat(X), batch.neg(jobs[0])]
         last = batch.vjp("neg", X, grad_output=X)
         with pytest.raises(ow.InvalidArgument, match="has not run"):
             last.result()
@@ -166,6 +172,8 @@ def test_threads_share_a_place():
 def test_device_names_are_checked_and_cuda_never_falls_back():
     with pytest.raises(ow.InvalidArgument, match="did you mean 'cuda-sim'"):
         ow.place("cuda_sim")
+    with pytest.raises(ow.InvalidArgument, match="did you mean 'cuda'"):
+        ow.place("gpu")
     with pytest.raises(ow.DeviceUnavailable):
         ow.place("cuda:999")
     auto = ow.place("auto").device

@@ -63,9 +63,16 @@ def _real(value: Any) -> float:
 
 
 def _flag(value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise TypeError
     return bool(value)
+
+
+def _bound(value: Any) -> int | None:
+    """As in Python, a bound may lie any distance past the end."""
+    if value is None:
+        return None
+    return _integer(max(-(2**62), min(value, 2**62)) if type(value) is int else value)
 
 
 def _is_sequence(value: Any) -> bool:
@@ -114,7 +121,7 @@ _SIZES = Kind(_INTEGERS.expected, _INTEGERS.hint, _integers)
 _BOUNDS = Kind(
     "a sequence with an integer or None for each leading axis",
     "Sequence[int | None]",
-    lambda value: _each(value, _INTEGER.or_none().convert),
+    lambda value: _each(value, _bound),
 )
 _POSITIVE_PAIR = Kind(
     "a positive integer or a pair of them", "int | Sequence[int]", lambda v: _one_or_pair(v, 1)
