@@ -128,7 +128,7 @@ def test_too_much_static_shared_memory(kind):
     [
         ("#include <math.h>\n\n__global__ void k() {\n  oops = 1;\n}", "k", r"\.cu[:(]4\b.*oops"),
         ("__global__ void k() {\n  int i = 0\n}", "k", r"kernel\.cu[:(][23]\b"),
-        ("__global__ void k() {\n  if (1) {\n}", "k", "brace|expected"),
+        ("__global__ void k() { // }\n  if (1) {\n}", "k", "cu:1: .*never closed"),
         ("#include <vector>\n__global__ void k() {}", "k", "vector is not among the headers"),
         ("__global__ void relu() {}", "rleu", "defines relu; did you mean 'relu'"),
         ("template <class T> __global__ void k(T*) {}", "k", "template arguments"),

@@ -47,8 +47,8 @@ template <class... P> struct OpwireTable<void (*)(P...)> {
   struct OpwireBytes { unsigned long long mark[2]; Record records[sizeof...(P) + 1]; };
   __device__ static constexpr OpwireBytes opwire_bytes() {
     return {{0x9d3c51a7e1b04f26ULL, 0x47c8e20b6a95d3f1ULL},
-            {{Parameter<P>::passing, Parameter<P>::kind, Parameter<P>::lanes, Parameter<P>::size}...,
-             {}}};
+            {{Parameter<P>::passing, Parameter<P>::kind, Parameter<P>::lanes,
+              Parameter<P>::size}..., {}}};
   }
 };
 }  // namespace opwire_signature

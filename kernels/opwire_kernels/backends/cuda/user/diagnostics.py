@@ -19,11 +19,16 @@ _NOISE = re.compile(
     r"|In file included from | +from ).*(\n +\d* \|.*)*\n?",
     re.MULTILINE,
 )
+# Comments and literals are matched so that the braces in them are passed over.
+_BRACES = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?.'|[{}]""", re.DOTALL)
 _OURS = (PROBE_FILE, "opwire/signature.h", "opwire/exports", "__nv_name_map")
 
 
 def explain(log: str, program: Program, *, simulated: bool) -> str:
     first = _ERROR.search(log)
+    # The compiler only misses a brace in the code that we append, and complains there.
+    if first and first["file"] != headers.FILE_NAME and (line := _unclosed_brace(program.source)):
+        return f"does not compile\n{headers.FILE_NAME}:{line}: error: this brace is never closed"
     if first and first["file"].startswith(_OURS):
         return f"{_about_the_name(program)}\n{first[0]}"
     lines = [f"does not compile\n{_about_the_source(log)}"]
@@ -44,6 +49,17 @@ def check_is_kernel(program: Program) -> None:
         on_device and name not in _KERNEL.findall(program.source)
     ):
         raise CompileError(f"{PROBE_FILE}: error: {name} is not __global__")
+
+
+def _unclosed_brace(source: str) -> int | None:
+    """The line of the last opening brace that has no partner."""
+    opened = []
+    for token in _BRACES.finditer(source):
+        if token[0] == "{":
+            opened.append(token.start())
+        elif token[0] == "}" and opened:
+            opened.pop()
+    return source.count("\n", 0, opened[-1]) + 1 if opened else None
 
 
 def _bare_name(program: Program) -> str:

@@ -93,7 +93,9 @@ def compile_for_simulator(device: Simulator, program: Program) -> Runner:
 
     def build() -> bytes:
         exports = {child.SYMBOL: program.name}
-        return device.compiler.kernels(text, exports, flags, _COMPILE_SECONDS, program.source)
+        # With no deadline here, whoever set one further out must be able to end the compiler too.
+        seconds = _deadline() and _COMPILE_SECONDS
+        return device.compiler.kernels(text, exports, flags, seconds, program.source)
 
     binary = device.binary([with_headers(text), *flags], build)
     check_is_kernel(program)

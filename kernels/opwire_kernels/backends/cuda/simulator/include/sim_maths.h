@@ -1,4 +1,4 @@
-// CUDA's maths library, on the host's. The last bits of an inexact function may differ from a GPU's.
+// CUDA's maths library, on the host's. An inexact function's last bits may differ from a GPU's.
 #pragma once
 
 #define OPWIRE_SIM_LIBM extern "C" __attribute__((visibility("default")))

@@ -56,12 +56,16 @@ inline OPWIRE_ONE OPWIRE_NAME(__float2, )(float x) { return x; }
 inline OPWIRE_ONE OPWIRE_NAME(__double2, )(double x) { return x; }
 
 #define OPWIRE_FROM(name, T, suffix, mode, exact) \
-  inline OPWIRE_ONE OPWIRE_NAME(name, suffix)(T x) { return OPWIRE_BITS(OPWIRE_ROUND(exact, mode)); }
+  inline OPWIRE_ONE OPWIRE_NAME(name, suffix)(T x) { \
+    return OPWIRE_BITS(OPWIRE_ROUND(exact, mode));   \
+  }
 #define OPWIRE_FROM_ALL(name, T, exact)                                                       \
   OPWIRE_FROM(name, T, _rn, NEAREST, exact) OPWIRE_FROM(name, T, _rz, TO_ZERO, exact)         \
   OPWIRE_FROM(name, T, _rd, DOWN, exact) OPWIRE_FROM(name, T, _ru, UP, exact)
 #define OPWIRE_TO(name, T, round) \
-  inline T OPWIRE_NAME(__, name)(OPWIRE_ONE a) { return opwire_sim::saturate<T>(round((float)a), false); }
+  inline T OPWIRE_NAME(__, name)(OPWIRE_ONE a) { \
+    return opwire_sim::saturate<T>(round((float)a), false); \
+  }
 #define OPWIRE_INTEGER(name, T)                                          \
   OPWIRE_FROM_ALL(__##name##2, T, opwire_sim::round_to_odd(x))           \
   OPWIRE_TO(2##name##_rn, T, rint) OPWIRE_TO(2##name##_rz, T, trunc)     \

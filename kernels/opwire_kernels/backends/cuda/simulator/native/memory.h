@@ -121,8 +121,8 @@ static void check_global_write(const volatile char* at) {
     if (buffer.size && distance < least) least = distance, nearest = i;
   }
   if (nearest < 0) opwire_sim_fault(0, "write out of bounds, to the illegal address %p", at);
-  opwire_sim_fault(0, "write out of bounds, far %s of argument %d",
-                   at < launch->buffers[nearest].start ? "before the start" : "past the end", nearest);
+  const char* side = at < launch->buffers[nearest].start ? "before the start" : "past the end";
+  opwire_sim_fault(0, "write out of bounds, far %s of argument %d", side, nearest);
 }
 }  // namespace memory
 
@@ -134,9 +134,9 @@ void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Ac
   if (fixed_shared.holds(at)) return use_shared(fixed_shared, fixed_cells, at, size, access);
   if (Range{dynamic_shared.start, sizeof opwire_sim_dynamic_shared}.holds(at)) {
     if (!dynamic_shared.holds(at + size - 1))
-      opwire_sim_fault(0, "%s past the end of dynamic shared memory: byte %td, with shared_bytes=%u",
-                       access == READ ? "read" : "write", at - dynamic_shared.start,
-                       launch->shared_bytes);
+      opwire_sim_fault(0, "%s past the end of dynamic shared memory: byte %td, with "
+                       "shared_bytes=%u", access == READ ? "read" : "write",
+                       at - dynamic_shared.start, launch->shared_bytes);
     return use_shared(dynamic_shared, dynamic_cells, at, size, access);
   }
   if (access != READ) check_global_write(at);
