@@ -107,7 +107,13 @@ def _cast_out_of_range(sample, got):
     )
 
 
+def _passed_at_bounds(sample, got):
+    x, bounds = sample.inputs[0], sample.attrs
+    return ((x == bounds["min"]) | (x == bounds["max"])) & (got == sample.grad_output)
+
+
 DIFFERENCES = [
+    ("clip passes the gradient at its bounds", ["clip"], "gradient", _passed_at_bounds),
     ("gradient at an input that is not finite", None, "gradient", _not_finite),
     ("casts saturate", ["cast"], "output", _cast_out_of_range),
     ("sign(NaN) is NaN", ["sign"], "output", lambda s, got: got.isnan() & s.inputs[0].isnan()),
