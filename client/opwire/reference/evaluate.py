@@ -28,7 +28,7 @@ def expect(op: str, inputs: Inputs, attrs: Attrs) -> Expected:
 
     def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate]:
         with _checked(op):
-            return [reference.forward(precision, *tensors, **complete(reference, attrs))]
+            return [_forward(reference, precision, tensors, complete(reference, attrs))]
 
     (expected,) = settle(estimate, dtype, inputs)
     assert expected is not None
@@ -105,6 +105,21 @@ def settle(estimate: Estimator, dtype: DType, tensors: Inputs) -> list[Expected 
         each and replace(_expected(each, dtype), flushed=functools.partial(flushed, position))
         for position, each in enumerate(attempt(False, False))
     ]
+
+
+def _forward(
+    reference: Reference, precision: Precision, tensors: list[Any], attrs: Attrs
+) -> Estimate:
+    """A result that is not finite is open to doubt where the finite inputs alone can overflow."""
+    estimate = reference.forward(precision, *tensors, **attrs)
+    if reference.elementwise or estimate.exact or np.isfinite(estimate.values).all():
+        return estimate
+    finite = [None if each is None else np.where(np.isfinite(each), each, 1) for each in tensors]
+    largest = max(np.abs(each).max(initial=0) for each in finite if each is not None)
+    if largest < precision.largest**0.25:
+        return estimate
+    overflows = ~np.isfinite(reference.forward(precision, *finite, **attrs).budget)
+    return replace(estimate, unspecified=estimate.unspecified | overflows)
 
 
 def _gradients(

@@ -114,11 +114,12 @@ class Inexact:
         return self.added(lambda terms: np.sum(terms, axes, keepdims=True), axes, accumulator)
 
     def mean(self, axes: Axes) -> "Inexact":
-        """A sum over a count, or a running mean, which rounds even where the sum would not."""
+        """A sum over a count, or a running mean, which rounds even where a sum would not."""
         total = self.sum(axes)
         count = np.size(self.value) // max(total.value.size, 1)
         size = np.sum(np.abs(self.value), axes, keepdims=True)
-        return total.loosened(np.sqrt(count) * 2 * unit(self._accumulator) * size) / float(count)
+        drift = np.sqrt(count) * 2 * unit(self._accumulator) * size
+        return (total.loosened(drift) / float(count)).loosened(count * self.precision.wide.tiny)
 
     def centre(self, axes: Axes) -> "Inexact":
         """The mean as a variance needs it.
@@ -129,7 +130,7 @@ class Inexact:
         mean = self.mean(axes)
         deviations = np.abs(self.value - mean.value)
         count = deviations.size // max(mean.value.size, 1)
-        spread = np.sum(deviations, axes, keepdims=True) / count
+        spread = np.max(deviations, axes, keepdims=True, initial=0.0)
         stalled = np.minimum(count * unit(self._accumulator) * np.abs(mean.value), spread)
         return Inexact(self.precision, mean.value, np.maximum(mean.error, stalled))
 
@@ -217,7 +218,7 @@ class Inexact:
         """An accumulator's content as an intermediate, which rounds it only in a half type."""
         if self._accumulator == self.precision.working:
             return Inexact(self.precision, value, error)
-        return self._rounded(value, error)
+        return self._rounded(value, error + self.precision.tiny)
 
     def _rounded(self, value: Array, error: Bound, relative: float | None = None) -> "Inexact":
         size = np.abs(value)

@@ -96,7 +96,12 @@ class Precision:
     def ulps(self, count: float, values: Array) -> Array:
         """`count` ulps of the working dtype, and two of float64 for the reference's own error."""
         own = 2.0 ** (format_of(self.working).digits - 52)
-        return ulp(values, self.working) * (count + own)
+        # Just below a power of two, the ulps on the way up are the larger ones.
+        return ulp(values * (1 + count * self.step), self.working) * (count + own)
+
+    def last_bit(self, values: Array) -> Array | float:
+        """The leeway for a function evaluated in a half type: one ulp of that type."""
+        return ulp(values, self.dtype) if self.dtype in HALVES else 0.0
 
     def stored(self, *intermediates: Array) -> Array | float:
         """The leeway for intermediates that frameworks store in a half type; otherwise 0."""

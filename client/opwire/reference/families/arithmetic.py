@@ -134,7 +134,7 @@ def _remainder_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
 def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
     # `np.power` takes a square root for an exponent of one half, which differs at -0 and -inf.
     y = np.float_power(a, b)
-    return Estimate(y, precision.ulps(_POW_ULPS, y), signed_zero=True)
+    return Estimate(y, precision.ulps(_POW_ULPS, y), precision.last_bit(y), signed_zero=True)
 
 
 def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
@@ -157,7 +157,7 @@ def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
 
 def _atan2(precision: Precision, a: Array, b: Array) -> Estimate:
     y = np.arctan2(a, b)
-    return Estimate(y, precision.ulps(LIBRARY_ULPS, y), signed_zero=True)
+    return Estimate(y, precision.ulps(LIBRARY_ULPS, y), precision.last_bit(y), signed_zero=True)
 
 
 def _atan2_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:

@@ -168,8 +168,9 @@ def _attention(
 ) -> Estimate:
     weights = _attention_weights(precision, q, k, causal, _scale(q, scale))
     y = (weights @ v).estimate()
-    # Whether a masked NaN reaches the result depends on how the mask is applied.
-    doubtful = causal and not (np.isfinite(k).all() and np.isfinite(v).all())
+    # What becomes of an infinity, or a masked NaN, depends on the order of the work.
+    doubtful = any(np.isinf(each).any() for each in (q, k, v))
+    doubtful |= causal and any(np.isnan(each).any() for each in (k, v))
     # Flash attention rounds the weights to the half type for the second product.
     rounding = np.broadcast_to(precision.stored(weights.value, weights.value), weights.value.shape)
     return replace(y, leeway=rounding @ np.abs(v), unspecified=doubtful)

@@ -15,7 +15,7 @@ from ..inexact import Inexact
 from ..precision import LIBRARY_ULPS, Precision
 from ..records import Estimate, Reference
 from ..samples.elementwise import unary
-from .common import Partials, elementwise, elementwise_gradient, require
+from .common import elementwise, elementwise_gradient, require
 
 _GELU_SLOPE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
@@ -23,15 +23,25 @@ _GELU_CUBIC = 0.044715
 _SOFTPLUS_LINEAR = 20
 
 
-def _library(name: str, function: Callable[[Array], Array], partial: Partials) -> Reference:
+def _library(
+    name: str,
+    function: Callable[[Array], Array],
+    partial: Callable[[Inexact, Inexact], Inexact],
+    ulps: int = LIBRARY_ULPS,
+) -> Reference:
     def forward(precision: Precision, x: Array) -> Estimate:
         y = function(x)
-        budget = precision.ulps(LIBRARY_ULPS, y)
-        # IEEE 754 fixes the result at a zero, and at an infinity wherever that result is zero.
-        budget = np.where((y == 0) & ((x == 0) | np.isinf(x)), 0.0, budget)
-        return Estimate(y, budget, signed_zero=(x == 0) | np.isinf(x))
+        # IEEE 754 fixes the zeros that come from a zero, a one or an infinity.
+        fixed = (y == 0) & ((x == 0) | (x == 1) | np.isinf(x))
+        budget, leeway = precision.ulps(ulps, y), precision.last_bit(y)
+        return Estimate(y, budget * ~fixed, leeway * ~fixed, signed_zero=fixed)
 
-    return elementwise(name, FLOATS, forward, partial, unary)
+    def any_formula(g: Inexact, x: Inexact) -> Inexact:
+        """With room for two more library calls, as in `1 / cosh(x)**2`."""
+        usual = partial(g, x)
+        return usual.loosened(np.abs(usual.value) * (2 * g.precision.wide.function))
+
+    return elementwise(name, FLOATS, forward, any_formula, unary)
 
 
 def _predicate(name: str, function: Callable[[Array], Array]) -> Reference:
@@ -152,7 +162,9 @@ def _gelu(precision: Precision, x: Array, *, approximate: str = "none") -> Estim
     flushed = (np.abs(y) < precision.normal) & (precision.dtype == BFLOAT16)
     # Libraries halve `x * (1 + erf)` last, by when it has overflowed.
     doubled = (x > precision.largest / 2) & (approximate == "none")
-    return _activation(precision, x, y, budget, unspecified=x == -np.inf, places_only=doubled | flushed)
+    return _activation(
+        precision, x, y, budget, unspecified=x == -np.inf, places_only=doubled | flushed
+    )
 
 
 def _gelu_partial(g: Inexact, x: Inexact, *, approximate: str) -> Inexact:
@@ -209,7 +221,8 @@ REFERENCES = (
     _library("atan", np.arctan, lambda g, x: g * (1.0 / (1.0 + x * x))),
     _library("sinh", np.sinh, lambda g, x: g * x.apply(np.cosh)),
     _library("cosh", np.cosh, lambda g, x: g * x.apply(np.sinh)),
-    _library("tanh", np.tanh, _tanh_partial),
+    # The rational approximation that several frameworks share is some 6 ulps off.
+    _library("tanh", np.tanh, _tanh_partial, ulps=8),
     _library("exp", np.exp, lambda g, x: g * x.apply(np.exp)),
     _library("expm1", np.expm1, lambda g, x: g * (x.apply(np.expm1) + 1.0)),
     _library("log", np.log, lambda g, x: (g * (1.0 / x)).void(x.value < 0)),

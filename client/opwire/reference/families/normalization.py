@@ -10,7 +10,7 @@ from opwire_kernels.dtypes import FLOATS, NUMBERS, Array, DType
 
 from ..inexact import Inexact
 from ..precision import Precision
-from ..records import Estimate, Reference
+from ..records import Estimate, Mask, Reference
 from ..samples import layers
 from .common import along, channel_axis
 
@@ -33,9 +33,10 @@ def _bias_add_gradient(
 
 
 def _inverse_root(variance: Inexact, eps: float) -> Inexact:
-    """However inexact a sound variance is, it is not negative."""
-    least = np.minimum(variance.value, 0) + eps * (1 - variance.precision.step)
-    return (variance + eps).apply(lambda each: 1 / np.sqrt(np.maximum(each, least)))
+    """An error in the mean adds to a sound variance; only an unsound one falls far short."""
+    least = np.minimum(variance.value + eps, (variance.value + eps) / 2)
+    root = (variance + eps).apply(lambda each: 1 / np.sqrt(np.maximum(each, least)))
+    return root.void(~np.isfinite(variance.error))
 
 
 def _standardized(
@@ -53,10 +54,14 @@ def _standardized(
 
 def _affine(y: Inexact, axis: int, weight: Array | None, bias: Array | None) -> Estimate:
     """Frameworks may round to the half type before the weight, and again before the bias."""
+    doubtful: Mask = False
     if weight is not None:
-        y = y * along(weight, y.value, axis)
+        weight = along(weight, y.value, axis)
+        # An infinite weight turns the least error into NaN or the other infinity.
+        y, doubtful = y * weight, np.isinf(weight)
     leeway = y.precision.stored(y.value, y.value)
-    return (y if bias is None else y + along(bias, y.value, axis)).estimate(leeway=leeway)
+    y = y if bias is None else y + along(bias, y.value, axis)
+    return y.estimate(leeway=leeway, unspecified=doubtful)
 
 
 def _layer_norm(
@@ -87,6 +92,9 @@ def _row_gradient(
     eps: float,
 ) -> list[Estimate | None]:
     normal, scale = _standardized(precision, x, eps, centre)
+    # The usual expansion of this gradient cubes the scale, in float32 at least.
+    cube = scale.value**3
+    scale = scale.void((cube < precision.wide.normal) | (cube > precision.wide.largest))
     grad = Inexact(precision, g)
     weighted = grad if weight is None else grad * weight
     inner = weighted - normal * (weighted * normal).mean(-1)
@@ -124,8 +132,9 @@ def _batch_norm(
     axis = channel_axis(x, data_format)
     centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
     y = _affine(centred * scale, axis, weight, bias)
+    doubtful = y.unspecified | np.isinf(along(mean, x, axis)) | np.isinf(scale.value)
     # Frameworks also store `var + eps` and its root in the half type.
-    return replace(y, leeway=2 * y.leeway, unspecified=np.isinf(y.values) & np.isfinite(x))
+    return replace(y, leeway=2 * y.leeway, unspecified=doubtful)
 
 
 def _batch_norm_gradient(
@@ -136,6 +145,9 @@ def _batch_norm_gradient(
     centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
     by_x = (grad if weight is None else grad * along(weight, x, axis)) * scale
     by_var = (by_x * centred * (scale * scale * -0.5)).void_beyond(scale.value**3)
+    # Another order scales the sum last.
+    unscaled = np.abs(by_x.value * centred.value / scale.value) * x.size
+    by_var = by_var.void(unscaled > precision.wide.largest)
     return [
         by_x.estimate(),
         _per_channel(-by_x, axis),

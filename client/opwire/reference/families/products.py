@@ -154,7 +154,8 @@ def _conv2d_gradient(
         """Frameworks store `parts` partial results, in a half type too, and then add them."""
         result = grad.product(other, multiply, length)
         size = multiply(np.abs(grad.value), np.abs(other))
-        return result.loosened(size * precision.step * np.sqrt(parts)).estimate()
+        stored = size * precision.step * np.sqrt(parts) + parts * precision.tiny
+        return result.loosened(stored).void(size > precision.largest).estimate()
 
     outputs, taps = len(weight), int(np.prod(weight.shape[2:]))
     positions = g.size // max(outputs, 1)

@@ -16,7 +16,7 @@ from ..samples.reductions import Along, for_extrema, for_products, for_spreads, 
 
 def axes_of(x: Array, axis: Any) -> tuple[int, ...]:
     """NumPy lets a 0-d tensor be reduced along axis 0 or -1."""
-    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+    if axis is None or (x.ndim == 0 and axis in (0, -1, (0,), (-1,))):
         return tuple(range(x.ndim))
     return normalize_axis_tuple(axis, x.ndim)
 

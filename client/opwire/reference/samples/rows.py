@@ -105,8 +105,8 @@ def balanced(draw: Draw, width: int) -> Array:
 def nearly_constant(draw: Draw, width: int) -> Array:
     """A tiny spread on an offset that still sums exactly: hard on a variance in one pass."""
     room = format_of(compute_dtype(draw.dtype)).digits - width.bit_length() - 1
-    offset = 2.0 ** min(format_of(draw.dtype).digits - 1, room) - 3
-    return offset + (np.arange(width) % 61 == 1)
+    offset = 2.0 ** min(format_of(draw.dtype).digits, room) - draw.integer(2, 9)
+    return offset + (np.arange(width) == draw.integer(0, width - 1))
 
 
 def neighbours(draw: Draw, width: int) -> Array:
