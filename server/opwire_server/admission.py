@@ -11,8 +11,9 @@ SMALL_BYTES = 64 << 10
 
 # A transfer is alive while it moves this much at a time, so a trickle counts as a stall.
 _STEP_BYTES = 256 << 10
-# How long one may stall while others need its room.
-_PATIENCE_SECONDS = 2
+
+PATIENCE_SECONDS = 2
+"""How long a transfer may stall while others need its room."""
 
 
 class Ledger:
@@ -36,7 +37,7 @@ class Ledger:
 
     def evict_stalled(self) -> None:
         for transfer in list(self._transfers):
-            if transfer.stalled_seconds() > _PATIENCE_SECONDS:
+            if transfer.stalled_seconds() > PATIENCE_SECONDS:
                 self._transfers.remove(transfer)
                 transfer.evict()
 

@@ -83,6 +83,17 @@ class Gate:
         log(level, "request", **fields)
 
 
+def with_shortcut(app: ASGIApp, service: Service) -> ASGIApp:
+    """`app`, but with jobs going straight to the gate, past FastAPI's own middleware too."""
+    gate = Gate(app, service)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        is_job = scope["path"] == EXECUTE and scope["method"] == "POST"
+        await (gate if is_job else app)(scope, receive, send)
+
+    return route
+
+
 def _hang_up(exchange: Exchange) -> None:
     if exchange.connection is not None:
         exchange.connection.abort()

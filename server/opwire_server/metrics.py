@@ -93,7 +93,8 @@ class Metrics(Collector):
         totals: dict[str, int] = {}
         for worker in self._pool.workers:
             figures = worker.stats | {"workers": worker.alive, "worker_restarts": worker.restarts}
-            totals[worker.name] = totals.get(worker.name, 0) + figures.get(name, 0)
+            past = worker.past_stats[name] if name in _WORKER_COUNTERS else 0
+            totals[worker.name] = totals.get(worker.name, 0) + figures.get(name, 0) + past
         family = kind(f"opwire_{name}", description, labels=["device"])
         for device, total in totals.items():
             family.add_metric([device], total)

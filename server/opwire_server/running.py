@@ -7,6 +7,7 @@ import gc
 import logging
 import pickle
 import resource
+import signal
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.isolation import Channel
 
 from .app import build_app
+from .gate import with_shortcut
 from .http.connection import Connection
 from .logs import json_logs, log
 from .service import Service
@@ -94,7 +96,7 @@ class _Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would raise the signal again at the end, but a drained server exits with 0.
-        self.force_exit = self.should_exit
+        self.force_exit = self.should_exit and sig == signal.SIGINT
         self.should_exit = self._service.draining = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -116,7 +118,7 @@ def _configure(service: Service) -> uvicorn.Config:
     if settings.tls_key is not None and settings.tls_cert is None:
         raise InvalidArgument("--tls-key needs --tls-cert")
     config = uvicorn.Config(
-        build_app(service),
+        with_shortcut(build_app(service), service),
         http=cast(Any, functools.partial(Connection, settings)),
         ws="none",
         lifespan="off",

@@ -1,18 +1,17 @@
 """The running service, and the course of `POST /v1/execute` through it."""
 
 import asyncio
-import logging
+import contextlib
 from typing import Any, Self
 
 from opwire_kernels import __version__, wire
-from opwire_kernels.errors import UnsupportedMediaType, brief
+from opwire_kernels.errors import InvalidRequest, UnsupportedMediaType, brief
 
 from .access import Access
 from .admission import SMALL_BYTES, Charge, Ledger
 from .arenas import Arena, Arenas
 from .http import bodies
 from .http.exchange import Exchange
-from .logs import log
 from .metrics import Metrics
 from .settings import Settings
 from .workers.batch import Batch
@@ -20,6 +19,7 @@ from .workers.pool import ENTRY, Pool
 
 _MEDIA_TYPES = {name.encode() for name in wire.MEDIA_TYPES}
 _DEVICE_FIRST = b"\x82\xa6device"
+_OPENING_BYTES = 64
 _SWEEP_SECONDS = 0.5
 _LIMITS = {
     "max_request_bytes",
@@ -50,8 +50,6 @@ class Service:
         except BaseException:
             await self.pool.close()
             raise
-        for worker in self.pool.workers:
-            log(logging.INFO, "worker started", worker=worker.name, pid=worker.pid)
         self._sweeper = asyncio.create_task(self._sweep())
         return self
 
@@ -63,7 +61,7 @@ class Service:
         return {
             "version": __version__,
             "device": self.pool.default,
-            "devices": {w.name: w.device for w in self.pool.workers if hasattr(w, "device")},
+            "devices": self.pool.devices,
             "allow_kernels": self.settings.allow_kernels,
             "limits": self.settings.model_dump(include=_LIMITS),
         }
@@ -88,12 +86,17 @@ class Service:
             outbound.set(0)
 
     async def _run(self, exchange: Exchange, arena: Arena, body: tuple[int, int]) -> Batch:
-        lane = self.pool.lane(_likely_device(arena.memory.view[body[0] : body[1]]))
+        start, stop = body
+        opening = bytes(arena.memory.view[start : min(stop, start + _OPENING_BYTES)])
+        if stop - start > self.settings.max_jobs:
+            # The count usually shows this early, and its refusal need not wait for a worker.
+            with contextlib.suppress(InvalidRequest):
+                wire.decode_request(opening, self.settings.max_jobs)
+        lane = self.pool.lane(_likely_device(opening))
         batch = Batch(
             self.settings, self.pool, self._arenas, self._downloads, arena, exchange.request_id
         )
-        async with exchange.while_connected():
-            await batch.run(body, lane)
+        await exchange.while_connected(batch.run(body, lane))
         exchange.device, exchange.tally = batch.device, batch.tally
         return batch
 
@@ -117,12 +120,11 @@ def _check_media_type(headers: dict[bytes, bytes]) -> None:
         raise UnsupportedMediaType(f"expected no Content-Encoding, got {got}")
 
 
-def _likely_device(body: memoryview) -> str:
+def _likely_device(opening: bytes) -> str:
     """The request's device if it comes first, else the default. A worker corrects a wrong guess.
 
     Finding it further on means walking the whole body, which the event loop has no time for.
     """
-    opening = bytes(body[: len(_DEVICE_FIRST) + 32])
     rest = opening.removeprefix(_DEVICE_FIRST)
     if rest != opening and rest and 0xA0 <= rest[0] < 0xC0:
         return rest[1 : 1 + rest[0] - 0xA0].decode(errors="replace")

@@ -48,6 +48,12 @@ async def upload(
     charge: Charge,
 ) -> tuple[int, int]:
     """Reads the body into `arena`, and returns where it starts and stops."""
+    connection = exchange.connection
+    if length and length <= SMALL_BYTES and connection is not None and connection.has_whole_body:
+        # The usual small request: nothing to wait for, so no deadline to keep.
+        arena.memory.view[:length] = await exchange.read()
+        arena.used = length
+        return 0, length
     async with charge.transfer() as transfer:
         part = await exchange.read()
         start = _aligning_offset(part)

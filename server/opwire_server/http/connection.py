@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from opwire_kernels.errors import Busy, InvalidRequest, OpwireError, Timeout
 
+from ..admission import PATIENCE_SECONDS
 from ..logs import log
 from ..settings import Settings
 from .refusals import describe, new_request_id
@@ -31,12 +33,16 @@ class Connection(HttpToolsProtocol):
         self._header_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._header_bytes = 0
-        self._idle_since = self.loop.time()
+        self.active_at = time.monotonic()
 
     @property
     def idle(self) -> bool:
         """Whether no request is being served. One may be arriving."""
         return self.cycle is None or self.cycle.response_complete
+
+    @property
+    def has_whole_body(self) -> bool:
+        return not self.cycle.more_body
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -51,6 +57,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        self.active_at = time.monotonic()
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > _MAX_HEADER_BYTES:
@@ -71,11 +78,12 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
-        self._idle_since = self.loop.time()
+        self.active_at = time.monotonic()
         super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
+        self.active_at = time.monotonic()
         # A little later than the application's own deadline, which says what happened.
         self._write_timer = self.loop.call_later(self._settings.transfer_timeout + 1, self.abort)
 
@@ -136,10 +144,17 @@ class Connection(HttpToolsProtocol):
         error = Timeout(f"expected a request's headers within {timeout:g} s (--header-timeout)")
         self._header_timer = self.loop.call_later(timeout, self._refuse, error)
 
+    def _is_expendable(self) -> bool:
+        """Whether it is idle, is sending a body that was refused, or has stalled."""
+        if self.idle or (self.cycle.more_body and self.cycle.response_started):
+            return True
+        awaits_client = self.cycle.more_body or self.flow.write_paused
+        return awaits_client and time.monotonic() - self.active_at > PATIENCE_SECONDS
+
     def _make_room(self) -> None:
         others = [c for c in self.connections if isinstance(c, Connection) and c is not self]
-        if idle := [connection for connection in others if connection.idle]:
-            min(idle, key=lambda connection: connection._idle_since).abort()
+        if spare := [connection for connection in others if connection._is_expendable()]:
+            min(spare, key=lambda connection: connection.active_at).abort()
             return
         limit = self._settings.max_connections
         self._refuse(Busy(f"all {limit} connections are in use (--max-connections); try again"))
@@ -182,6 +197,7 @@ class _BodyReader(asyncio.BufferedProtocol):
         return self._view[self.filled : self._turn_ends]
 
     def buffer_updated(self, nbytes: int) -> None:
+        self._connection.active_at = time.monotonic()
         self.filled += nbytes
         self._moved(nbytes)
         transport = self._connection.transport

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -114,24 +114,26 @@ class Exchange:
                     await self.receive()
         await self.write(b"")
 
-    @contextlib.asynccontextmanager
-    async def while_connected(self) -> AsyncIterator[None]:
-        """Cancels the block and raises `ClientGone` if the client leaves. For after the body."""
+    async def while_connected(self, work: Awaitable[None]) -> None:
+        """Awaits `work`, or cancels it and raises `ClientGone`. For after the body is read."""
+        task = asyncio.current_task()
+        assert task is not None
         watchers: list[asyncio.Task[None]] = []
 
         async def watch() -> None:
             while (await self._receive())["type"] != "http.disconnect":
                 pass
-            block.reschedule(0)
+            task.cancel()
 
-        timer = asyncio.get_running_loop().call_later(
+        timer = task.get_loop().call_later(
             _WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
         )
         try:
-            async with asyncio.timeout(None) as block:
-                yield
-        except TimeoutError:
-            raise ClientGone from None
+            await work
+        except asyncio.CancelledError:
+            if watchers and watchers[0].done() and not task.uncancel():
+                raise ClientGone from None
+            raise
         finally:
             timer.cancel()
             for watcher in watchers:

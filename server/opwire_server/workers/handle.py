@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Set
 
 import msgspec
@@ -26,9 +26,11 @@ class Worker:
         self.setup = setup
         self.board = Board()
         self.stats: dict[str, int] = {}
+        self.past_stats: Counter[str] = Counter()
+        """Summed over the processes before this one, so that counters never go down."""
         self.failure: str | None = None
         """Why it could not be started, until it can."""
-        self.alive = False
+        self.has_started = self.alive = False
         self.restarts = 0
         self._entry = entry
         self._on_death = on_death
@@ -54,7 +56,9 @@ class Worker:
         self._send(self.setup, self.board.memory)
         report = await self.next_report(time.monotonic() + _START_SECONDS)
         if isinstance(report, Ready):
+            self.past_stats.update(self.stats)
             self.device, self.stats, self.failure = report.device, report.stats, None
+            self.has_started = True
             return report
         ending = await self.kill()
         if isinstance(report, Refusal):

@@ -12,7 +12,7 @@ from opwire_kernels.jobs import Device, Limits
 from ..logs import log
 from ..settings import Settings
 from .handle import Worker
-from .messages import Ready, Setup
+from .messages import Setup
 
 ENTRY = f"{__package__}.main:main"
 _SIMULATOR = "cuda-sim"
@@ -44,6 +44,11 @@ class Pool:
         return self._lanes["auto"].workers[0].device
 
     @property
+    def devices(self) -> dict[str, Device]:
+        """Those that have a working worker, or had until a moment ago, by name."""
+        return {w.name: w.device for w in self.workers if w.has_started and not w.failure}
+
+    @property
     def failure(self) -> str | None:
         """Why the default device cannot take requests, if it cannot."""
         return _failure(self._lanes["auto"])
@@ -53,8 +58,8 @@ class Pool:
         return len(self._waiters)
 
     async def start(self) -> None:
-        """Starts every worker but the simulator's, or raises the reason why one cannot start."""
-        kind, index = parse_device(self._settings.device)
+        """Starts the workers, or raises the reason why the default device's first cannot start."""
+        _, index = parse_device(self._settings.device)
         first = self._new_worker(self._settings.device)
         ready = await first.start()
         kind = ready.device.kind
@@ -64,10 +69,10 @@ class Pool:
         names = ["cpu"] * (self._settings.cpu_workers - (kind == "cpu"))
         if kind == "cuda" and index is None:
             names += [f"cuda:{number}" for number in range(1, ready.gpus)]
-        others = [self._new_worker(name, ready) for name in names]
-        for outcome in await asyncio.gather(*(w.start() for w in others), return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
+        others = [self._new_worker(name, ready.device.note) for name in names]
+        log(logging.INFO, "worker started", worker=first.name, pid=first.pid)
+        # One broken GPU does not keep the others from serving; it is tried again like any other.
+        await asyncio.gather(*map(self._try_to_start, others))
         for worker in self.workers:
             self._enlist(worker)
             self.release(worker)
@@ -145,12 +150,11 @@ class Pool:
                 return
         self._idle.add(worker)
 
-    def _new_worker(self, device: str, first: Ready | None = None) -> Worker:
+    def _new_worker(self, device: str, note: str = "") -> Worker:
         settings = self._settings
         limits = Limits(
             settings.max_response_bytes, settings.max_job_memory_bytes, settings.max_program_nodes
         )
-        note = "" if first is None else first.device.note
         setup = Setup(device, note, limits, settings.max_jobs, settings.allow_kernels)
         self.workers.append(Worker(setup, self._entry, self._on_death))
         return self.workers[-1]
@@ -169,20 +173,20 @@ class Pool:
     def _revive_soon(self, worker: Worker) -> None:
         self._revivals[worker] = asyncio.create_task(self._revive(worker))
 
+    async def _try_to_start(self, worker: Worker) -> bool:
+        try:
+            await worker.start()
+        except OpwireError as error:
+            log(logging.ERROR, "worker cannot start", worker=worker.name, cause=error.message)
+            worker.failure = error.message
+            self._refuse_waiters()
+            return False
+        log(logging.INFO, "worker started", worker=worker.name, pid=worker.pid)
+        return True
+
     async def _revive(self, worker: Worker) -> None:
         pause = 1
-        while True:
-            try:
-                await worker.start()
-            except OpwireError as error:
-                log(logging.ERROR, "worker cannot start", worker=worker.name, cause=error.message)
-                worker.failure = error.message
-                self._refuse_waiters()
-            else:
-                log(logging.INFO, "worker started", worker=worker.name, pid=worker.pid)
-                del self._revivals[worker]
-                self.release(worker)
-                return
+        while not await self._try_to_start(worker):
             if worker.name == _SIMULATOR and self.default.kind != _SIMULATOR:
                 # Nobody needs it until the next request that names it, which will try afresh.
                 del self._lanes[_SIMULATOR], self._revivals[worker]
@@ -191,6 +195,8 @@ class Pool:
                 return
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        del self._revivals[worker]
+        self.release(worker)
 
     def _refusal(self, lane: Lane) -> OpwireError | None:
         if self.closed:
