@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
+import numpy as np
+
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, Outcome, ProgramJob
 
 from .calls import Calls, Finish, Gradients, RunResult
+from .convert import is_cupy
 
 T = TypeVar("T")
 
@@ -60,6 +63,16 @@ class _Queue(
             pending._error = error
         return pending
 
+    def _concrete(self, tensors: list[Any]) -> list[Any]:
+        """Copies what could change before the batch runs, such as a buffer that a loop reuses."""
+        for at, x in enumerate(tensors):
+            if type(x) is np.ndarray:
+                if x.flags.writeable:
+                    tensors[at] = x.copy()
+            elif is_cupy(*super()._concrete([x])):
+                tensors[at] = x.copy()
+        return tensors
+
     def _close(self) -> tuple[list[Job], list[Pending[Any]]]:
         taken = self._jobs, self._pending
         self._jobs, self._pending, self._open = [], [], False
@@ -79,7 +92,7 @@ def _deliver(
 class Batch(_Queue):
     """Has a place's methods, but each gives a `Pending`. The jobs run when the block ends.
 
-    Arrays are not copied, so leave them unchanged until then.
+    A job sees its arrays as they were at the call: all but read-only ones are copied.
     """
 
     def __init__(self, executor: Executor, takes_cupy: bool) -> None:

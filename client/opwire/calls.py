@@ -151,16 +151,21 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
                 name: _tensor(f"grad_outputs[{name!r}]", value, program._output_dtype(name))
                 for name, value in grad_outputs.items()
             }
-            self._concrete(list(seeds.values()))
+            seeds = dict(zip(seeds, self._concrete(list(seeds.values())), strict=True))
         return ProgramJob(program, self._concrete(inputs), fetch, seeds, bool(fuse))
 
     def _kernel_job(
         self, source: str, name: str, grid: Any, block: Any, args: Any, shared: int, options: Any
     ) -> KernelJob:
-        converted = [_kernel_argument(at, x) for at, x in enumerate(_listed("launch", args))]
-        grid, block = ((size,) if np.isscalar(size) else size for size in (grid, block))
+        from opwire_kernels.backends.cuda.user.request import check_job, errors_of
+
+        values = [_kernel_argument(at, x) for at, x in enumerate(_listed("launch", args))]
         options = (options,) if isinstance(options, str) else options
-        return KernelJob(source, name, grid, block, self._concrete(converted), shared, options)
+        # Checked here too, so that what the wire cannot carry fails as it does on a local place.
+        on_host = [np.empty(0) if is_cupy(x) else x for x in self._concrete(values)]
+        with errors_of(name):
+            valid = check_job(KernelJob(source, name, grid, block, on_host, shared, options))
+        return KernelJob(source, name, valid.grid, valid.block, values, valid.shared_bytes, options)
 
     def _concrete(self, tensors: list[Any]) -> list[Any]:
         for tensor in tensors:
@@ -237,13 +242,8 @@ def _tensor(what: str, value: Any, scalar_dtype: Any = None) -> Tensor:
 
 
 def _kernel_argument(position: int, value: Any) -> Any:
-    if isinstance(value, Out | np.generic):
+    if isinstance(value, Out | np.generic) or is_scalar(value):
         return value
-    if is_scalar(value):
-        raise InvalidArgument(
-            f"launch: expected argument {position} to be a NumPy scalar of the parameter's type, "
-            f"such as np.int32(n) or np.float32(x), got the Python {type(value).__name__} {value}"
-        )
     return _tensor(f"launch: argument {position}", value)
 
 

@@ -149,6 +149,15 @@ def test_a_job_of_a_batch_fails_alone(place):
         batch.neg(X)
 
 
+def test_a_batch_sees_a_reused_buffer_as_it_was_at_each_call(place):
+    buffer, jobs = np.zeros(2), []
+    with place.batch() as batch:
+        for value in range(3):
+            buffer[:] = value
+            jobs.append(batch.vjp("square", buffer, grad_output=buffer))
+    assert [job.result()[1][0][0] for job in jobs] == [0, 2, 8]
+
+
 @pytest.mark.parametrize("size", [3, 300_000])
 def test_overflow_neither_warns_nor_raises(size):
     with warnings.catch_warnings(action="error"), np.errstate(all="raise"):
