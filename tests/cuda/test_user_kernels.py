@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from opwire_kernels import dtypes
-from opwire_kernels.backends.cuda import headers, nvrtc, user
+from opwire_kernels.backends.cuda import headers, nvrtc
 from opwire_kernels.backends.cuda.device import Source
-from opwire_kernels.backends.cuda.user import buffers, options, runners, signature
+from opwire_kernels.backends.cuda.user import buffers, launching, options, runners, signature
 from opwire_kernels.backends.cuda.user.request import Program
 from opwire_kernels.errors import DeviceFault
 from opwire_kernels.jobs import Out
@@ -142,8 +142,8 @@ def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     device = shared_device("cuda-sim")
     (kernel,) = device.load([Source("copy", 'extern "C"' + COPY)])
     parameters = runners.compile_for_simulator(device, Program(COPY, "copy")).parameters
-    monkeypatch.setattr(user, "_compile", lambda *_: runners.Runner(parameters, kernel))
-    monkeypatch.setitem(user._KINDS, "cuda-sim", user._KINDS["cuda"])
+    monkeypatch.setattr(launching, "_compile", lambda *_: runners.Runner(parameters, kernel))
+    monkeypatch.setitem(launching._KINDS, "cuda-sim", launching._KINDS["cuda"])
     x = np.arange(6, dtype=np.int16)
     assert copy("cuda-sim", x).tolist() == x.tolist()
     with pytest.raises(DeviceFault, match="past the end of argument 1"):

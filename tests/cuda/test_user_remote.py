@@ -63,6 +63,28 @@ def test_errors_are_the_same(places, mistake, error):
     assert len(messages) == 1
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"source": 3},
+        {"name": None},
+        {"grid": (1.5,)},
+        {"options": [None]},
+        {"args": [3]},
+        {"args": [np.complex64(1)]},
+        {"args": [ow.Out(1, "float32", fill="a")]},
+    ],
+)
+def test_ill_typed_launches_fail_alike(places, mistake):
+    call = {"source": RELU, "name": "relu", "grid": 1, "block": np.int64(1), "args": []} | mistake
+    messages = set()
+    for place in places:
+        with pytest.raises(ow.InvalidArgument, match=r"expected .*, got") as caught:
+            place.launch(**call)
+        messages.add(caught.value.message)
+    assert len(messages) == 1
+
+
 def test_a_crash_fails_only_its_own_job(places):
     local, remote = places
     crash = RELU.replace("x[i] < 0", "*(volatile float*)(n - 3) < 0")

@@ -51,7 +51,7 @@ def check_options(options: object) -> Options:
             flags.append(flag)
         elif text not in _IMPLIED:
             raise InvalidArgument(
-                f"expected options among {', '.join(LISTED)}; got {brief(option)}"
+                f"expected options among {', '.join(LISTED)}, got {brief(option)}"
             )
     return Options(tuple(flags), "\n".join(macros))
 

@@ -1,14 +1,15 @@
 """Checks all of a `KernelJob` that can be checked without compiling. It may come from the wire."""
 
+import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ....dtypes import FLOATS, NAMES, Array, as_dtype
-from ....errors import InvalidArgument, OpwireError, brief
+from ....errors import InvalidArgument, OpwireError, OutOfMemory, brief
 from ....jobs import KernelJob, Out
 from ....program import as_shape
 from ..device import Dim3, check_launch
@@ -40,7 +41,19 @@ class Request(NamedTuple):
     shared_bytes: int
 
 
-def check_name(name: object) -> str:
+@contextlib.contextmanager
+def errors_of(name: str) -> Iterator[None]:
+    """Checks a kernel's name, and starts the message of each error raised within with it."""
+    _check_name(name)
+    try:
+        yield
+    except OpwireError as error:
+        raise type(error)(f"kernel {name}: {error}") from None
+    except MemoryError:
+        raise OutOfMemory(f"kernel {name}: the host has no memory for its buffers") from None
+
+
+def _check_name(name: object) -> str:
     if not (
         isinstance(name, str)
         and len(name) <= 1024
@@ -55,7 +68,7 @@ def check_name(name: object) -> str:
 
 
 def check_job(job: KernelJob) -> Request:
-    program = Program(_source(job.source), check_name(job.name), check_options(job.options))
+    program = Program(_source(job.source), _check_name(job.name), check_options(job.options))
     grid, block = _dim3(job.grid, "grid"), _dim3(job.block, "block")
     check_launch(grid, block)
     if not _is_integer(job.shared_bytes) or not 0 <= job.shared_bytes <= MAX_SHARED_BYTES:
