@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from opwire_kernels.backends.cuda.cache import DiskCache, Recent, cache_directory
+from opwire_kernels.backends.cuda.cache import DiskCache, cache_directory
 
 
 @pytest.fixture
@@ -58,12 +58,3 @@ def test_a_folder_that_vanishes_is_only_a_miss(folder):
     folder.rmdir()
     cache.put("key", b"binary")
     assert cache.get("key") is None
-
-
-def test_memory_keeps_the_values_used_last():
-    recent = Recent(2)
-    recent.put("a", 1)
-    recent.put("b", 2)
-    recent.get("a")
-    recent.put("c", 3)
-    assert [recent.get(key) for key in "abc"] == [1, None, 3]

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ...cache import BoundedCache
 from ...dtypes import FLOAT32, HALVES, NAMES, Array
 from ...errors import Internal
 from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
-from .cache import DiskCache, Recent, digest
+from .cache import DiskCache, digest
 from .device import Argument, Buffer, Dim3, Kernel, Matrices, Product, Source, check_launch
 from .headers import with_headers
 from .transfers import Transfers, Wait, footprint
@@ -51,7 +52,7 @@ class BaseDevice(abc.ABC):
         self._toolchain = toolchain
         self._transfers = Transfers(self)
         self._disk = DiskCache()
-        self._kernels: Recent[tuple[str, Source], Kernel] = Recent(_KERNELS_IN_MEMORY)
+        self._kernels: BoundedCache[Kernel] = BoundedCache(_KERNELS_IN_MEMORY)
         self._compiling = threading.Lock()
         self._hits = self._misses = 0
 

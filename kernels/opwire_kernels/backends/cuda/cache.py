@@ -8,19 +8,13 @@ import contextlib
 import hashlib
 import os
 import tempfile
-import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
 
 MAGIC = b"opwire-kernel-1\n"
 SUFFIX = ".kernel"
 DISK_BYTES = 1 << 30
 _BLOCK_BYTES = 4096
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 
 
 def digest(*parts: str) -> str:
@@ -104,24 +98,3 @@ def _trim(directory: Path, limit: int) -> None:
         if limit < 0:
             with contextlib.suppress(OSError):
                 os.unlink(path)
-
-
-class Recent(Generic[Key, Value]):
-    """The `size` values used last."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._values: OrderedDict[Key, Value] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Key) -> Value | None:
-        with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-            return self._values.get(key)
-
-    def put(self, key: Key, value: Value) -> None:
-        with self._lock:
-            self._values[key] = value
-            if len(self._values) > self._size:
-                self._values.popitem(last=False)
