@@ -1,6 +1,7 @@
 """What NVRTC and ptxas make of the generated kernels."""
 
 import functools
+import itertools
 import re
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.support import FULL
 pytestmark = pytest.mark.nvrtc
 
 ARCHS = (80, 90)
+PARTS = 10 if FULL else 1
 HUGE = [
     sample(lambda x: ow.softmax(x), (2**19 + 1, 4096)),
     sample(lambda x: ow.sum(x, 0), (2**19 + 1, 4096)),
@@ -137,11 +139,12 @@ def test_the_text_of_explain_compiles_as_it_is():
     assert nvrtc.compile_source(text, 80).cubin
 
 
-def _op_launches(op, dtypes, most):
-    """The launches of the op's quick cases, the one that moves most for each kernel."""
+def _op_launches(op):
+    """A launch of each kernel that the op's quick cases need: all of them, or the first case's."""
+    dtypes = ow.place("cpu").supported_dtypes(op)
     found = {}
-    for dtype in dtypes:
-        for case in list(reference.cases(op, dtype, "quick"))[:most]:
+    for dtype in dtypes if FULL else ["float32" if "float32" in dtypes else dtypes[0]]:
+        for case in itertools.islice(reference.cases(op, dtype, "quick"), None if FULL else 1):
             specs = [None if x is None else ow.Spec(x.shape, x.dtype) for x in case.inputs]
             plan = plan_op(op, specs, case.attrs, case.grad_output is not None)
             for stage in schedule(plan).stages:
@@ -149,18 +152,9 @@ def _op_launches(op, dtypes, most):
     return list(found.values())
 
 
-def test_every_op_compiles():
+@pytest.mark.parametrize("arch", ARCHS if FULL else ARCHS[-1:])
+@pytest.mark.parametrize("part", range(PARTS))
+def test_every_op_compiles(part, arch):
     """Between them, the ops use every primitive's expression."""
-    place = ow.place("cpu")
-    launches = []
-    for op in ow.list_ops():
-        dtypes = place.supported_dtypes(op)
-        launches += _op_launches(op, ["float32" if "float32" in dtypes else dtypes[0]], most=1)
-    check_unit(compiled(launches, 90), launches)
-
-
-@pytest.mark.parametrize("op", ow.list_ops() if FULL else [])
-def test_the_whole_matrix_compiles(op):
-    launches = _op_launches(op, ow.place("cpu").supported_dtypes(op), most=None)
-    for arch in ARCHS:
-        check_unit(compiled(launches, arch), launches)
+    launches = [launch for op in ow.list_ops()[part::PARTS] for launch in _op_launches(op)]
+    check_unit(compiled(launches, arch), launches)
