@@ -102,7 +102,9 @@ def settle(estimate: Estimator, dtype: DType, tensors: Inputs) -> list[Expected 
         return [_expected(each, dtype) for each in estimates if each]
 
     return [
-        each and replace(_expected(each, dtype), flushed=functools.partial(flushed, position))
+        None
+        if each is None
+        else replace(_expected(each, dtype), flushed=functools.partial(flushed, position))
         for position, each in enumerate(attempt(False, False))
     ]
 

@@ -155,4 +155,4 @@ def flush_subnormals(values: Array, dtype: DType) -> Array:
 def _overflow(dtype: DType) -> float:
     """The least magnitude that rounds to infinity."""
     form = format_of(dtype)
-    return form.largest + form.largest / (2**form.digits - 1) / 2
+    return form.largest + form.largest / (2.0**form.digits - 1) / 2

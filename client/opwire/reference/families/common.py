@@ -36,7 +36,7 @@ def elementwise_gradient(
     found = partials(*(Inexact(precision, each) for each in tensors), **attrs)
     finite = functools.reduce(np.logical_and, map(np.isfinite, tensors))
     return [
-        partial and partial.void(~finite).sum_to(tensor.shape).estimate()
+        None if partial is None else partial.void(~finite).sum_to(tensor.shape).estimate()
         for partial, tensor in zip(
             [found] if isinstance(found, Inexact) else found, inputs, strict=True
         )

@@ -189,7 +189,7 @@ def _attention_gradient(
     return [each.sum_to(x.shape).estimate() for each, x in zip(gradients, (q, k, v), strict=True)]
 
 
-_ROWS = Along(for_exponentials, reduces=False, empty="places")
+_ROWS = Along(for_exponentials, reduces=False, empty="places", longest=2**18)
 
 REFERENCES = (
     Reference("softmax", FLOATS, _softmax, _softmax_gradient, _ROWS),

@@ -138,9 +138,16 @@ def _batch_norm(
 
 
 def _batch_norm_gradient(
-    precision: Precision, g: Array, x: Array, *vectors: Any, eps: float, data_format: str
+    precision: Precision,
+    g: Array,
+    x: Array,
+    mean: Array,
+    var: Array,
+    *affine: Array | None,
+    eps: float,
+    data_format: str,
 ) -> list[Estimate | None]:
-    mean, var, weight, bias = (*vectors, None, None)[:4]
+    weight, bias = (*affine, None, None)[:2]
     axis, grad = channel_axis(x, data_format), Inexact(precision, g)
     centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
     by_x = (grad if weight is None else grad * along(weight, x, axis)) * scale

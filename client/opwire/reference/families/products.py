@@ -87,9 +87,8 @@ class _Windows:
 
     def _view(self, padded: Array) -> Array:
         spans = [(size - 1) * gap + 1 for size, gap in zip(self.size, self.dilation, strict=True)]
-        view = sliding_window_view(padded, spans, (2, 3), writeable=True)  # type: ignore[call-overload]
-        steps = (slice(None, None, step) for step in self.stride + self.dilation)
-        return np.asarray(view[(..., *steps)])
+        view = sliding_window_view(padded, spans, (2, 3), writeable=True)
+        return view[tuple(slice(None, None, step) for step in (1, 1, *self.stride, *self.dilation))]
 
 
 def _split(x: Array, axis: int, groups: int) -> Array:

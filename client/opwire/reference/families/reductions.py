@@ -193,7 +193,7 @@ REFERENCES = (
         FLOATS,
         _var,
         _var_gradient,
-        Along(for_spreads, empty="places", variants=_CORRECTIONS),
+        Along(for_spreads, empty="places", longest=2**18, variants=_CORRECTIONS),
     ),
     Reference("prod", NUMBERS, _prod, _prod_gradient, Along(for_products)),
     Reference("cumsum", NUMBERS, _cumsum, _cumsum_gradient, Along(for_sums, reduces=False)),

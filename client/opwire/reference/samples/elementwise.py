@@ -191,7 +191,10 @@ def _sweep(draw: Draw) -> Array:
         draw.scattered((6000,), -40, 40),
         marks * (1 + draw.scattered(shape, -format_of(dtype).digits, -4)),
         (1 + draw.scattered(shape, -format_of(dtype).digits, -2)) * draw.signs(shape),
-        *(whole, whole + 0.5, turns, _with_neighbours(draw, exact)),
+        whole,
+        whole + 0.5,
+        turns,
+        _with_neighbours(draw, exact),
     ]
     return np.concatenate([*map(draw.tensor, values), draw.anything((6000,)), _odd_nans(draw)])
 

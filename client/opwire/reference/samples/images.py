@@ -75,8 +75,8 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
     def ordinary(x: Shape, weight: Shape, attrs: dict[str, Any], data_format: str) -> Sample:
         return sample("geometry", draw.ordinary(x), draw.ordinary(weight), data_format, **attrs)
 
-    geometries = itertools.product(_CONVOLUTIONS, _FORMATS)
-    yield from crossed(draw, (ordinary(*each, data_format) for each, data_format in geometries))
+    geometries = [(*each, form) for each in _CONVOLUTIONS for form in _FORMATS]
+    yield from crossed(draw, itertools.starmap(ordinary, geometries))
     yield from every_layout(ordinary(*_CONVOLUTIONS[0], draw.choice(_FORMATS)))
     for data_format in _FORMATS:
         x, weight = (each.reshape(2, 457, 3, 3) for each in cancelling(draw, 2, 457 * 9))

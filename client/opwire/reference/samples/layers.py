@@ -18,9 +18,22 @@ from .rows import arranged
 
 # Equal sizes hide a wrong axis from shape checks; unequal ones show it in the indexing.
 _CHANNELLED: tuple[Shape, ...] = (
-    *((2, 3, 4, 5), (3, 3, 3, 3), (2, 3), (4, 4), (5, 5, 5), (2, 7, 3), (2, 3, 4, 5, 6)),
-    *((2, 2, 2, 2, 2), (1, 1, 1, 1), (3, 8, 1, 1), (2, 16, 4, 8), (2, 33, 3, 11), (3, 1031)),
-    *((1, 3, 37, 41), (0, 3, 2, 2), (2, 3, 0, 4)),
+    (2, 3, 4, 5),
+    (3, 3, 3, 3),
+    (2, 3),
+    (4, 4),
+    (5, 5, 5),
+    (2, 7, 3),
+    (2, 3, 4, 5, 6),
+    (2, 2, 2, 2, 2),
+    (1, 1, 1, 1),
+    (3, 8, 1, 1),
+    (2, 16, 4, 8),
+    (2, 33, 3, 11),
+    (3, 1031),
+    (1, 3, 37, 41),
+    (0, 3, 2, 2),
+    (2, 3, 0, 4),
 )
 
 
@@ -45,7 +58,7 @@ def bias_add(draw: Draw) -> Iterator[Sample]:
         yield from every_layout(ordinary((4, 4, 4, 4), data_format, 4))
         hard = sample("special pairs", pairs, draw.specials, data_format)
         wide = sample("every magnitude", draw.mixed((9, 21, 21)), draw.mixed((21,)), data_format)
-        big = ordinary((65539, 3, 3), data_format, 3)
+        big = ordinary((65539, 4, 4), data_format, 4)
         yield from (replace(each, upstream=False) for each in (hard, wide, big))
         if draw.is_float:
             shape = (1367, 3, 3)

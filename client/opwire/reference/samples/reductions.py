@@ -125,6 +125,8 @@ class Along:
     """Whether `axis` may be a tuple."""
     empty: str = "anyone"
     """Who gets an empty axis: "anyone", "places" or "nobody"."""
+    longest: int = 2**20
+    """The longest row is a little longer than this."""
     variants: Sequence[Mapping[str, Any]] = field(default_factory=lambda: [{}])
     """Further attributes, taken in turn."""
 
@@ -195,7 +197,7 @@ class Along:
         if self.reduces:
             for row in telling:
                 yield sample("long whole tensor", [row], (181, 179), None, upstream=False)
-        size = 2 ** (21 if draw.large else 18) + 1027
+        size = self.longest * (4 if draw.large else 1) + 1027
         axis = None if self.reduces else -1
         yield sample("one very long row", telling[1:], (size,), axis, upstream=False)
 

@@ -106,7 +106,7 @@ def nearly_constant(draw: Draw, width: int) -> Array:
     """A tiny spread on an offset that still sums exactly: hard on a variance in one pass."""
     room = format_of(compute_dtype(draw.dtype)).digits - width.bit_length() - 1
     offset = 2.0 ** min(format_of(draw.dtype).digits, room) - draw.integer(2, 9)
-    return offset + (np.arange(width) == draw.integer(0, width - 1))
+    return np.where(np.arange(width) == draw.integer(0, width - 1), offset + 1, offset)
 
 
 def neighbours(draw: Draw, width: int) -> Array:
@@ -124,7 +124,7 @@ def subnormal(draw: Draw, width: int) -> Array:
 def factors(draw: Draw, width: int) -> Array:
     """Terms whose product stays in range in any order."""
     if not draw.is_float:
-        return draw.integers((width,), -4, 4) * 2 + 1
+        return np.asarray(draw.integers((width,), -4, 4) * 2 + 1)
     values = draw.signs((width,)).astype(np.float64)
     places = [0, width - 1, *draw.integers((10,), 0, width - 1)]
     values[places] *= draw.uniform((12,), 0.6, 1.6)

@@ -1,0 +1,73 @@
+"""PyTorch's CPU kernels and autograd pass the judge, but for the defects in docs/validation.md."""
+
+import numpy as np
+import pytest
+
+from opwire import reference
+from opwire.reference.precision import Precision, widen
+from opwire.validation.compare import error_ratios
+from tests.peers.torch_ops import TORCH_OPS, run
+from tests.reference.judge import mismatches
+from tests.support import FULL
+
+HALVES = ("float16", "bfloat16")
+
+
+def _exponential_overflows(precision, attrs, x):
+    return np.abs(x) > np.log(precision.largest) - 0.5
+
+
+def _quotient_overflows(precision, attrs, a, b):
+    return np.abs(a / b) > precision.largest / 4
+
+
+def _at_a_bound(precision, attrs, x):
+    return (x == attrs.get("min")) | (x == attrs.get("max"))
+
+
+# Op: the dtypes, and the inputs, at which PyTorch may be wrong. Everywhere else it must pass.
+DEFECTS = {
+    "sinh": (None, _exponential_overflows),
+    "cosh": (None, _exponential_overflows),
+    "erf": (HALVES, lambda precision, attrs, x: np.abs(x) < 1e-3),
+    "remainder": (None, _quotient_overflows),
+    "floor_divide": (HALVES, lambda precision, attrs, a, b: np.abs(a / b) > 32),
+    "clip": (None, _at_a_bound),
+}
+
+
+def _is_known(case, what):
+    """Whether all that is wrong with this result lies within a known defect."""
+    dtype = case.inputs[0].dtype
+    dtypes, region = DEFECTS.get(case.op, ((), None))
+    if dtypes is not None and dtype.name not in dtypes:
+        return False
+    got, gradients = run(case.op, case.inputs, case.attrs, case.grad_output)
+    expected = reference.expect(case.op, case.inputs, case.attrs)
+    if what == "gradient":
+        got = gradients[0]
+        expected = reference.expect_gradients(case.op, case.inputs, case.attrs, case.grad_output)[0]
+    wrong = error_ratios(got, expected, strict=False) > 1
+    with np.errstate(all="ignore"):
+        known = region(Precision.of(dtype), case.attrs, *map(widen, case.inputs))
+    return wrong.any() and not (wrong & ~known).any()
+
+
+def test_every_op_maps():
+    assert set(TORCH_OPS) == set(reference.REFERENCES)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(3 if FULL else 1))
+@pytest.mark.parametrize("op", reference.REFERENCES)
+def test_torch_passes(op, seed):
+    def kernel(case):
+        return run(op, case.inputs, case.attrs, case.grad_output)
+
+    failures = [
+        (dtype.name, case.label, case.attrs, what, found.message)
+        for dtype in reference.lookup(op).dtypes
+        for case, what, found in mismatches(op, dtype, kernel, seed=seed)
+        if not _is_known(case, what)
+    ]
+    assert failures == []

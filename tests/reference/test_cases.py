@@ -1,0 +1,108 @@
+"""Cases are the same everywhere, valid, and cover what they should."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from opwire import reference
+from opwire.reference.samples.layouts import LAYOUTS, relaid
+from opwire_kernels.errors import InvalidArgument, UnknownOp, UnsupportedDtype
+from opwire_kernels.ops import OPS
+from tests.reference.judge import mismatches
+from tests.reference.kernels import right
+from tests.support import FULL
+
+
+def digest(cases):
+    hashed = hashlib.sha256()
+    for case in cases:
+        hashed.update(repr((case.label, sorted(case.attrs.items()))).encode())
+        for tensor in (*case.inputs, case.grad_output):
+            if tensor is not None:
+                hashed.update(f"{tensor.dtype.name}{tensor.shape}".encode() + tensor.tobytes())
+    return hashed.hexdigest()[:16]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "pinned"),
+    [
+        ("sin", "float32", "7287d6ffba34d8b0"),
+        ("pow", "float16", "454697a536ba2d3c"),
+        ("cast", "int64", "0872ef186cb6cd8e"),
+        ("layer_norm", "bfloat16", "526f3e28fb296e89"),
+        ("sum", "float64", "d6c73b56038c429c"),
+        ("conv2d", "float32", "ad16b286928374eb"),
+    ],
+)
+def test_cases_are_the_same_on_every_machine(op, dtype, pinned):
+    assert digest(reference.cases(op, dtype, seed=7)) == pinned
+
+
+def test_the_seed_matters_and_levels_nest():
+    quick, standard, thorough = (
+        list(reference.cases("flip", "int8", each)) for each in reference.LEVELS
+    )
+    assert len(quick) < len(standard) < len(thorough)
+    assert digest(quick) == digest(standard[: len(quick)])
+    assert digest(standard) == digest(thorough[: len(standard)])
+    assert digest(quick) != digest(reference.cases("flip", "int8", "quick", seed=2**80))
+
+
+def test_every_op_has_a_reference_with_its_dtypes_and_defaults():
+    assert set(reference.REFERENCES) == set(OPS)
+    for name, op in OPS.items():
+        assert set(reference.lookup(name).dtypes) == set(op.dtypes), name
+        assert reference.lookup(name).defaults == dict(op.defaults), name
+
+
+@pytest.mark.parametrize("op", reference.REFERENCES)
+def test_the_rounded_reference_passes_its_own_cases(op):
+    def run(case):
+        return right(op, *case.inputs, **case.attrs), None
+
+    for dtype in reference.lookup(op).dtypes:
+        level = "standard" if FULL else "quick"
+        assert list(mismatches(op, dtype, run, strict=True, level=level)) == []
+
+
+@pytest.mark.parametrize("op", [op for op, each in reference.REFERENCES.items() if each.defaults])
+def test_every_attribute_is_varied_and_left_out_at_its_default(op):
+    record = reference.lookup(op)
+    given = [case.attrs for case in reference.cases(op, record.dtypes[0])]
+    for name, default in record.defaults.items():
+        values = [attrs[name] for attrs in given if name in attrs]
+        assert 0 < len(values) < len(given), name
+        assert default not in values
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_unary_op_sees_every_half_value(dtype):
+    sizes = [
+        np.unique(case.inputs[0].view(np.uint16)).size for case in reference.cases("tan", dtype)
+    ]
+    assert max(sizes) == 65536
+
+
+def test_only_places_divide_integers_by_zero():
+    divisors = [
+        (case.places_only, case.inputs[1]) for case in reference.cases("remainder", "int32")
+    ]
+    assert {places_only for places_only, divisor in divisors if not divisor.all()} == {True}
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "reversed"])
+def test_a_layout_changes_memory_but_not_values(layout):
+    dense = np.arange(60.0).reshape(3, 4, 5)
+    view = relaid(dense, layout)
+    assert np.array_equal(view, dense)
+    assert view.strides != dense.strides or view.ctypes.data % 16
+
+
+def test_bad_requests_name_their_cause():
+    with pytest.raises(UnknownOp, match="did you mean 'softmax'"):
+        reference.cases("sofmax", "float32")
+    with pytest.raises(UnsupportedDtype, match="sin does not take int8"):
+        reference.cases("sin", "int8")
+    with pytest.raises(InvalidArgument, match="quick, standard, thorough"):
+        reference.cases("sin", "float32", "deep")
