@@ -57,6 +57,12 @@ def test_a_mismatch_names_the_worst_element():
     assert (error_ratios(got, expected, strict=True) > 1).tolist() == [[False, True], [True, False]]
 
 
+def test_a_tie_rounded_the_wrong_way_is_over_its_budget():
+    expected = reference.expect("add", [f32(2**24), f32(1)], {})
+    assert error_ratios(f32(2**24), expected, strict=True) == 1
+    assert error_ratios(f32(2**24 + 2), expected, strict=True) > 1
+
+
 def test_allowances_admit_their_own_fault_only():
     flush = {"allow": ["flush-subnormals"]}
     assert fault("neg", [f32(0)], f32(0), allow=["signed-zero"]) is None

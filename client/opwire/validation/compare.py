@@ -76,10 +76,10 @@ def error_ratios(got: Array, expected: Expected, *, strict: bool, slack: float =
     found = widen(got)
     with np.errstate(all="ignore"):
         ratios = _errors(found, expected) / _allowed(expected, strict, slack)
-        ratios = np.where(np.isnan(ratios), 0.0, ratios)
-        passed = _within(found, expected, strict, slack)
-        ratios = np.where(passed & ~np.isfinite(ratios), 0.0, ratios)
-        ratios = np.where(passed, np.minimum(ratios, 1), np.where(ratios > 0, ratios, np.inf))
+        # The verdict decides the side of 1: a tie rounded the wrong way is exactly on its budget.
+        passing = np.where(np.isfinite(ratios), np.minimum(ratios, 1), 0.0)
+        failing = np.where(ratios > 0, np.maximum(ratios, np.nextafter(1, 2)), np.inf)
+        ratios = np.where(_within(found, expected, strict, slack), passing, failing)
     return np.where(_judged(expected, strict), ratios, np.nan)
 
 
