@@ -157,7 +157,7 @@ def main() -> int:
     warm, last = samples[WARM_STAGES - 1], samples[-1]
     growth = sum(last[:2]) / sum(warm[:2]) - 1
     print(f"\nMemory grew by {growth:.1%} after warming up; {len(troubles)} errors were logged.")
-    return int(growth > ALLOWED_GROWTH or last[2] > warm[2] + CLIENTS or bool(troubles))
+    return int(growth > ALLOWED_GROWTH or last[2] > 2 * warm[2] or bool(troubles))
 
 
 if __name__ == "__main__":

@@ -97,31 +97,33 @@ async def download(
         return
     charge.set(nbytes)
     window = Window(arena, nbytes, writing=False)
+    connection = exchange.connection
+    turn = _WRITE_BYTES if connection is None else min(connection.turn_bytes, _WRITE_BYTES)
     async with charge.transfer() as transfer:
         await exchange.start(200, headers)
-        pause_at = _WRITE_BYTES
-        for piece in _pieces(chunks, nbytes - _TAIL_BYTES):
+        pause_at = turn
+        for piece in _pieces(chunks, turn, nbytes - _TAIL_BYTES):
             await exchange.write(piece if exchange.is_direct else bytes(piece), more=True)
             transfer.moved(len(piece))
             window.advance(len(piece))
             if exchange.bytes_out > pause_at:
                 # A fast reader never makes `write` wait, and would have the loop to itself.
-                pause_at += _WRITE_BYTES
+                pause_at += turn
                 await asyncio.sleep(0)
-            if exchange.connection is not None and exchange.connection.transport.is_closing():
+            if connection is not None and connection.transport.is_closing():
                 raise ClientGone
         # This waits until so little is unsent that all of it is from the copied tail.
         await exchange.write(b"")
 
 
-def _pieces(chunks: Iterable[wire.Chunk], views_until: int) -> Iterator[wire.Chunk]:
-    """`chunks` cut to the size of a write, ending with a copy of all past `views_until`."""
+def _pieces(chunks: Iterable[wire.Chunk], size: int, views_until: int) -> Iterator[wire.Chunk]:
+    """`chunks` cut to `size`, ending with a copy of all past `views_until`."""
     tail = []
     for chunk in chunks:
         cut = max(0, min(len(chunk), views_until))
         views_until -= len(chunk)
-        for start in range(0, cut, _WRITE_BYTES):
-            yield chunk[start : min(start + _WRITE_BYTES, cut)]
+        for start in range(0, cut, size):
+            yield chunk[start : min(start + size, cut)]
         if cut < len(chunk):
             tail.append(chunk[cut:])
     yield b"".join(tail)

@@ -20,7 +20,7 @@ EXTENSION = "opwire.connection"
 """The key under which a request's scope holds its `Connection`. Other hosts give none."""
 
 _MAX_HEADER_BYTES = 64 << 10
-# A fast sender keeps its socket readable, and the loop would serve nobody else meanwhile.
+# A fast client keeps its socket ready, and the loop would serve nobody else meanwhile.
 # All connections share this much in one turn of the loop.
 _TURN_BYTES = 4 << 20
 _LEAST_SHARE_BYTES = 128 << 10
@@ -43,6 +43,11 @@ class Connection(HttpToolsProtocol):
     @property
     def has_whole_body(self) -> bool:
         return not self.cycle.more_body
+
+    @property
+    def turn_bytes(self) -> int:
+        """How much it may move before the others get their turn."""
+        return max(_TURN_BYTES // max(len(self.connections), 1), _LEAST_SHARE_BYTES)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -191,7 +196,7 @@ class _BodyReader(asyncio.BufferedProtocol):
         self._connection = connection
         self._view = view
         self._moved = moved
-        self._begin_turn()
+        self._turn_ends = connection.turn_bytes
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._view[self.filled : self._turn_ends]
@@ -206,7 +211,7 @@ class _BodyReader(asyncio.BufferedProtocol):
             if not self.done.done():
                 self.done.set_result(None)
         elif self.filled >= self._turn_ends:
-            self._begin_turn()
+            self._turn_ends = self.filled + self._connection.turn_bytes
             transport.pause_reading()
             self._connection.loop.call_soon(self._resume)
 
@@ -217,10 +222,6 @@ class _BodyReader(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._connection.resume_writing()
-
-    def _begin_turn(self) -> None:
-        share = _TURN_BYTES // max(len(self._connection.connections), 1)
-        self._turn_ends = self.filled + max(share, _LEAST_SHARE_BYTES)
 
     def _resume(self) -> None:
         if not self._connection.transport.is_closing():
