@@ -141,7 +141,8 @@ def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
     def power(exponent: Inexact) -> Inexact:
         y = a.apply(lambda base: np.float_power(base, exponent.value))
         growth = np.expm1(np.abs(np.log(np.abs(a.value))) * exponent.error)
-        return y.loosened(np.where(a.value == 0, 0.0, np.abs(y.value) * growth))
+        y = y.loosened(np.where(a.value == 0, 0.0, np.abs(y.value) * growth))
+        return y.void(np.abs(y.value) + y.error > g.precision.largest)
 
     y, lowered = power(b), power(b - 1.0)
     # A negative base needs a whole exponent, whose parity `b - 1` may not keep.
