@@ -61,7 +61,7 @@ def _check(options: dict[str, Any]) -> None:
         )
     if "token" in options:
         raise InvalidArgument(
-            "Ray's dashboard shows args to anyone, so give token_file instead of token, "
+            "Ray writes args to its logs, so give token_file instead of token, "
             "or set OPWIRE_TOKEN on the nodes"
         )
     if misplaced := sorted(_RAYS_OWN.intersection(options)):
