@@ -16,7 +16,7 @@ spec:
         prometheus.io/port: "8000"
         prometheus.io/path: /metrics
     spec:
-      # Otherwise the Service named opwire sets OPWIRE_PORT to tcp://..., and no server starts.
+      # Otherwise the Service named opwire sets variables that look like settings.
       enableServiceLinks: false
       automountServiceAccountToken: false
       # The preStop pause, OPWIRE_DRAIN_TIMEOUT, and a margin.
