@@ -13,7 +13,8 @@ from opwire_kernels import __version__, wire
 from opwire_kernels.errors import Busy, MethodNotAllowed, NotFound, brief, suggestion
 from opwire_kernels.ops import OPS
 
-from .gate import EXECUTE, Gate
+from .gate import Gate
+from .http.exchange import EXECUTE
 from .http.refusals import STATUSES
 from .service import Service
 from .settings import Settings
@@ -85,13 +86,11 @@ def _catalogue(service: Service) -> APIRouter:
 def _probes(service: Service) -> APIRouter:
     router = APIRouter()
 
-    @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
     async def liveness() -> dict[str, str]:
         """200 for as long as the server answers at all."""
         return {"status": "ok"}
 
-    @router.head("/readyz", include_in_schema=False)
     @router.get("/readyz")
     async def readiness() -> dict[str, str]:
         """200 if the default device takes requests, however busy it is; otherwise 503."""

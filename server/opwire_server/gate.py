@@ -8,11 +8,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from opwire_kernels.errors import Internal, OpwireError
 
-from .http.exchange import ClientGone, Exchange
+from .http.exchange import EXECUTE, ClientGone, Exchange
 from .logs import log, logger
 from .service import Service
 
-EXECUTE = "/v1/execute"
 _PROBES = frozenset(["/healthz", "/readyz", "/metrics"])
 # nginx's status for a client that left first. It appears in logs and metrics only.
 _CLIENT_GONE = 499
@@ -34,7 +33,10 @@ class Gate:
             if exchange.path == EXECUTE and scope["method"] == "POST":
                 await self._service.execute(exchange)
             else:
-                await self._app(scope, exchange.receive, exchange.send)
+                # FastAPI has no HEAD for its GET routes. The host leaves the body out.
+                is_head = scope["method"] == "HEAD" and exchange.path != EXECUTE
+                routed = {**scope, "method": "GET"} if is_head else scope
+                await self._app(routed, exchange.receive, exchange.send)
         except ClientGone:
             exchange.status = _CLIENT_GONE
             _hang_up(exchange)

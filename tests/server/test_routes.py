@@ -76,6 +76,22 @@ def test_pipelined_requests_after_a_large_one(plain):
     assert large[-1].tobytes() in replies and (-c.X).tobytes() in replies
 
 
+@pytest.mark.parametrize("size", [6, 1 << 18])
+def test_an_offer_of_http2_is_ignored(plain, size):
+    x = np.arange(size, dtype=np.float32)
+    content = c.body(c.neg(x))
+    offer = c.head(len(content), "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c")
+    with c.raw(plain) as connection:
+        for _ in range(2):
+            connection.sendall(offer + content)
+            c.assert_negated(c.read_results(connection)[0], x)
+
+
+def test_connect_is_refused(plain):
+    with c.raw(plain, b"CONNECT /v1/execute HTTP/1.1\r\nHost: test\r\n\r\n") as connection:
+        c.assert_refused(c.answer(connection), 400, "invalid_request", "CONNECT")
+
+
 def test_expect_continue(plain):
     x = np.ones(1 << 18, np.float32)
     content = c.body(c.neg(x))
@@ -124,10 +140,29 @@ def test_bytes_that_are_not_http(plain):
 
 def test_wrong_routes_and_methods(plain):
     c.assert_refused(c.get(plain, "/v1/exec"), 404, "not_found", "did you mean '/v1/execute'")
-    for method, path, allowed in [("GET", "/v1/execute", "POST"), ("PUT", "/v1/ops", "GET")]:
+    for method, path, allowed in [("GET", "/v1/execute", "POST"), ("PUT", "/v1/ops", "GET, HEAD")]:
         response = c.HTTP.request(method, plain.url + path)
-        c.assert_refused(response, 405, "method_not_allowed", allowed)
+        c.assert_refused(response, 405, "method_not_allowed", allowed.split(",")[0])
         assert response.headers["allow"] == allowed
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz", "/metrics", "/v1/info", "/v1/ops"])
+def test_head_is_get_without_the_body(plain, path):
+    request = f"HEAD {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n"
+    with c.raw(plain, request.encode()) as connection:
+        reply = connection.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"\r\n\r\n")
+
+
+def test_a_misspelt_key_gets_the_near_one(plain):
+    c.assert_refused(c.post(plain, c.body(devise="cpu")), 400, "invalid_request", "mean 'device'")
+    jobs = {
+        "grad_outputs": c.neg() | {"grad_output": []},
+        "inputs": c.neg() | {"input": []},
+        "shape": c.neg() | {"inputs": [c.tensor(c.X) | {"shap": []}]},
+    }
+    for key, outcome in zip(jobs, c.results(plain, *jobs.values()), strict=True):
+        assert outcome["error"]["message"].endswith(f"did you mean {key!r}?")
 
 
 @pytest.mark.parametrize("device_last", [False, True])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.server import clients as c
-from tests.servers import eventually
+from tests.servers import eventually, is_running
 
 LARGE = np.arange(1 << 19, dtype=np.float32)
 
@@ -71,6 +71,23 @@ def test_work_for_a_client_that_has_gone_is_dropped(rigged, tmp_path):
         eventually(lambda: c.metric(rigged, "opwire_queue_depth") == 0)
     c.assert_serves(rigged)
     assert not queued.exists() and not later.exists()
+
+
+def test_work_is_dropped_for_a_client_that_pipelined_too(rigged, tmp_path):
+    began = tmp_path / "began"
+    bodies = c.body(c.neg(rig="hang", touch=str(began))), c.body(c.neg())
+    with c.raw(rigged, b"".join(c.head(len(body)) + body for body in bodies)):
+        eventually(began.exists)
+    c.assert_serves(rigged)
+
+
+def test_an_interrupted_worker_prints_no_traceback(rigged):
+    c.assert_serves(rigged)
+    pid = eventually(lambda: is_running(pid := rigged.workers()["cpu"]) and pid)
+    os.kill(pid, signal.SIGINT)
+    eventually(lambda: not is_running(pid))
+    c.assert_serves(rigged)
+    assert "KeyboardInterrupt" not in rigged.output.read_text()
 
 
 def test_a_departed_clients_batch_stops_between_jobs(rigged, tmp_path):

@@ -36,6 +36,8 @@ def _die_with_parent(lifeline: int) -> None:
 def _be_expendable() -> None:
     """Crashes are expected here: leave no core files, and go first when memory runs out."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Python's own handler would wait for native code, then print a traceback into the log.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
 

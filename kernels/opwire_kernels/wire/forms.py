@@ -4,10 +4,13 @@ Every list has a bound, which msgspec tests before it builds the list: a byte of
 otherwise cost seventy of memory. What has no natural bound stays `Raw` until it is measured.
 """
 
+import re
 from typing import Annotated, TypeAlias, cast
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+
+from ..errors import suggestion
 
 MEDIA_TYPE = "application/msgpack"
 MEDIA_TYPES = frozenset({MEDIA_TYPE, "application/x-msgpack", "application/vnd.msgpack"})
@@ -33,7 +36,12 @@ def cause(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     text = str(error)
-    return text if len(text) <= 240 else f"{text[:160]}...{text[-77:]}"
+    if len(text) > 240:
+        return f"{text[:160]}...{text[-77:]}"
+    if unknown := re.search("unknown field `(.*?)`", text):
+        keys = {key for form in _Strict.__subclasses__() for key in form.__struct_fields__}
+        return text + suggestion(unknown[1], (keys | {"device", "jobs"}) - {unknown[1]})
+    return text
 
 
 class _Strict(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):

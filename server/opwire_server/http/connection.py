@@ -3,11 +3,16 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from opwire_kernels.errors import Busy, InvalidRequest, OpwireError, Timeout
 
@@ -19,6 +24,7 @@ from .refusals import describe, new_request_id
 EXTENSION = "opwire.connection"
 """The key under which a request's scope holds its `Connection`. Other hosts give none."""
 
+_NOT_HTTP = "expected an HTTP/1.1 request, got bytes that are not one"
 _MAX_HEADER_BYTES = 64 << 10
 # A fast client keeps its socket ready, and the loop would serve nobody else meanwhile.
 # All connections share this much in one turn of the loop.
@@ -33,6 +39,8 @@ class Connection(HttpToolsProtocol):
         self._header_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._header_bytes = 0
+        self._unanswered: deque[RequestResponseCycle] = deque()
+        """More than one if the client pipelines. uvicorn tells only the last of a disconnect."""
         self.active_at = time.monotonic()
 
     @property
@@ -59,31 +67,41 @@ class Connection(HttpToolsProtocol):
         for timer in (self._header_timer, self._write_timer):
             if timer is not None:
                 timer.cancel()
+        self._abandon_requests()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self.active_at = time.monotonic()
         self._header_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        self._parse(data)
         if self._header_bytes > _MAX_HEADER_BYTES:
             self._refuse(InvalidRequest(f"expected at most {_MAX_HEADER_BYTES} bytes of headers"))
         elif self._header_timer is None and self.idle:
             self._await_headers()
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._header_bytes = 0
         if self._header_timer is not None:
             self._header_timer.cancel()
             self._header_timer = None
         self.scope["extensions"] = cast(Any, {EXTENSION: self})
         super().on_headers_complete()
+        self._unanswered.append(self.cycle)
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
         super().on_body(body)
 
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
     def on_response_complete(self) -> None:
         self.active_at = time.monotonic()
+        self._unanswered.popleft()
         super().on_response_complete()
 
     def pause_writing(self) -> None:
@@ -103,14 +121,10 @@ class Connection(HttpToolsProtocol):
             self.abort()
         super().timeout_keep_alive_handler()
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(InvalidRequest("expected an HTTP/1.1 request, got bytes that are not one"))
-
     def abort(self) -> None:
         """Drops the connection at once, with whatever has not been sent."""
         self.connections.discard(self)
-        if not self.idle:
-            self.cycle.disconnected = True
+        self._abandon_requests()
         self.transport.abort()
 
     async def read_into(self, view: memoryview, moved: Callable[[int], None]) -> None:
@@ -128,6 +142,36 @@ class Connection(HttpToolsProtocol):
             if not self.transport.is_closing():
                 self._hand_socket_to(self)
                 self._skip_parser(len(view) - reader.filled)
+
+    def _parse(self, data: bytes) -> None:
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                data = self._decline_upgrade(data[offer.args[0] :])
+            except httptools.HttpParserError:
+                self._refuse(InvalidRequest(_NOT_HTTP))
+                return
+
+    def _decline_upgrade(self, rest: bytes) -> bytes:
+        """The request again without its offer, after which the parser takes no body.
+
+        Java's client and `curl --http2` offer HTTP/2 like this, and go on if it is ignored.
+        """
+        method, version = self.parser.get_method(), self.parser.get_http_version()
+        if method == b"CONNECT":
+            self._refuse(InvalidRequest("expected a request for a route, got CONNECT"))
+            return b""
+        self.parser = httptools.HttpRequestParser(self)
+        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        start = b"%s %s HTTP/%s\r\n" % (method, self.url, version.encode())
+        return b"".join([start, *lines, b"\r\n", rest])
+
+    def _abandon_requests(self) -> None:
+        for cycle in self._unanswered:
+            cycle.disconnected = True
+            cycle.message_event.set()
 
     def _hand_socket_to(self, protocol: asyncio.BaseProtocol) -> None:
         # The loop chooses between plain and buffered reads only when reading starts.
@@ -168,15 +212,14 @@ class Connection(HttpToolsProtocol):
         """Answers in the application's place, unless that has begun to, and closes."""
         if self.transport.is_closing():
             return
-        if self.idle or not self.cycle.response_started:
+        if not (self._unanswered and self._unanswered[0].response_started):
             request_id = new_request_id()
             status, headers, body = describe(error)
             headers += [(b"x-request-id", request_id.encode()), (b"connection", b"close")]
             lines = [b"%s: %s\r\n" % header for header in headers]
             self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", body]))
             log(logging.INFO, "connection refused", request_id=request_id, cause=error.message)
-        if not self.idle:
-            self.cycle.disconnected = True
+        self._abandon_requests()
         self.transport.close()
 
 

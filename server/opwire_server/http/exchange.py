@@ -13,6 +13,8 @@ from opwire_kernels.errors import OpwireError
 from .connection import EXTENSION, Connection
 from .refusals import describe, new_request_id
 
+EXECUTE = "/v1/execute"
+
 # A proxy's id is kept, so that one search finds the request in both logs.
 _is_request_id = re.compile(rb"[\w.-]{1,64}").fullmatch
 
@@ -96,7 +98,7 @@ class Exchange:
         self.error = error
         status, headers, body = describe(error)
         if status == 405:
-            headers.append((b"allow", b"POST" if self.path == "/v1/execute" else b"GET"))
+            headers.append((b"allow", b"POST" if self.path == EXECUTE else b"GET, HEAD"))
         unread = not self.body_read and (
             b"transfer-encoding" in self.headers
             or self.headers.get(b"content-length", b"0") != b"0"
