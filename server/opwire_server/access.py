@@ -35,7 +35,10 @@ class Access:
             return
         scheme, _, token = authorization.partition(b" ")
         if scheme.lower() != b"bearer":
-            raise Unauthorized("this server needs a token, sent as `Authorization: Bearer TOKEN`")
+            raise Unauthorized(
+                "this server needs a token, sent as `Authorization: Bearer TOKEN`; opwire's "
+                "clients take it from OPWIRE_TOKEN, `token=` or --token-file"
+            )
         if not hmac.compare_digest(_digest(token.strip()), self._digest):
             raise Unauthorized("the token is not this server's")
 
@@ -49,20 +52,20 @@ def _read_token(settings: Settings) -> bytes | None:
     if settings.token_file is not None:
         source = f"--token-file {settings.token_file}"
         try:
-            token = settings.token_file.read_bytes()
+            token = settings.token_file.read_text("utf-8-sig", errors="surrogateescape")
         except OSError as error:
             raise InvalidArgument(f"cannot read {source}: {error.strerror}") from None
     elif settings.token is not None:
         source = "OPWIRE_TOKEN"
-        token = settings.token.get_secret_value().encode(errors="replace")
+        token = settings.token.get_secret_value()
     else:
         return None
     token = token.strip()
     if not token:
         raise InvalidArgument(f"expected a token in {source}, but it is empty")
-    if not (token.isascii() and token.decode().isprintable()):
-        raise InvalidArgument(f"expected one line of printable ASCII as the token in {source}")
-    return token
+    if not token.isprintable():
+        raise InvalidArgument(f"expected one line of UTF-8 text as the token in {source}")
+    return token.encode()
 
 
 def _is_loopback(host: str) -> bool:

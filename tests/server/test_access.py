@@ -13,8 +13,9 @@ import msgpack
 import numpy as np
 import pytest
 
-from opwire_kernels.errors import DeviceUnavailable, InvalidArgument
+from opwire_kernels.errors import DeviceUnavailable, InvalidArgument, Unauthorized
 from opwire_server import Settings, background, create_app, serve
+from opwire_server.access import Access
 from tests.server import clients as c
 from tests.servers import eventually, running
 from tests.support import missing
@@ -114,6 +115,18 @@ def test_unsafe_settings_are_refused(settings, words):
 )
 def test_safe_settings_are_accepted(settings):
     assert create_app(Settings(**{"host": "0.0.0.0"} | settings)).title == "opwire"
+
+
+def test_a_token_file_may_be_any_line_of_utf8(tmp_path):
+    file = tmp_path / "token"
+    file.write_bytes("pässwort\r\n".encode("utf-8-sig"))
+    access = Access(Settings(token_file=file))
+    access.check("Bearer pässwort".encode())
+    with pytest.raises(Unauthorized):
+        access.check("Bearer pässwort".encode("latin-1"))
+    file.write_bytes(b"\xff\xfe")
+    with pytest.raises(InvalidArgument, match="UTF-8"):
+        Access(Settings(token_file=file))
 
 
 def test_other_reasons_not_to_start(tmp_path):
