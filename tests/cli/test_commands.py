@@ -58,17 +58,20 @@ def test_without_the_server_extra(cli, monkeypatch):
     result = cli("validate neg --level quick")
     assert result.status == 0 and "in process" in result.err
     refused = cli("serve")
-    assert refused.status == 2 and "server extra" in refused.err
+    assert refused.status == 2 and "opwire[server]" in refused.err
 
 
 def test_commands_reach_a_server_with_its_token(cli, server, monkeypatch):
+    listed_locally = cli("ops").out
     refused = cli("validate neg --url", server.url)
-    assert refused.status == 2 and "token" in refused.err
+    assert refused.status == 2 and "OPWIRE_TOKEN" in refused.err
     Path("token").write_text("secret\r\n")
     assert cli("validate neg --level quick --token-file token --url", server.url).status == 0
     monkeypatch.setenv("OPWIRE_TOKEN", "secret")
     monkeypatch.setenv("OPWIRE_URL", server.url)
     assert "max_jobs: 10000" in cli("info").out
+    assert cli("ops").out == listed_locally
+    assert cli("ops --url", f"{server.url}/elsewhere").status == 2
     np.save("x.npy", np.asfortranarray(np.eye(2, 3, dtype=">f4")))
     assert cli("run neg x.npy -o y.npy").status == 0
     assert np.array_equal(np.load("y.npy"), -np.eye(2, 3))
@@ -154,7 +157,17 @@ def test_info_says_why_no_gpu_is_in_use(cli):
 
 def test_info_says_what_to_install(cli, monkeypatch):
     monkeypatch.setattr("opwire.cli.describe.find_spec", lambda name: None)
-    assert 'cupy: not available; a GPU needs it: pip install ".[cuda12]"' in cli("info").out
+    assert 'cupy: not available; a GPU needs it: pip install "opwire[cuda12]' in cli("info").out
+
+
+@pytest.mark.parametrize("line", ["ops", "validate ceil --level quick --candidate numpy:ceil"])
+def test_a_reader_that_leaves_early_is_not_a_failed_check(line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "opwire", *line.split()]
+        result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_light_commands_import_no_server_and_no_cupy():

@@ -18,7 +18,6 @@ from opwire_kernels.errors import InvalidArgument
 CHECK_FAILED = 1
 COULD_NOT_RUN = 2
 
-INSTALL_SERVER = 'install opwire with its server extra: pip install ".[server]" in a checkout'
 _SERVER_MODULES = (
     "fastapi",
     "uvicorn",
@@ -42,6 +41,19 @@ DeviceName = Annotated[
     str | None,
     typer.Option("--device", metavar="DEVICE", help="auto, cpu, cuda, cuda:N or cuda-sim."),
 ]
+
+
+def how_to_install(extra: str) -> str:
+    return f'pip install "opwire[{extra}] @ git+URL", or ".[{extra}]" in a checkout'
+
+
+def show(text: str) -> None:
+    """The command's output. A reader that leaves early, as `head` does, changes no exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def say(message: str) -> None:

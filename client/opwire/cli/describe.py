@@ -4,41 +4,72 @@ import contextlib
 import platform
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 import opwire
 import opwire_kernels
 from opwire.text import device_text, printable
 from opwire_kernels import dtypes
-from opwire_kernels.errors import DeviceUnavailable
+from opwire_kernels.errors import BadResponse, DeviceUnavailable
 from opwire_kernels.ops import OPS
 
-from .common import INSTALL_SERVER, TokenFile, Url, has_server, read_token, server_url
+from .common import TokenFile, Url, has_server, how_to_install, read_token, server_url, show
 
-_INSTALL_CUPY = 'a GPU needs it: pip install ".[cuda12]" in a checkout, or ".[cuda13]" for CUDA 13'
-_FAMILIES = {"floats": dtypes.FLOATS, "integers": dtypes.INTEGERS, "bool": (dtypes.BOOL,)}
+if TYPE_CHECKING:
+    from opwire.remote import RemoteExecutor
+
+_INSTALL_CUPY = f"a GPU needs it: {how_to_install('cuda12')}; for CUDA 13 the extra is cuda13"
+_FAMILIES = {
+    "floats": [dtypes.NAMES[dtype] for dtype in dtypes.FLOATS],
+    "integers": [dtypes.NAMES[dtype] for dtype in dtypes.INTEGERS],
+    "bool": ["bool"],
+}
 
 
-def ops() -> None:
+class _Listed(msgspec.Struct):
+    name: str
+    signature: str
+    dtypes: list[str]
+
+
+def ops(url: Url = None, token_file: TokenFile = None) -> None:
     """List every op with its dtypes and signature."""
-    for op in OPS.values():
-        families = [name for name, members in _FAMILIES.items() if members[0] in op.dtypes]
-        print(f"{op.name:<14} {', '.join(families):<23} {op.signature.removeprefix(op.name)}")
-    print()
-    for family in ("floats", "integers"):
-        print(f"{family}: {', '.join(dtypes.NAMES[dtype] for dtype in _FAMILIES[family])}")
+    described: object
+    if address := server_url(url):
+        with _server(address, token_file) as server:
+            described = server.ops().get("ops")
+    else:
+        described = [op.describe() for op in OPS.values()]
+    try:
+        lines = list(map(_op_line, msgspec.convert(described, list[_Listed])))
+    except msgspec.ValidationError as error:
+        raise BadResponse(f"expected a list of ops from /v1/ops: {error}") from None
+    legend = [f"{family}: {', '.join(_FAMILIES[family])}" for family in ("floats", "integers")]
+    show(printable("\n".join([*lines, "", *legend])))
 
 
 def info(url: Url = None, token_file: TokenFile = None) -> None:
     """Show local or remote devices, and why a GPU is not in use."""
     if address := server_url(url):
-        from opwire.remote import RemoteExecutor
-
-        with contextlib.closing(RemoteExecutor(address, token=read_token(token_file))) as server:
+        with _server(address, token_file) as server:
             facts = server.info()
     else:
         facts = _local_facts()
-    print(printable("\n".join(_outline(facts))))
+    show(printable("\n".join(_outline(facts))))
+
+
+def _server(address: str, token_file: Path | None) -> "contextlib.closing[RemoteExecutor]":
+    from opwire.remote import RemoteExecutor
+
+    return contextlib.closing(RemoteExecutor(address, token=read_token(token_file)))
+
+
+def _op_line(op: _Listed) -> str:
+    families = [name for name, members in _FAMILIES.items() if members[0] in op.dtypes]
+    return f"{op.name:<14} {', '.join(families):<23} {op.signature.removeprefix(op.name)}"
 
 
 def _local_facts() -> dict[str, Any]:
@@ -48,7 +79,7 @@ def _local_facts() -> dict[str, Any]:
         "auto": device_text(opwire.place("auto").device),
         "devices": {kind: _device_facts(kind) for kind in ("cpu", "cuda", "cuda-sim")},
         "cupy": "installed" if find_spec("cupy") else f"not available; {_INSTALL_CUPY}",
-        "server": "installed" if has_server() else f"not available; {INSTALL_SERVER}",
+        "server": "installed" if has_server() else f"not available; {how_to_install('server')}",
     }
 
 

@@ -12,7 +12,7 @@ import opwire
 from opwire.places import Place
 from opwire_kernels.errors import InvalidArgument
 
-from .common import INSTALL_SERVER, has_server
+from .common import has_server, how_to_install
 
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
@@ -31,7 +31,7 @@ def serve() -> None:
 def command() -> Callable[..., None]:
     """`serve`, with one option per setting."""
     if not has_server():
-        raise InvalidArgument(f"serve needs FastAPI and uvicorn; {INSTALL_SERVER}")
+        raise InvalidArgument(f"serve needs the server extra: {how_to_install('server')}")
     import opwire_server
     from opwire_server.settings import Settings
 
@@ -54,9 +54,8 @@ def own_server(device: str | None) -> Iterator[Place]:
     import opwire_server
 
     token = secrets.token_urlsafe()
-    # Variables that are set for a public server must not lock us out of this one.
-    unset = dict.fromkeys(("token_file", "tls_cert", "tls_key"))
-    settings = _settings({"device": device or "auto", "token": token, **unset})
+    # A variable that is set for a public server must not lock us out of this one.
+    settings = _settings({"device": device or "auto", "token": token, "token_file": None})
     with opwire_server.background(settings) as url, opwire.connect(url, token=token) as place:
         yield place
 

@@ -183,7 +183,10 @@ def _show(report: "Report") -> None:
 
     from opwire.validation.render.terminal import render
 
-    Console().print(render(report), soft_wrap=True)
+    console = Console()
+    with console.capture() as capture:
+        console.print(render(report), soft_wrap=True)
+    common.show(capture.get().removesuffix("\n"))
 
 
 def _finish(report: "Report") -> None:

@@ -39,6 +39,9 @@ class Client:
     async def info(self) -> dict[str, Any]:
         return await self.session.get_json("/v1/info")
 
+    async def ops(self) -> dict[str, Any]:
+        return await self.session.get_json("/v1/ops")
+
     async def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         return await _Call(self, jobs).finish()
 

@@ -26,7 +26,7 @@ class Endpoint:
         if not isinstance(text, str) or not text.strip():
             raise InvalidArgument(
                 "expected the server's URL, such as http://gpu-box:8000, as an argument or in "
-                "OPWIRE_URL; got none"
+                f"OPWIRE_URL; got {'none' if isinstance(text, str) else type(text).__name__}"
             )
         parts, self.host, port = _split(text.strip(), "the server's URL", _SERVE_PORT)
         self._authority = _authority(self.host, port)

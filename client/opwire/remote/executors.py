@@ -68,6 +68,10 @@ class RemoteExecutor(_Remote):
         """The server's version, devices and limits."""
         return run_blocking(self._client.info())
 
+    def ops(self) -> dict[str, Any]:
+        """The server's description of its ops."""
+        return run_blocking(self._client.ops())
+
     def close(self) -> None:
         """Close the idle connections. A later call opens a new one."""
         self._client.session.close()
