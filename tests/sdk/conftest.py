@@ -14,6 +14,12 @@ def server():
 
 
 @pytest.fixture(scope="session")
+def gpu_server():
+    with running("--device", "cuda", "--allow-kernels", token=TOKEN) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
 def server_variables(server):
     return {"OPWIRE_URL": server.url, "OPWIRE_TOKEN": TOKEN}
 
@@ -29,7 +35,6 @@ def place(request, device):
     if request.param == "local":
         yield ow.place(device)
     else:
-        with ow.connect(
-            request.getfixturevalue("server").url, token=TOKEN, device=device
-        ) as remote:
+        started = request.getfixturevalue("gpu_server" if device == "cuda" else "server")
+        with ow.connect(started.url, token=TOKEN, device=device) as remote:
             yield remote
