@@ -43,8 +43,14 @@ def test_the_samples_reach_every_template():
 @pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "layer_norm", "rms_norm"])
 def test_a_row_op_is_one_launch_with_the_work_around_it(op, width):
     axis = (-1,) if op == "logsumexp" else ()
-    each = sample(lambda x: -getattr(ow, op)(ow.tanh(x), *axis), (2, width), dtype="float16")
-    assert len(each.launches) == 1
+    for shape in [(2, width), (1, width), (width,)]:
+        each = sample(lambda x: -getattr(ow, op)(ow.tanh(x), *axis), shape, dtype="float16")
+        assert len(each.launches) == 1
+
+
+def test_logsumexp_over_several_axes_fills_the_device():
+    launches = sample(lambda x: ow.logsumexp(x), SQUARE).launches
+    assert [math.prod(launch.grid) >= 1024 for launch in launches] == [True, False] * 2
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,13 @@ def reduction(kernel: Kernel, memory: Memory) -> list[Launch]:
 
 
 def _is_large_total(kernel: Kernel) -> bool:
-    """Whether it turns a large tensor into single numbers, which one block would do slowly."""
+    """Whether it turns a large tensor into single numbers, which one block would do slowly.
+
+    `logsumexp` of one long row looks the same, but like `softmax` it is one launch at any width.
+    """
     return (
         kernel.reduced[0] == 0
+        and "logsumexp" not in kernel.ops
         and math.prod(kernel.shape) >= _WORTH_PEELING
         and all(groups.is_per_row(store.access, kernel.reduced) for store in kernel.stores)
     )
