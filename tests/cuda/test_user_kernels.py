@@ -8,7 +8,6 @@ import pytest
 
 from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import headers, nvrtc
-from opwire_kernels.backends.cuda.device import Source
 from opwire_kernels.backends.cuda.user import buffers, launching, options, runners, signature
 from opwire_kernels.backends.cuda.user.request import Program
 from opwire_kernels.errors import DeviceFault
@@ -58,13 +57,17 @@ EVERYTHING = "".join(f"#include <{name}>\n" for name in headers.NAMES) + (
     """#define T float
     #define size 4
     #define bytes 16
+    typedef unsigned long uint64_t;
     using namespace std;
+    static_assert(is_same<decay_t<const int&>, int>::value && is_integral<const long>::value, "");
+    static_assert(is_signed<float>::value && !is_arithmetic<half>::value && true_type(), "");
     __global__ void k(T* y) {
       static_assert(N + K == P && S == size && alignof(half2) == 4, "");
       __shared__ alignas(float4) float s[4];
       constexpr float lowest = -INFINITY;
       s[0] = std::sqrt(16) + pow(2.0f, 3.0) + pow(2, 2) + fmax(lowest, 0.0) + VALUE;
-      *y = s[0];
+      auto scaled = [=] __device__ (float v) { return std::move(v) * std::expf(0) + atan(0); };
+      *y = scaled(s[0]);
     }"""
 )
 EVERY_OPTION = [
@@ -125,6 +128,15 @@ def test_more_dynamic_shared_memory_than_the_default(kind):
 
 
 @on_both
+def test_a_launch_does_not_see_the_variables_of_an_earlier_one(kind):
+    source = """__device__ int ticket = 5;
+    template <class T> __device__ T next() { static T calls; return ++calls; }
+    __global__ void k(int* y) { y[0] = atomicAdd(&ticket, 1), y[1] = next<int>(); }"""
+    for _ in range(3):
+        assert launch(kind, source, "k", 1, 1, [Out(2, "int32")])[0].tolist() == [5, 1]
+
+
+@on_both
 def test_launches_from_many_threads_compile_once(kind):
     copy(kind, np.zeros(1))
     before = shared_device(kind).stats()
@@ -140,9 +152,9 @@ def test_launches_from_many_threads_compile_once(kind):
 def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     """It uses nothing but the device interface, so the simulator can stand in for the GPU."""
     device = shared_device("cuda-sim")
-    (kernel,) = device.load([Source("copy", 'extern "C"' + COPY)])
     parameters = runners.compile_for_simulator(device, Program(COPY, "copy")).parameters
-    monkeypatch.setattr(launching, "_compile", lambda *_: runners.Runner(parameters, kernel))
+    runner = runners.Runner(parameters, device.compile(COPY, ["copy"]), "copy")
+    monkeypatch.setattr(launching, "_compile", lambda *_: runner)
     monkeypatch.setitem(launching._KINDS, "cuda-sim", launching._KINDS["cuda"])
     x = np.arange(6, dtype=np.int16)
     assert copy("cuda-sim", x).tolist() == x.tolist()

@@ -8,7 +8,7 @@ CUDA = ("cuda_fp16.h", "cuda_bf16.h")
 BUILT_IN = (
     *("assert.h", "float.h", "limits.h", "math.h", "stddef.h", "stdint.h", "stdio.h"),
     *("stdlib.h", "string.h", "cassert", "cfloat", "climits", "cmath", "cstddef", "cstdint"),
-    *("cstdio", "cstdlib", "cstring", "algorithm", "limits", "type_traits"),
+    *("cstdio", "cstdlib", "cstring", "algorithm", "limits", "type_traits", "utility"),
     *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math_constants.h"),
 )
 """What kernels use of these is in `include/`, and is there whether they are included or not."""
@@ -16,9 +16,12 @@ BUILT_IN = (
 NAMES = (*CUDA, *BUILT_IN)
 FILE_NAME = "kernel.cu"
 
-_BUILT_IN_INCLUDE = re.compile(
-    rf'^[ \t]*#[ \t]*include[ \t]*[<"](?:{"|".join(map(re.escape, BUILT_IN))})[>"]', re.MULTILINE
-)
+_BUILT_IN_INCLUDE = rf'^[ \t]*#[ \t]*include[ \t]*[<"](?:{"|".join(map(re.escape, BUILT_IN))})[>"]'
+# Kernels written for bare NVRTC define these themselves, not always as we do.
+_OWN_INTEGER = r"\btypedef (?:(?:signed|unsigned|char|short|int|long) +){1,4}u?int(?:8|16|32|64)_t;"
+# nvcc allows this, NVRTC refuses it, and here it changes nothing.
+_DEVICE_LAMBDA = r"(?<=\]) *(?:__host__ +)?__device__(?= *[({])"
+_SUPERFLUOUS = re.compile(f"{_BUILT_IN_INCLUDE}|{_OWN_INTEGER}|{_DEVICE_LAMBDA}", re.MULTILINE)
 
 
 @functools.cache
@@ -35,4 +38,4 @@ def located(text: str, name: str) -> str:
 def with_headers(text: str) -> str:
     """`text` as a whole unit called `FILE_NAME`, with its line numbers kept."""
     standard = read("standard.h") + (read("std.h") if re.search(r"\bstd\b", text) else "")
-    return standard + located(_BUILT_IN_INCLUDE.sub("", text), FILE_NAME)
+    return standard + located(_SUPERFLUOUS.sub("", text), FILE_NAME)

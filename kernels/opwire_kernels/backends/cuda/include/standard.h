@@ -125,7 +125,7 @@ struct Mixed<A, B, typename Whole<A>::Type, typename Whole<B>::Type> { typedef d
   }
 OPWIRE_WHOLE(sqrt) OPWIRE_WHOLE(rsqrt) OPWIRE_WHOLE(exp) OPWIRE_WHOLE(exp2) OPWIRE_WHOLE(log)
 OPWIRE_WHOLE(log2) OPWIRE_WHOLE(log10) OPWIRE_WHOLE(sin) OPWIRE_WHOLE(cos) OPWIRE_WHOLE(fabs)
-OPWIRE_WHOLE(ceil) OPWIRE_WHOLE(floor) OPWIRE_WHOLE(round)
+OPWIRE_WHOLE(ceil) OPWIRE_WHOLE(floor) OPWIRE_WHOLE(round) OPWIRE_WHOLE(tanh) OPWIRE_WHOLE(atan)
 #define OPWIRE_MIXED(name)                                                \
   template <class A, class B>                                             \
   __device__ typename opwire_standard::Mixed<A, B>::Type name(A x, B y) { \

@@ -12,6 +12,9 @@ using ::exp; using ::exp2; using ::expm1; using ::log; using ::log2; using ::log
 using ::sin; using ::cos; using ::tan; using ::asin; using ::acos; using ::atan; using ::atan2;
 using ::sinh; using ::cosh; using ::tanh; using ::asinh; using ::acosh; using ::atanh;
 using ::lgamma; using ::tgamma; using ::isnan; using ::isinf; using ::isfinite; using ::signbit;
+using ::fabsf; using ::fmaxf; using ::fminf; using ::fmaf; using ::ceilf; using ::floorf;
+using ::sqrtf; using ::powf; using ::erff; using ::expf; using ::expm1f; using ::logf;
+using ::log1pf; using ::sinf; using ::cosf; using ::tanhf;
 using ::memcpy; using ::memset;
 
 template <class T> __device__ constexpr const T& min(const T& a, const T& b) {
@@ -28,20 +31,63 @@ template <class T> __device__ void swap(T& a, T& b) {
   a = b, b = kept;
 }
 
-template <class A, class B> struct is_same { static constexpr bool value = false; };
-template <class A> struct is_same<A, A> { static constexpr bool value = true; };
-template <class T> struct is_floating_point {
-  static constexpr bool value = is_same<T, float>::value || is_same<T, double>::value;
+template <class T, T V> struct integral_constant {
+  static constexpr T value = V;
+  __device__ constexpr operator T() const { return V; }
 };
+template <bool V> using bool_constant = integral_constant<bool, V>;
+typedef bool_constant<true> true_type;
+typedef bool_constant<false> false_type;
+
 template <bool, class A, class B> struct conditional { typedef A type; };
 template <class A, class B> struct conditional<false, A, B> { typedef B type; };
 template <bool, class T = void> struct enable_if {};
 template <class T> struct enable_if<true, T> { typedef T type; };
 template <bool C, class A, class B> using conditional_t = typename conditional<C, A, B>::type;
 template <bool C, class T = void> using enable_if_t = typename enable_if<C, T>::type;
+
+#define OPWIRE_REMOVES(name, from)                             \
+  template <class T> struct name { typedef T type; };          \
+  template <class T> struct name<from> { typedef T type; };    \
+  template <class T> using name##_t = typename name<T>::type;
+OPWIRE_REMOVES(remove_const, const T) OPWIRE_REMOVES(remove_volatile, volatile T)
+OPWIRE_REMOVES(remove_reference, T&)
+template <class T> struct remove_reference<T&&> { typedef T type; };
+template <class T> struct remove_cv : remove_const<remove_volatile_t<T>> {};
+template <class T> using remove_cv_t = typename remove_cv<T>::type;
+template <class T> __device__ T opwire_decayed(T);
+template <class T> __device__ T&& declval();
+template <class T> struct decay { typedef decltype(opwire_decayed(declval<T>())) type; };
+template <class T> using decay_t = typename decay<T>::type;
+// NVRTC has these two built in.
+#ifndef __CUDACC_RTC__
+template <class T> __device__ constexpr remove_reference_t<T>&& move(T&& x) {
+  return static_cast<remove_reference_t<T>&&>(x);
+}
+template <class T> __device__ constexpr T&& forward(remove_reference_t<T>& x) {
+  return static_cast<T&&>(x);
+}
+#endif
+
+template <class A, class B> struct is_same : false_type {};
+template <class A> struct is_same<A, A> : true_type {};
+template <class T, class... Listed> struct opwire_among : false_type {};
+template <class T, class First, class... Rest> struct opwire_among<T, First, Rest...>
+    : bool_constant<is_same<remove_cv_t<T>, First>::value || opwire_among<T, Rest...>::value> {};
+template <class T> struct is_floating_point : opwire_among<T, float, double> {};
+template <class T> struct is_signed
+    : opwire_among<T, char, int8_t, short, int, long, long long, float, double> {};
+template <class T> struct is_unsigned
+    : opwire_among<T, bool, uint8_t, uint16_t, unsigned, unsigned long, uint64_t> {};
+template <class T> struct is_arithmetic
+    : bool_constant<is_signed<T>::value || is_unsigned<T>::value> {};
+template <class T> struct is_integral
+    : bool_constant<is_arithmetic<T>::value && !is_floating_point<T>::value> {};
 #if __cplusplus >= 201402L
 template <class A, class B> constexpr bool is_same_v = is_same<A, B>::value;
-template <class T> constexpr bool is_floating_point_v = is_floating_point<T>::value;
+#define OPWIRE_VALUE(name) template <class T> constexpr bool name##_v = name<T>::value;
+OPWIRE_VALUE(is_floating_point) OPWIRE_VALUE(is_signed) OPWIRE_VALUE(is_unsigned)
+OPWIRE_VALUE(is_arithmetic) OPWIRE_VALUE(is_integral)
 #endif
 
 template <class T> struct numeric_limits;

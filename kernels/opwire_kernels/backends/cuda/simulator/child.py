@@ -1,7 +1,6 @@
 """What runs in the supervised process that users' kernels are confined to."""
 
 import ctypes
-import functools
 import struct
 from typing import NamedTuple
 
@@ -24,16 +23,10 @@ class Call(NamedTuple):
     """For each argument, the offset and size of what may be written."""
 
 
-@functools.lru_cache(maxsize=256)
-def _entry(binary: bytes) -> runtime.Entry:
-    return runtime.Library(binary).entry(SYMBOL)
-
-
 def run(call: Call, memory: SharedMemory, schedule: runtime.Schedule) -> runtime.Doubts:
     runtime.install(call.runtime)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory.view))
     values = [struct.pack("P", base + arg) if isinstance(arg, int) else arg for arg in call.args]
     writable = [(base + offset, size) for offset, size in call.extents]
-    return _entry(call.binary).run(
-        call.grid, call.block, values, call.shared_bytes, schedule, writable
-    )
+    entry = runtime.Library(call.binary).entry(SYMBOL)
+    return entry.run(call.grid, call.block, values, call.shared_bytes, schedule, writable)

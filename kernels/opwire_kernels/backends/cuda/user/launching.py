@@ -38,7 +38,7 @@ def run(device: CudaDevice, job: KernelJob, allocate: Allocate) -> Result:
     wanted = [arg for arg in request.args if isinstance(arg, Out)]
     outputs: list[Any] = [allocate(out.shape, out.dtype) for out in wanted]
     sizes = [0 if isinstance(arg, np.generic) else guarded_size(arg) for arg in request.args]
-    stage = _KINDS[device.info.kind][1](device, runner.kernel, request, sizes)
+    stage = _KINDS[device.info.kind][1](device, runner, request, sizes)
     Trial(request, stage).run_into(outputs)
     if resident:
         outputs = [device.export(device.upload([y])[0], y.shape, y.dtype) for y in outputs]

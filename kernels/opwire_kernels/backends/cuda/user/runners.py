@@ -27,7 +27,7 @@ from .request import Program, Request
 DEFAULT_SECONDS = 30.0
 _COMPILE_SECONDS = 120.0
 _HOLE_BYTES = 64 << 20
-"""Untouched address space between the simulator's buffers, so that a far write hits no other."""
+"""Untouched address space between the simulator's buffers, so that a far access hits no other."""
 
 _CRASHES: dict[int | None, str] = {
     signal.SIGSEGV: " (an illegal memory address, or too deep a stack)",
@@ -48,10 +48,11 @@ class Stage(NamedTuple):
 
 
 class Runner(NamedTuple):
-    """A compiled kernel. It does not keep its device alive."""
+    """A compiled kernel. Each run loads it anew, so `__device__` variables start as written."""
 
     parameters: list[signature.Parameter]
-    kernel: Kernel
+    binary: bytes
+    symbol: str
 
 
 def compile_for_gpu(device: CupyDevice, program: Program) -> Runner:
@@ -66,15 +67,15 @@ def compile_for_gpu(device: CupyDevice, program: Program) -> Runner:
 
     head, _, image = device.binary([with_headers(text), *flags], build).partition(b"\n")
     symbol, parameters = json.loads(head)
-    kernel = Kernel(program.name, device.open(image)(symbol))
-    return Runner([signature.Parameter(*fields) for fields in parameters], kernel)
+    return Runner([signature.Parameter(*fields) for fields in parameters], image, symbol)
 
 
-def stage_on_gpu(device: CupyDevice, kernel: Kernel, request: Request, sizes: list[int]) -> Stage:
+def stage_on_gpu(device: CupyDevice, runner: Runner, request: Request, sizes: list[int]) -> Stage:
     """The buffers go up and come back whole, guards and inputs too."""
     parts = [np.empty(size, np.uint8) for size in sizes]
 
     def run(_: Schedule) -> Doubts:
+        kernel = Kernel(request.program.name, device.open(runner.binary)(runner.symbol))
         buffers = device.upload(parts)
         args: list[Argument] = [
             arg if isinstance(arg, np.generic) else buffer.at(GUARD_BYTES)
@@ -99,11 +100,11 @@ def compile_for_simulator(device: Simulator, program: Program) -> Runner:
 
     binary = device.binary([with_headers(text), *flags], build)
     check_is_kernel(program)
-    return Runner(signature.read(binary), Kernel(program.name, binary))
+    return Runner(signature.read(binary), binary, child.SYMBOL)
 
 
 def stage_on_simulator(
-    device: Simulator, kernel: Kernel, request: Request, sizes: list[int]
+    device: Simulator, runner: Runner, request: Request, sizes: list[int]
 ) -> Stage:
     """The buffers are in memory that this process shares with the child that runs the kernel."""
     offsets, end = _spread(sizes)
@@ -114,7 +115,7 @@ def stage_on_simulator(
         for arg, offset in zip(request.args, offsets, strict=True)
     ]
     call = child.Call(
-        *(device.runtime_binary, kernel.handle, request.grid, request.block),
+        *(device.runtime_binary, runner.binary, request.grid, request.block),
         *(request.shared_bytes, args, extents),
     )
     parts = [np.frombuffer(memory.view, np.uint8, size, offset) for offset, size in extents]

@@ -10,7 +10,9 @@
 namespace memory {
 using namespace opwire_sim;
 
-constexpr size_t NEARBY_BYTES = 1 << 30;
+// `user/runners.py` leaves this much unused on both sides of each buffer.
+constexpr size_t HOLE_BYTES = 64 << 20;
+constexpr size_t NEARBY_BYTES = 1 << 30, NULL_BYTES = 64 << 10;
 
 static Range fixed_shared, dynamic_shared, unit_image, stack;
 
@@ -109,20 +111,24 @@ __attribute__((noinline)) static void use_shared(
     use_cell(cells[offset + done], at + done, step, how);
 }
 
-static void check_global_write(const volatile char* at) {
+// A read may be of the runtime's own variables, so only those that surely stray are faults.
+static void check_global(const volatile char* at, Access access) {
   if (stack.holds(at) || unit_image.holds(at)) return;
   for (int i = 0; i < launch->buffer_count; ++i)
     if (launch->buffers[i].holds(at)) return;
-  size_t least = NEARBY_BYTES;
+  const char* verb = access == READ ? "read" : "write";
+  if ((size_t)at < NULL_BYTES) opwire_sim_fault(0, "%s through a null pointer", verb);
+  size_t least = access == READ ? HOLE_BYTES : NEARBY_BYTES;
   int nearest = -1;
   for (int i = 0; i < launch->buffer_count; ++i) {
     Range buffer = launch->buffers[i];
     size_t distance = at < buffer.start ? buffer.start - at : at - buffer.start - buffer.size;
     if (buffer.size && distance < least) least = distance, nearest = i;
   }
+  if (nearest < 0 && access == READ) return;
   if (nearest < 0) opwire_sim_fault(0, "write out of bounds, to the illegal address %p", at);
   const char* side = at < launch->buffers[nearest].start ? "before the start" : "past the end";
-  opwire_sim_fault(0, "write out of bounds, far %s of argument %d", side, nearest);
+  opwire_sim_fault(0, "%s out of bounds, far %s of argument %d", verb, side, nearest);
 }
 }  // namespace memory
 
@@ -139,5 +145,5 @@ void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Ac
                        at - dynamic_shared.start, launch->shared_bytes);
     return use_shared(dynamic_shared, dynamic_cells, at, size, access);
   }
-  if (access != READ) check_global_write(at);
+  check_global(at, access);
 }
