@@ -35,7 +35,6 @@ H100 = {
     "name": b"NVIDIA H100",
     "major": 9,
     "minor": 0,
-    "multiProcessorCount": 132,
     "totalGlobalMem": 80 << 30,
     "sharedMemPerBlockOptin": 227 << 10,
 }
@@ -57,6 +56,7 @@ def device(cupy, monkeypatch):
         patch.setattr(driver, "survey", lambda: (1, ""))
         patch.setattr(cupy.cuda.runtime, "getDeviceProperties", lambda index: H100)
         patch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (0, 0))
+        patch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 13000)
         return cupy_device.CupyDevice()
 
 
@@ -88,7 +88,7 @@ def test_every_call_is_well_formed(device, cupy):
         lambda: device.pinned(100),
         lambda: device.copy(2**47, 2**46, 2**33, to_device=True),
         lambda: device.copy(2**47, 2**46, 1, to_device=False),
-        device.synchronise,
+        device.mark,
         device.memory,
         lambda: device.open(b"image"),
         lambda: device.launch(Kernel("k", function), (2**31 - 1, 2, 3), ONE, args),
@@ -192,12 +192,36 @@ def test_a_gpu_newer_or_older_than_nvrtc(device):
     assert b".entry k(" in device.compile('extern "C" __global__ void k() {}', ["k"])
 
 
-def test_a_users_kernel_is_compiled_and_checked_before_any_gpu_work(device, monkeypatch):
-    monkeypatch.setattr(device, "open", lambda image: lambda symbol: (image[:4], symbol))
+def test_a_driver_older_than_nvrtc():
+    with pytest.raises(DeviceUnavailable, match=r"needs a driver for CUDA 1\d.*is for CUDA 11"):
+        nvrtc.check_driver(11)
+
+
+def test_a_worker_makes_its_own_gpu_current(monkeypatch):
+    def device_get(gpu, index):
+        gpu._obj.value = 100 + index
+
+    def retain(context, gpu):
+        context._obj.value = 1000 + gpu.value
+
+    current = []
+    library = SimpleNamespace(
+        cuDeviceGet=device_get,
+        cuDevicePrimaryCtxRetain=retain,
+        cuCtxSetCurrent=lambda context: current.append(context.value),
+    )
+    monkeypatch.setattr(driver, "survey", lambda: (2, ""))
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
+    driver.make_current(1)
+    driver.make_current(2)
+    assert current == [1101]
+
+
+def test_a_users_kernel_is_compiled_and_checked_before_any_gpu_work(device):
     source = "template <class T> __global__ void fill(T* y, T value) {\n*y = value; }"
     for _from_nvrtc_then_from_disk in range(2):
         runner = runners.compile_for_gpu(device, Program(source, "fill<float>"))
-        assert runner.kernel.handle == (b"\x7fELF", "_Z4fillIfEvPT_S0_")
+        assert (runner.binary[:4], runner.symbol) == (b"\x7fELF", "_Z4fillIfEvPT_S0_")
         assert list(map(str, runner.parameters)) == ["float32*", "float32"]
 
     def launch(text, name):

@@ -127,7 +127,6 @@ def test_errors_leave_the_device_usable(device):
         device.allocate(2**50)
     with pytest.raises(CompileError, match="nonsense"):
         device.load([Source("broken", 'extern "C" __global__ void broken() { nonsense; }')])
-    device.synchronise()
     assert fetch(device, *device.upload([np.int8([5])]), 1, "i1") == 5
 
 

@@ -43,7 +43,6 @@ class BaseDevice(abc.ABC):
     """Caching, packing and checking. A device supplies the abstract methods."""
 
     info: Device
-    multiprocessors: int
     multiplies_halves = False
     """Whether `multiply` takes half operands. Otherwise they are first widened to float32."""
 
@@ -100,10 +99,6 @@ class BaseDevice(abc.ABC):
             if array.nbytes > buffer.nbytes or not array.flags.c_contiguous:
                 raise Internal(f"cannot download {buffer.nbytes} bytes into shape {array.shape}")
         self._transfers.download(targets)
-
-    def synchronise(self) -> None:
-        self._transfers.counts["synchronisations"] += 1
-        self.mark()()
 
     def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
         found = {source: self._kernels.get((prelude, source)) for source in sources}

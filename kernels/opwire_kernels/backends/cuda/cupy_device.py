@@ -69,9 +69,9 @@ class CupyDevice(BaseDevice):
                 cuda = self._runtime.driverGetVersion()
         except OpwireError as error:
             raise DeviceUnavailable(f"cuda:{index} cannot be used: {error}") from None
+        nvrtc.check_driver(cuda // 1000)
         self._capability = 10 * self._properties["major"] + self._properties["minor"]
         self.arch = nvrtc.target_for(self._capability)
-        self.multiprocessors = self._properties["multiProcessorCount"]
         self.multiplies_halves = os.environ.get("OPWIRE_TENSOR_CORES") == "1" and self.arch >= 80
         versions = {
             "cupy": self._cupy.__version__,

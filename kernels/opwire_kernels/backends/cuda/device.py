@@ -1,8 +1,8 @@
 """The one interface below source generation and launch planning: a GPU, or the simulator.
 
 Work is queued in order and may finish later: an error from a kernel can surface at any later
-call, and at the latest at `download` or `synchronise`. Every method may be called from any thread
-and raises only `OpwireError`s.
+call, and at the latest at `download`. Every method may be called from any thread and raises only
+`OpwireError`s.
 """
 
 from collections.abc import Sequence
@@ -95,7 +95,6 @@ class CudaDevice(Protocol):
     """What `cupy_device.CupyDevice(index)` and `simulator.Simulator()` have in common."""
 
     info: Device
-    multiprocessors: int
 
     def allocate(self, nbytes: int) -> Buffer:
         """Uninitialised memory."""
@@ -108,9 +107,6 @@ class CudaDevice(Protocol):
 
     def download(self, targets: Sequence[tuple[Buffer, Array]]) -> None:
         """Fills each dense host array from the start of its buffer, and synchronises."""
-
-    def synchronise(self) -> None:
-        """Waits for the work queued so far, and raises its error."""
 
     def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
         """Compiles the kernels that no cache has, together, after one copy of `prelude`.

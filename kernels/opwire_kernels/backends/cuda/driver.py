@@ -3,13 +3,15 @@
 import ctypes
 import threading
 
+_LIBRARY = "libcuda.so.1"
+
 _lost = threading.Event()
 
 
 def survey() -> tuple[int, str]:
     """How many GPUs this process can see and, if none, why. It makes no CUDA context."""
     try:
-        cuda = ctypes.CDLL("libcuda.so.1")
+        cuda = ctypes.CDLL(_LIBRARY)
     except OSError:
         return 0, (
             "no NVIDIA driver was found (libcuda.so.1); install the driver, "
@@ -25,6 +27,19 @@ def survey() -> tuple[int, str]:
             "check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
     return count.value, "" if count.value else "the NVIDIA driver sees no GPU"
+
+
+def make_current(index: int) -> None:
+    """Makes a GPU this thread's own, before CuPy is used. Opening it will report any failure.
+
+    CuPy goes back to the thread's own GPU after each call, and that makes a context there: by
+    default, each worker of a server would take hundreds of megabytes of GPU 0.
+    """
+    if index < count_gpus():
+        cuda, gpu, context = ctypes.CDLL(_LIBRARY), ctypes.c_int(), ctypes.c_void_p()
+        cuda.cuDeviceGet(ctypes.byref(gpu), index)
+        if not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu):
+            cuda.cuCtxSetCurrent(context)
 
 
 def count_gpus() -> int:

@@ -70,6 +70,15 @@ def version() -> str:
     return "{}.{}".format(*_library()[0].getVersion())
 
 
+def check_driver(major: int) -> None:
+    """CuPy takes the newest NVRTC that it finds, which may be one that PyTorch brought."""
+    if (needed := _library()[0].getVersion()[0]) > major:
+        raise DeviceUnavailable(
+            f"NVRTC {version()} needs a driver for CUDA {needed}, and this one is for CUDA "
+            f"{major}; update the driver, or use an environment with no CUDA {needed} packages"
+        )
+
+
 def target_for(capability: int) -> int:
     """The newest architecture that this NVRTC knows and a GPU of `capability`, such as 90, runs."""
     known = _library()[0].getSupportedArchs()

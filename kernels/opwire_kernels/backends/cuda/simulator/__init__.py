@@ -23,8 +23,6 @@ __all__ = ["Simulator", "as_parameter"]
 class Simulator(BaseDevice):
     """Runs each call at once, in this process. A user's kernel goes to a child process instead."""
 
-    multiprocessors = 4
-
     def __init__(self) -> None:
         self.compiler = find_compiler()
         super().__init__(self.compiler.fingerprint)
