@@ -11,6 +11,8 @@ import opwire as ow
 from tests.servers import clean_environment
 
 TOKEN = "secret"
+MAX_JOBS = 200
+"""A limit that turns a validation's few large requests into enough to reach every server."""
 
 
 @contextlib.contextmanager

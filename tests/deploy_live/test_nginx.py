@@ -33,8 +33,8 @@ def servers(tmp_path):
     temporary = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
     (tmp_path / "main.conf").write_text(MAIN.format(temporary=temporary, root=ROOT))
     with (
-        running("--port", PORTS[0], token=common.TOKEN) as first,
-        running("--port", PORTS[1], token=common.TOKEN) as second,
+        running("--port", PORTS[0], "--max-jobs", common.MAX_JOBS, token=common.TOKEN) as first,
+        running("--port", PORTS[1], "--max-jobs", common.MAX_JOBS, token=common.TOKEN) as second,
         common.started(
             ["nginx", "-p", tmp_path, "-c", "main.conf", "-e", "stderr"], tmp_path / "error.log"
         ),

@@ -91,7 +91,7 @@ def replicas_that_ran_jobs():
 
 
 def test_a_validation_through_two_replicas(deploy, cluster):
-    status = deploy(device="cpu")
+    status = deploy(device="cpu", max_jobs=common.MAX_JOBS)
     assert status["status"] == "RUNNING", status
     replicas = {r["replica_id"] for r in status["deployments"]["opwire"]["replicas"]}
     assert len(replicas) == len(workers()) == 2
