@@ -1,18 +1,23 @@
 """Batches: jobs that travel together and fail alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-import numpy as np
+from numpy import ndarray
 
-from opwire_kernels.dtypes import Array
+from opwire_kernels.dtypes import NAMES, Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
-from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, Outcome, ProgramJob
+from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, OpJob, Outcome, ProgramJob
+from opwire_kernels.ops import OPS
+from opwire_kernels.program import MAX_RANK, Attrs
 
-from .calls import Calls, Finish, Gradients, RunResult
+from .calls import Calls, Finish, Gradients, RunResult, first_output
 from .convert import is_cupy
 
 T = TypeVar("T")
+
+_NO_ATTRIBUTES = frozenset(name for name, op in OPS.items() if not op.attributes)
+_EMPTY: Attrs = {}
 
 
 class Pending(Generic[T]):
@@ -52,6 +57,21 @@ class _Queue(
         self._pending: list[Pending[Any]] = []
         self._open = False
 
+    def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        """Most of a long batch is arrays with no attributes, which need no conversion."""
+        if attrs or not self._open or name not in _NO_ATTRIBUTES:
+            return super()._op(name, values, attrs)
+        tensors = []
+        for x in values:
+            if type(x) is not ndarray or x.dtype not in NAMES or x.ndim > MAX_RANK:
+                return super()._op(name, values, attrs)
+            tensors.append(x.copy() if x.flags.writeable else x)
+        pending: Pending[Array] = Pending(first_output)
+        # The garbage collector stops tracking a tuple of arrays, but never a list.
+        self._jobs.append(OpJob(name, tuple(tensors), _EMPTY))
+        self._pending.append(pending)
+        return pending
+
     def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
         if not self._open:
             raise InvalidArgument("a batch takes jobs only inside its `with` block")
@@ -66,7 +86,7 @@ class _Queue(
     def _concrete(self, tensors: list[Any]) -> list[Any]:
         """Copies what could change before the batch runs, such as a buffer that a loop reuses."""
         for at, x in enumerate(tensors):
-            if type(x) is np.ndarray:
+            if type(x) is ndarray:
                 if x.flags.writeable:
                     tensors[at] = x.copy()
             elif is_cupy(*super()._concrete([x])):

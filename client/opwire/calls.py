@@ -56,7 +56,7 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
             if isinstance(value, Symbolic):
                 op = lookup(name)
                 return record(op, op_tensors(op, values), op.check_attrs(attrs))
-        return self._submit(_output, self._op_job, name, values, attrs)
+        return self._submit(first_output, self._op_job, name, values, attrs)
 
     def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
         """Runs the op named `op`, with the arguments of its method."""
@@ -64,7 +64,7 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
             values, attrs = _bind(op, inputs, attrs)
         except OpwireError as error:
             # In a batch this is the job's error, not the block's.
-            return self._submit(_output, _refuse, error)  # type: ignore[no-any-return]
+            return self._submit(first_output, _refuse, error)  # type: ignore[no-any-return]
         return self._op(op, values, attrs)  # type: ignore[no-any-return]
 
     def vjp(self, op: str, /, *inputs: Any, grad_output: Any, **attrs: Any) -> VjpResult:
@@ -247,7 +247,7 @@ def _kernel_argument(position: int, value: Any) -> Any:
     return _tensor(f"launch: argument {position}", value)
 
 
-def _output(result: Result, _: object) -> Any:
+def first_output(result: Result, _: object) -> Any:
     return result.outputs[0]
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,8 @@ _CACHE_CAPACITY = 100_000
 _PLAN_OVERHEAD = 40
 
 
-class _Entry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Entry:
     plan: Plan
     prepared: Any
     output_count: int
@@ -49,6 +51,8 @@ class LocalExecutor:
         self._backend = open_device(device)
         self._limits = limits
         self._plans: BoundedCache[_Entry] = BoundedCache(_CACHE_CAPACITY)
+        self._last: tuple[list[Hashable], Any] = [], None
+        """The latest job's form and entry. Comparing a form costs a fifth of looking it up."""
 
     @property
     def device(self) -> Device:
@@ -64,34 +68,34 @@ class LocalExecutor:
     def run(self, jobs: Sequence[Job], allocate: Allocate | None = None) -> list[Outcome]:
         """One outcome per job. Host results are put in memory from `allocate`."""
         allocate = allocate or np.empty
-        outcomes: list[Any] = []  # A job that waits for the back end has its entry here.
         tasks: list[Task] = []
+        with_gradients: dict[int, _Entry] = {}  # By position among the tasks.
+        settled: dict[int, Outcome] = {}  # By position among the jobs: those that made no task.
         room = self._limits.response_bytes if self._limits else math.inf
         for job in jobs:
             try:
                 if isinstance(job, KernelJob):
                     size = sum(_nbytes(arg) for arg in job.args if isinstance(arg, Out))
                     self._check_sizes(job, size, size, room)
-                    outcomes.append(self._backend.launch(job, allocate))
+                    settled[len(tasks) + len(settled)] = self._backend.launch(job, allocate)
                 else:
                     entry, inputs = self._planned(job)
                     size = entry.plan.result_bytes
                     if size > room:
                         self._check_sizes(job, size, 0, room)
+                    if entry.has_gradient is not None:
+                        with_gradients[len(tasks)] = entry
                     tasks.append((entry.prepared, inputs))
-                    outcomes.append(entry)
                 room -= size
             except Exception as error:
-                outcomes.append(as_opwire_error(error))
-        finished = iter(self._backend.run(tasks, allocate) if tasks else ())
-        for position, entry in enumerate(outcomes):
-            if type(entry) is _Entry:
-                outcome = outcomes[position] = next(finished)
-                if entry.has_gradient is not None and isinstance(outcome, Result):
-                    gradients = iter(outcome.outputs[entry.output_count :])
-                    outcome.grads = [next(gradients) if has else None for has in entry.has_gradient]
-                    del outcome.outputs[entry.output_count :]
-        return outcomes
+                settled[len(tasks) + len(settled)] = as_opwire_error(error)
+        outcomes = self._backend.run(tasks, allocate) if tasks else []
+        for position, entry in with_gradients.items():
+            _split_gradients(outcomes[position], entry)
+        if not settled:
+            return outcomes
+        finished = iter(outcomes)
+        return [settled[at] if at in settled else next(finished) for at in range(len(jobs))]
 
     def evaluator(self, job: OpJob) -> Callable[[Sequence[Array]], list[Array]]:
         """On the `cpu` device: what runs jobs like this one, given the tensors present."""
@@ -114,14 +118,22 @@ class LocalExecutor:
             tensors = [*job.inputs, *job.program.constants, *(seeds or {}).values()]
         for x in tensors:
             form += (None,) if x is None else (x.shape, x.dtype)
-        key = tuple(form)
+        last_form, entry = self._last
+        if form == last_form:
+            self._plans.hits += 1
+        else:
+            entry = self._cached(tuple(form), job)
+            self._last = form, entry
+        if len(tensors) != entry.plan.input_count:
+            tensors = [x for x in tensors if x is not None]
+        return entry, tensors
+
+    def _cached(self, key: Hashable, job: OpJob | ProgramJob) -> _Entry:
         entry = self._plans.get(key)
         if entry is None:
             entry = self._compile(job)
             self._plans.put(key, entry, _weight(job, entry.plan))
-        if len(tensors) != entry.plan.input_count:
-            tensors = [x for x in tensors if x is not None]
-        return entry, tensors
+        return entry
 
     def _compile(self, job: OpJob | ProgramJob) -> _Entry:
         plan = _plan_op_job(job) if isinstance(job, OpJob) else _plan_program_job(job)
@@ -159,6 +171,14 @@ class LocalExecutor:
                 f"{_title(job)}: expected to need at most {limits.job_memory_bytes} bytes of "
                 f"working memory (--max-job-memory-bytes), but needs {working}"
             )
+
+
+def _split_gradients(outcome: Outcome, entry: _Entry) -> None:
+    """A back end gives gradients as further outputs."""
+    if isinstance(outcome, Result):
+        gradients = iter(outcome.outputs[entry.output_count :])
+        outcome.grads = [next(gradients) if has else None for has in entry.has_gradient or ()]
+        outcome.outputs = outcome.outputs[: entry.output_count]
 
 
 def _title(job: Job) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from .dtypes import Array, DType, as_dtype
 from .errors import OpwireError
@@ -17,8 +18,9 @@ On a local `cuda` place it may be a CuPy array.
 """
 
 
-@dataclass(slots=True)
-class OpJob:
+# A batch makes thousands of these and of results. Neither can be part of a cycle, and hiding them
+# from the garbage collector spares it full passes over the user's heap.
+class OpJob(Struct, gc=False):
     """One op. With `grad_outputs` (one tensor), its gradients too, one per entry of `inputs`."""
 
     op: str
@@ -76,11 +78,10 @@ class KernelJob:
 Job: TypeAlias = OpJob | ProgramJob | KernelJob
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct, gc=False):
     """A finished job. Its tensors are dense and writable, and alias nothing."""
 
-    outputs: list[Tensor]
+    outputs: Sequence[Tensor]
     grads: list[Tensor | None] | None = None
     kernels: int = 0
     seconds: float = 0.0

@@ -36,7 +36,7 @@ def classifier(dtype="float32"):
 
 def with_cos_for_sin(job):
     if isinstance(job, OpJob):
-        return replace(job, op="cos") if job.op == "sin" else job
+        return OpJob("cos", job.inputs, job.attrs, job.grad_outputs) if job.op == "sin" else job
     nodes = [replace(node, op="cos") if node.op == "sin" else node for node in job.program.nodes]
     return replace(job, program=replace(job.program, nodes=tuple(nodes)))
 

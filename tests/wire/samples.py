@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import msgspec
 import numpy as np
 
 from opwire_kernels.dtypes import BFLOAT16
@@ -59,6 +60,8 @@ def plain(value):
     if dataclasses.is_dataclass(value):
         fields = dataclasses.fields(value)
         return [type(value), *(plain(getattr(value, field.name)) for field in fields)]
+    if isinstance(value, msgspec.Struct):
+        return [type(value), *map(plain, msgspec.structs.astuple(value))]
     if isinstance(value, dict):
         return [dict, *map(plain, value.items())]
     if isinstance(value, list | tuple):

@@ -8,7 +8,7 @@ from .forms import MEDIA_TYPE, MEDIA_TYPES
 from .openapi import openapi_schemas
 from .reading import Request, decode_request
 from .responses import decode_response, encode_response, encode_results, response_head
-from .tensors import ALIGNMENT, VIEW_BYTES, Buffer, Chunk
+from .tensors import ALIGNMENT, VIEW_BYTES, Buffer, Chunk, address
 from .writing import RequestWriter, encode_request
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Chunk",
     "Request",
     "RequestWriter",
+    "address",
     "decode_request",
     "decode_response",
     "encode_request",

@@ -1,6 +1,7 @@
 """Decoding requests. No input makes this slow or large out of proportion to its size."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -14,6 +15,7 @@ from ..jobs import Job, KernelJob, OpJob, Out, ProgramJob, Tensor
 from ..program import Attrs, Node, Program, Spec
 from . import forms
 from .forms import MALFORMED, cause
+from .repeats import repeated_tensors, stretches
 from .tensors import Buffer, array_length, read_scalar, read_tensor
 
 MAX_ATTRS_BYTES = 4096
@@ -53,6 +55,7 @@ class Request:
 
     device: str
     """`"auto"` where the request names none."""
+    _message: Buffer
     _jobs: Sequence[Raw]
     _max_nodes: int
 
@@ -66,10 +69,12 @@ class Request:
     def jobs(self, start: int = 0) -> Iterator[Job | OpwireError]:
         """The jobs from `start` on, with an error in the place of each malformed one.
 
-        Each is decoded when it is asked for, so a long batch can stay in the processor's cache.
+        They are decoded as they are asked for, so a long batch can stay in the processor's cache.
         Their tensors are read-only views of the request's buffer, or copies where misaligned.
         """
-        return map(_JobReader(self._max_nodes).read, self._jobs[start:])
+        reader = _JobReader(self._message, self._max_nodes)
+        parts = (reader.read_all(self._jobs[part]) for part in stretches(start, len(self)))
+        return itertools.chain.from_iterable(parts)
 
 
 def decode_request(buffer: Buffer, max_jobs: int = 10_000, max_nodes: int = 10_000) -> Request:
@@ -84,7 +89,7 @@ def decode_request(buffer: Buffer, max_jobs: int = 10_000, max_nodes: int = 10_0
         message = f'expected a msgpack map such as {{"jobs": [...]}}: {reason}'
         raise InvalidRequest(message) from None
     device = "auto" if envelope.device is None else envelope.device
-    return Request(device, envelope.jobs, max_nodes)
+    return Request(device, buffer, envelope.jobs, max_nodes)
 
 
 @functools.lru_cache(maxsize=8)
@@ -99,12 +104,32 @@ def _envelope_decoder(max_jobs: int) -> Callable[[Buffer], Any]:
 class _JobReader:
     """Decodes jobs, keeping count of what their descriptions have cost."""
 
-    def __init__(self, max_nodes: int) -> None:
+    def __init__(self, message: Buffer, max_nodes: int) -> None:
+        self._message = message
         self._max_nodes = max_nodes
         self._allowance = max(DESCRIPTION_BYTES, _BYTES_PER_NODE * max_nodes)
         self._spent = 0
 
-    def read(self, raw: Raw) -> Job | OpwireError:
+    def read_all(self, raws: Sequence[Raw]) -> Iterable[Job | OpwireError]:
+        before = self._spent
+        first = self._read(raws[0])
+        if len(raws) > 1 and isinstance(first, OpJob):
+            spent = before + (self._spent - before) * len(raws)
+            if spent <= self._allowance and (jobs := self._repeats(first, raws)):
+                self._spent = spent
+                return jobs
+        return itertools.chain([first], map(self._read, raws[1:]))
+
+    def _repeats(self, first: OpJob, raws: Sequence[Raw]) -> list[OpJob]:
+        """All the jobs, if they are `first` but for their data."""
+        op, attrs, count = first.op, first.attrs, len(first.inputs)
+        tensors = [*first.inputs, *(first.grad_outputs or ())]
+        each = repeated_tensors(self._message, raws, tensors) or ()
+        if first.grad_outputs is None:
+            return [OpJob(op, inputs, attrs) for inputs in each]
+        return [OpJob(op, given[:count], attrs, given[count:]) for given in each]
+
+    def _read(self, raw: Raw) -> Job | OpwireError:
         try:
             # Most jobs are ops, so try that before looking at the keys.
             try:

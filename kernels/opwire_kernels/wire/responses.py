@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Raw
 from msgspec.msgpack import Decoder
 
 from ..errors import BadResponse, OpwireError, from_code
 from ..jobs import Device, Job, KernelJob, OpJob, Out, Outcome, Result
 from . import forms
 from .forms import MALFORMED, cause
-from .tensors import Buffer, Chunk, Writer, array_head, map_head, pack, read_tensor
+from .repeats import repeated_tensors, stretches
+from .tensors import Buffer, Chunk, Writer, address, array_head, map_head, pack, read_tensor
 
 _pack_timing = struct.Struct(">9sI9sd").pack
+_decode_result = Decoder(forms.Result).decode
 
 
 def encode_response(device: Device, outcomes: Sequence[Outcome]) -> list[Chunk]:
@@ -30,21 +32,22 @@ def response_head(device: Device, count: int) -> bytes:
     return b"\x82\xa6device" + pack(form) + b"\xa7results" + array_head(count)
 
 
-def encode_results(outcomes: Iterable[Outcome], offset: int = 0) -> list[Chunk]:
+def encode_results(outcomes: Iterable[Outcome], offset: int = 0, timed: bool = True) -> list[Chunk]:
     """Some results of a response, aligned for a start `offset` bytes into it.
 
     They are valid at any other offset too, but then the client has to copy their tensors.
+    Unless `timed`, they go without `kernels` and `seconds`.
     """
-    return _write_results(outcomes, offset).chunks()
+    return _write_results(outcomes, offset, timed).chunks()
 
 
-def _write_results(outcomes: Iterable[Outcome], offset: int) -> Writer:
+def _write_results(outcomes: Iterable[Outcome], offset: int, timed: bool = True) -> Writer:
     writer = Writer(offset)
     for outcome in outcomes:
         if isinstance(outcome, Result):
             start = writer.offset
             try:
-                _write_result(writer, outcome)
+                _write_result(writer, outcome, timed)
             except OpwireError as error:
                 writer.rewind(start)
                 _write_error(writer, error)
@@ -58,17 +61,19 @@ def _result_head(outputs: int, more: int) -> bytes:
     return map_head(1 + more) + b"\xa7outputs" + array_head(outputs)
 
 
-def _write_result(writer: Writer, result: Result) -> None:
+def _write_result(writer: Writer, result: Result, timed: bool) -> None:
     outputs, grads = result.outputs, result.grads
-    timed = result.kernels or result.seconds
-    more = (2 if timed else 0) + (grads is not None)
-    writer.tensors(_result_head(len(outputs), more), outputs)
-    if grads is not None:
-        writer.tensors(b"\xa5grads" + array_head(len(grads)), grads)
-    if timed:
-        writer.write(
-            _pack_timing(b"\xa7kernels\xce", result.kernels, b"\xa7seconds\xcb", result.seconds)
+    timing, more = b"", 0
+    if timed and (result.kernels or result.seconds):
+        timing = _pack_timing(
+            b"\xa7kernels\xce", result.kernels, b"\xa7seconds\xcb", result.seconds
         )
+        more = 2
+    if grads is None:
+        writer.tensors(_result_head(len(outputs), more), outputs, timing)
+    else:
+        writer.tensors(_result_head(len(outputs), more + 1), outputs)
+        writer.tensors(b"\xa5grads" + array_head(len(grads)), grads, timing)
 
 
 def _write_error(writer: Writer, error: OpwireError) -> None:
@@ -89,22 +94,47 @@ def decode_response(buffer: Buffer, jobs: Sequence[Job]) -> tuple[Device, list[O
     results = response.results
     if len(results) != len(jobs):
         raise BadResponse(f"expected {len(jobs)} results, got {len(results)}")
-    # In place: freeing each form as it is read spares a long batch many garbage collections.
-    for index, job in enumerate(jobs):
-        try:
-            results[index] = _read_result(results[index], job)
-        except OpwireError as error:
-            raise BadResponse(f"results[{index}] of the reply: {error}") from None
+    outcomes: list[Outcome] = []
+    try:
+        for part in stretches(0, len(jobs)):
+            _read_results(buffer, results[part], jobs[part], outcomes)
+    except MALFORMED as error:
+        reason = cause(error).replace("`$", f"`$.results[{len(outcomes)}]")
+        raise BadResponse(f"the reply is not an opwire response: {reason}") from None
+    except OpwireError as error:
+        raise BadResponse(f"results[{len(outcomes)}] of the reply: {error}") from None
     device = response.device
-    return Device(device.kind, device.name, device.versions, device.note), results
+    return Device(device.kind, device.name, device.versions, device.note), outcomes
 
 
 @functools.cache
 def _response_decoder(count_bits: int) -> Callable[[Buffer], Any]:
     """Bounded by a power of two, so that a few decoders serve every count of jobs."""
-    results = Annotated[list[forms.Result], Meta(max_length=1 << count_bits)]
+    results = Annotated[list[Raw], Meta(max_length=1 << count_bits)]
     fields: list[Any] = [("device", forms.Device), ("results", results)]
     return Decoder(msgspec.defstruct("Response", fields)).decode
+
+
+def _read_results(
+    message: Buffer, raws: Sequence[Raw], jobs: Sequence[Job], outcomes: list[Outcome]
+) -> None:
+    """Adds to `outcomes`. Forms are decoded one by one, to die before a garbage collection."""
+    # Tensors decoded from a `Raw` would be read-only.
+    rest = memoryview(message)[address(raws[0]) - address(message) :]
+    stop = len(raws[0])
+    first = _read_result(_decode_result(rest[:stop]), jobs[0])
+    if (
+        len(jobs) > 1
+        and isinstance(first, Result)
+        and all(type(job) is OpJob and job.grad_outputs is None for job in jobs)
+        and (each := repeated_tensors(message, raws, first.outputs))
+    ):
+        outcomes += [Result(outputs, None, first.kernels, first.seconds) for outputs in each]
+        return
+    outcomes.append(first)
+    for raw, job in zip(raws[1:], jobs[1:], strict=True):
+        start, stop = stop, stop + len(raw)
+        outcomes.append(_read_result(_decode_result(rest[start:stop]), job))
 
 
 def _read_result(form: forms.Result, job: Job) -> Outcome:
@@ -114,7 +144,10 @@ def _read_result(form: forms.Result, job: Job) -> Outcome:
             raise BadResponse("expected either `outputs` or `error`")
         return from_code(error.code, error.message)
     if isinstance(job, OpJob) and len(outputs) == 1:
-        result = Result([read_tensor(outputs[0])], None, form.kernels, form.seconds)
+        # The garbage collector stops tracking a tuple of arrays, but never a list.
+        result = Result((read_tensor(outputs[0]),), None, form.kernels, form.seconds)
+        if job.grad_outputs is None:
+            return result
     elif len(outputs) == (count := _output_count(job)):
         result = Result(list(map(read_tensor, outputs)), None, form.kernels, form.seconds)
     else:

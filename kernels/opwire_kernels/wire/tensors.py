@@ -87,6 +87,11 @@ def _tensor_head(dtype: DType, shape: Shape, phase: int) -> tuple[bytes, int, bo
     return before + bytes([padding]) + bytes(padding) + after, nbytes, name == "bool"
 
 
+def address(buffer: Buffer | msgspec.Raw) -> int:
+    """Where `buffer` starts in this process's memory."""
+    return np.frombuffer(memoryview(buffer), UINT8).ctypes.data
+
+
 def _largest_byte(flags: Array) -> int:
     return int(flags.view(UINT8).max(initial=0))
 
@@ -107,8 +112,8 @@ class Writer:
         self._pieces.append(data)
         self.offset += len(data)
 
-    def tensors(self, prefix: bytes, arrays: Sequence[Array | None]) -> None:
-        """Write `prefix`, then each of `arrays`. One call does both because this is hot."""
+    def tensors(self, prefix: bytes, arrays: Sequence[Array | None], suffix: bytes = b"") -> None:
+        """Write `arrays` between `prefix` and `suffix`. One call does all because this is hot."""
         pieces = self._pieces
         pieces.append(prefix)
         self.offset += len(prefix)
@@ -123,6 +128,9 @@ class Writer:
             self.offset += len(head) + size
             if size >= VIEW_BYTES:
                 self._views.append(len(pieces) - 1)
+        if suffix:
+            pieces.append(suffix)
+            self.offset += len(suffix)
 
     def rewind(self, offset: int) -> None:
         """Forget all that was written since `offset`."""

@@ -5,10 +5,12 @@ import gc
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from opwire_kernels import wire
-from opwire_kernels.backends.cuda.driver import count_gpus
+from opwire_kernels.backends.cuda.device import StickyFault
+from opwire_kernels.backends.cuda.driver import count_gpus, make_current
+from opwire_kernels.devices import parse_device
 from opwire_kernels.errors import Busy, DeviceFault, Forbidden, OpwireError
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.isolation import Channel, SharedMemory
@@ -24,6 +26,8 @@ from .results import Results
 _SMALL_JOB_BYTES = 1 << 20
 _GROUP_BYTES = 64 << 20
 _HOST_GROUP_JOBS = 256
+# More than a group makes, so that its objects are freed before a collection looks at them.
+_YOUNG_OBJECTS = 10_000
 _ALWAYS_ALONE = (ProgramJob, KernelJob)
 
 _Entry: TypeAlias = Job | OpwireError
@@ -37,6 +41,8 @@ def main(
     # The simulator's own deadline for users' kernels would pre-empt `--job-timeout`.
     os.environ["OPWIRE_KERNEL_TIMEOUT"] = "0"
     try:
+        if index := parse_device(setup.device)[1]:
+            make_current(index)
         executor = open_executor(setup.device, setup.limits)
     except OpwireError as error:
         channel.send(messages.encode(Refusal(error.code, error.message)))
@@ -45,6 +51,7 @@ def main(
     gpus = count_gpus() if executor.device.kind == "cuda" else 0
     # Modules and tables live for ever, and would otherwise be scanned during large batches.
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     channel.send(messages.encode(Ready(worker.device, gpus, executor.stats())))
     arenas: dict[int, SharedMemory] = {}
     while True:
@@ -97,14 +104,15 @@ class _Worker:
             outcomes = self._outcomes(group, results)
             failures = [outcome for outcome in outcomes if type(outcome) is not Result]
             if failures:
-                if ending := self._ending(failures, results):
+                if ending := self._ending(group[0], failures, results):
                     yield ending
                     return
                 results.refund(outcomes)
             done += len(group)
-            spans = results.encode(head, outcomes)
+            # Small ops in a group are not worth timing, and alike results decode faster.
+            spans = results.encode(head, outcomes, timed=len(group) == 1)
             stats = self._executor.stats() if done == total else None
-            tally = _tally(group, outcomes)
+            tally = _tally(group, outcomes) if failures else _tally_successes(group)
             yield Progress(done, total, spans, results.cursor, results.room, tally, stats)
 
     def _groups(self, request: wire.Request, order: Order) -> Iterator[list[_Entry]]:
@@ -134,12 +142,16 @@ class _Worker:
         rest = iter(outcomes)
         return [job if isinstance(job, OpwireError) else next(rest) for job in group]
 
-    def _ending(self, failures: Sequence[Outcome], results: Results) -> Report | None:
+    def _ending(
+        self, first: _Entry, failures: Sequence[Outcome], results: Results
+    ) -> Report | None:
         """The report that ends the order early, if one of `failures` must."""
         if self._on_gpu:
-            # After a fault, nothing that this CUDA context computes can be trusted.
+            # After a fault, nothing that this CUDA context computes can be trusted. But what a
+            # launch finds in its own buffers harms nothing, and a wrong kernel does it every time.
+            fatal = StickyFault if isinstance(first, KernelJob) else DeviceFault
             for failure in failures:
-                if isinstance(failure, DeviceFault):
+                if isinstance(failure, fatal):
                     return Faulted(failure.message.encode(errors="replace").decode())
         return Refusal(Busy.code, "") if results.crowded else None
 
@@ -155,7 +167,12 @@ def _label(job: _Entry) -> str:
 
 def _tally(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
     codes = ["ok" if isinstance(outcome, Result) else outcome.code for outcome in outcomes]
-    if len(group) == 1:
-        return [(_label(group[0]), codes[0], 1)]
     counts = Counter(zip(map(_label, group), codes, strict=True))
     return [(op, code, count) for (op, code), count in counts.items()]
+
+
+def _tally_successes(group: list[Any]) -> list[tuple[str, str, int]]:
+    if len(group) == 1:
+        return [(_label(group[0]), "ok", 1)]
+    # Only op jobs share a group, and one that has succeeded names a real op.
+    return [(op, "ok", count) for op, count in Counter([job.op for job in group]).items()]

@@ -55,10 +55,12 @@ class Results:
             if tensor is not None
         )
 
-    def encode(self, head: bytes, outcomes: Sequence[Outcome]) -> list[tuple[int, int]]:
+    def encode(
+        self, head: bytes, outcomes: Sequence[Outcome], timed: bool
+    ) -> list[tuple[int, int]]:
         """The spans of the arena that continue the response. `head` opens it, if none has."""
         head = b"" if self._offset else head
-        chunks = wire.encode_results(outcomes, self._offset + len(head))
+        chunks = wire.encode_results(outcomes, self._offset + len(head), timed)
         spans: list[tuple[int, int]] = []
         for chunk in (head, *chunks) if head else chunks:
             start = self._place(chunk)
@@ -73,7 +75,7 @@ class Results:
     def _place(self, chunk: wire.Chunk) -> int:
         """Where `chunk` is in the arena, after copying it there if it was not."""
         if isinstance(chunk, memoryview):
-            start = _address(chunk) - _address(self._view)
+            start = wire.address(chunk) - wire.address(self._view)
             if 0 <= start < len(self._view):
                 return start
         start = self.cursor
@@ -92,7 +94,3 @@ class Results:
             f"expected at most {self._limit} bytes of results in a response "
             f"(--max-response-bytes), got {self._limit - self.room + nbytes} with this job"
         )
-
-
-def _address(buffer: memoryview) -> int:
-    return np.frombuffer(buffer, np.uint8).ctypes.data

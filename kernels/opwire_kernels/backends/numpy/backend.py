@@ -5,7 +5,8 @@ import math
 import platform
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,12 @@ from .tiling import TILE_ELEMENTS
 _CONFIGURED = contextvars.Context()
 _CONFIGURED.run(configure_numpy)
 
+# Plain arithmetic on this much is over in about the time that another thread takes to wake.
+_ONE_THREAD_BYTES = 2 << 20
 
-class Prepared(NamedTuple):
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
     evaluate: Callable[..., list[Array]]
     """`evaluate(inputs, allocate=np.empty)` gives the plan's results."""
     kernels: int
@@ -82,14 +87,19 @@ def _ufunc_evaluator(plan: Plan) -> Callable[..., list[Array]] | None:
         return Load(Access(number, repeated), source.dtype) if exact and not source.shape else None
 
     numbers = range(plan.input_count)
-    if math.prod(shape) > TILE_ELEMENTS or last.operands != tuple(numbers):
+    cheap = exact and dtype.itemsize >= 4
+    limit = _ONE_THREAD_BYTES // dtype.itemsize if cheap else TILE_ELEMENTS
+    if math.prod(shape) > limit or last.operands != tuple(numbers):
         return None
     if loads != [as_it_is(number) for number in numbers]:
         return None
 
     def evaluate(inputs: Sequence[Array], allocate: Allocate = np.empty) -> list[Array]:
         out = allocate(shape, dtype)
-        context().run(ufunc, *(inputs if exact else map(_dense, inputs)), out=out)
+        if len(inputs) == 1:  # Unpacking arguments costs as much as the ufunc does.
+            context().run(ufunc, inputs[0] if exact else _dense(inputs[0]), out=out)
+        else:
+            context().run(ufunc, *(inputs if exact else map(_dense, inputs)), out=out)
         return [out]
 
     return evaluate
@@ -107,13 +117,16 @@ class NumpyBackend:
 
     def run(self, tasks: Sequence[Task], allocate: Allocate) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        for (evaluate, kernels), inputs in tasks:
-            start = time.perf_counter()
+        now = time.perf_counter()
+        for prepared, inputs in tasks:
             try:
-                outputs = evaluate(inputs, allocate)
-                outcomes.append(Result(outputs, None, kernels, time.perf_counter() - start))
+                outputs = prepared.evaluate(inputs, allocate)
             except Exception as error:
                 outcomes.append(as_opwire_error(error))
+                now = time.perf_counter()
+            else:
+                start, now = now, time.perf_counter()
+                outcomes.append(Result(outputs, None, prepared.kernels, now - start))
         return outcomes
 
     def launch(self, job: KernelJob, allocate: Allocate) -> Result:
