@@ -14,11 +14,10 @@ import ssl
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opwire_kernels.errors import BadResponse, brief
-from opwire_kernels.wire import ALIGNMENT, Chunk
+from opwire_kernels.wire import Chunk
 
+from .buffers import allocate
 from .endpoint import Endpoint
 from .waiting import Waiter
 
@@ -27,7 +26,6 @@ CONNECT_SECONDS = 5.0
 _LINE_BYTES = 64 << 10
 _REFUSAL_BYTES = 1 << 20
 _SEND_BYTES = 4 << 20
-_HUGE_PAGE = 2 << 20
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _STATUS_LINE = re.compile(r"HTTP/1\.([01]) (\d{3})\b", re.ASCII)
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})\s*(;|$)")
@@ -38,7 +36,7 @@ class Reply(NamedTuple):
     headers: dict[str, str]
     """By lower-case name."""
     body: memoryview
-    """Aligned, writable and never used again."""
+    """Aligned and writable, and not used again while any view of it lives."""
 
 
 class Connection:
@@ -156,7 +154,7 @@ class Connection:
         return text
 
     async def _read_exactly(self, size: int) -> memoryview:
-        buffer = _allocate(size)
+        buffer = allocate(size)
         filled = min(size, len(self._unread))
         buffer[:filled], self._unread = self._unread[:filled], self._unread[filled:]
         while filled < size:
@@ -235,19 +233,8 @@ def _within(size: int, limit: int) -> int:
     return size
 
 
-def _allocate(size: int) -> memoryview:
-    # NumPy asks for huge pages for large arrays, and page faults are what large replies cost.
-    alignment = _HUGE_PAGE if size >= 2 * _HUGE_PAGE else ALIGNMENT
-    try:
-        memory = np.empty(size + alignment, np.uint8)
-    except MemoryError:
-        raise BadResponse(f"there is no memory for a reply of {size} bytes") from None
-    start = -memory.ctypes.data % alignment
-    return memory.data[start : start + size]
-
-
 def _aligned(data: bytearray) -> memoryview:
-    buffer = _allocate(len(data))
+    buffer = allocate(len(data))
     buffer[:] = data
     return buffer
 
