@@ -20,7 +20,13 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 TENSOR_CORES = {"OPWIRE_TENSOR_CORES": "1"}
-NEEDED = ("pytest", "hypothesis", "mpmath", "fastapi", "uvicorn")
+NEEDED = ("pytest", "hypothesis", "mpmath", "yaml", "fastapi", "uvicorn")
+# A server compiles one op's kernels at a time, which for all dtypes would take minutes.
+DTYPE_GROUPS = (
+    ("float16", "bfloat16"),
+    ("float32", "float64"),
+    ("int8", "int16", "int32", "int64", "uint8", "bool"),
+)
 
 PROBE = """
 import sys
@@ -56,11 +62,14 @@ def correctness_checks() -> list[Check]:
     return [
         Check("tests", [*pytest, *spread]),
         Check("half types on tensor cores", [*pytest, "-k", products], TENSOR_CORES),
-        Check(
-            "validation through a server",
-            ["-m", "opwire", "validate", "--device", "cuda", "--level", "quick"],
-        ),
+        *map(validation, DTYPE_GROUPS),
     ]
+
+
+def validation(dtypes: Sequence[str]) -> Check:
+    arguments = ["-m", "opwire", "validate", "--device", "cuda", "--level", "quick"]
+    arguments += [f"--dtype={name}" for name in dtypes]
+    return Check(f"validation through a server: {', '.join(dtypes)}", arguments)
 
 
 def benchmarks() -> list[Check]:

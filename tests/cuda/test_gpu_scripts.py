@@ -10,6 +10,7 @@ import pytest
 import opwire as ow
 from benchmarks import gpu
 from benchmarks.gpu_workloads import WORKLOADS
+from opwire_kernels import dtypes
 from scripts import gpu_check
 
 REHEARSAL = ["--device", "cuda-sim", "--mebibytes", "1", "--width", "256", "--rounds", "1"]
@@ -57,6 +58,11 @@ def test_gpu_check_gives_its_children_the_checkout_and_no_server(monkeypatch):
     # -S leaves out site-packages, and with it any installed opwire.
     verdict = gpu_check.run(gpu_check.Check("", ["-S", "-c", script]), time.monotonic() + 60)
     assert (verdict.failure, verdict.output) == (None, f"{ow.__file__} None")
+
+
+def test_gpu_check_validates_every_dtype():
+    listed = [name for group in gpu_check.DTYPE_GROUPS for name in group]
+    assert sorted(listed) == sorted(dtypes.NAMES.values())
 
 
 def test_gpu_check_stops_a_check_at_its_deadline():
