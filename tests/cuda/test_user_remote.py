@@ -22,14 +22,15 @@ def relu(place, x=X, source=RELU, extra=0):
 
 
 @pytest.fixture(scope="module", params=KINDS)
-def places(request):
-    flags = ("--allow-kernels", "--device", request.param)
-    with (
-        running(*flags, token="secret", env={"OPWIRE_DEVICE": request.param}) as server,
-        ow.connect(server.url, token="secret") as remote,
-        ow.place(request.param) as local,
-    ):
-        yield local, remote
+def server(request):
+    with running("--allow-kernels", "--device", request.param, token="secret") as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def places(server):
+    with ow.connect(server.url, token="secret") as remote:
+        yield ow.place(remote.device.kind), remote
 
 
 @pytest.mark.parametrize("name", ["tiled matmul", "pairs of halves", "histogram"])
@@ -54,13 +55,16 @@ def test_results_are_the_same(places, name):
         ({"extra": -1}, ow.DeviceFault),
     ],
 )
-def test_errors_are_the_same(places, mistake, error):
-    messages = set()
+def test_errors_are_the_same_and_cost_no_worker(server, places, mistake, error):
+    relu(places[1])
+    workers, messages = server.workers(), set()
     for place in places:
         with pytest.raises(error) as caught:
             relu(place, **mistake)
         messages.add(caught.value.message)
     assert len(messages) == 1
+    relu(places[1])
+    assert server.workers() == workers
 
 
 @pytest.mark.parametrize(
