@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from typing import Any, Self
 
 from opwire_kernels import __version__, wire
@@ -18,7 +19,10 @@ from .workers.batch import Batch
 from .workers.pool import ENTRY, Pool
 
 _MEDIA_TYPES = {name.encode() for name in wire.MEDIA_TYPES}
-_DEVICE_FIRST = b"\x82\xa6device"
+_MAP_OF_TWO = b"\x82"
+_DEVICE_ENTRY = rb"\xa6device[\xa0-\xbf]([\w:-]{1,31})"
+_DEVICE_FIRST = re.compile(_MAP_OF_TWO + _DEVICE_ENTRY + rb"\xa4jobs")
+_DEVICE_LAST = re.compile(_DEVICE_ENTRY + rb"\Z")
 _OPENING_BYTES = 64
 _SWEEP_SECONDS = 0.5
 _LIMITS = {
@@ -86,13 +90,12 @@ class Service:
             outbound.set(0)
 
     async def _run(self, exchange: Exchange, arena: Arena, body: tuple[int, int]) -> Batch:
-        start, stop = body
-        opening = bytes(arena.memory.view[start : min(stop, start + _OPENING_BYTES)])
-        if stop - start > self.settings.max_jobs:
+        content = arena.memory.view[body[0] : body[1]]
+        if len(content) > self.settings.max_jobs:
             # The count usually shows this early, and its refusal need not wait for a worker.
             with contextlib.suppress(InvalidRequest):
-                wire.decode_request(opening, self.settings.max_jobs)
-        lane = self.pool.lane(_likely_device(opening))
+                wire.decode_request(content[:_OPENING_BYTES], self.settings.max_jobs)
+        lane = self.pool.lane(_likely_device(content))
         batch = Batch(
             self.settings, self.pool, self._arenas, self._downloads, arena, exchange.request_id
         )
@@ -120,12 +123,12 @@ def _check_media_type(headers: dict[bytes, bytes]) -> None:
         raise UnsupportedMediaType(f"expected no Content-Encoding, got {got}")
 
 
-def _likely_device(opening: bytes) -> str:
-    """The request's device if it comes first, else the default. A worker corrects a wrong guess.
+def _likely_device(body: memoryview) -> str:
+    """The request's device, from either end of it. A worker corrects a wrong guess.
 
-    Finding it further on means walking the whole body, which the event loop has no time for.
+    To be sure means walking the whole body, which the event loop has no time for.
     """
-    rest = opening.removeprefix(_DEVICE_FIRST)
-    if rest != opening and rest and 0xA0 <= rest[0] < 0xC0:
-        return rest[1 : 1 + rest[0] - 0xA0].decode(errors="replace")
-    return "auto"
+    if body[:1] != _MAP_OF_TWO:
+        return "auto"
+    found = _DEVICE_FIRST.match(body) or _DEVICE_LAST.search(body[-_OPENING_BYTES:])
+    return found[1].decode() if found else "auto"

@@ -1,13 +1,16 @@
 """Every setting. Field `max_jobs` is the flag `--max-jobs` and the variable `OPWIRE_MAX_JOBS`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1 << 30
 _DAY = 86_400
+
+# Limits travel to workers and clients as 64-bit integers.
+_Limit = Annotated[int, Field(gt=0, lt=1 << 63)]
 
 
 class Settings(BaseSettings):
@@ -44,26 +47,22 @@ class Settings(BaseSettings):
         default=None, description="PEM private key, if not in the certificate."
     )
 
-    max_request_bytes: int = Field(
-        default=GIB, gt=0, description="Bytes of tensors in one request."
+    max_request_bytes: _Limit = Field(default=GIB, description="Bytes of tensors in one request.")
+    max_response_bytes: _Limit = Field(default=GIB, description="Bytes of tensors in one response.")
+    max_job_memory_bytes: _Limit = Field(
+        default=4 * GIB, description="Working memory of one job on the CPU or the simulator."
     )
-    max_response_bytes: int = Field(
-        default=GIB, gt=0, description="Bytes of tensors in one response."
-    )
-    max_job_memory_bytes: int = Field(
-        default=4 * GIB, gt=0, description="Working memory of one job on the CPU or the simulator."
-    )
-    max_jobs: int = Field(default=10_000, gt=0, description="Jobs in one request.")
-    max_program_nodes: int = Field(default=10_000, gt=0, description="Nodes in one program.")
+    max_jobs: _Limit = Field(default=10_000, description="Jobs in one request.")
+    max_program_nodes: _Limit = Field(default=10_000, description="Nodes in one program.")
     job_timeout: float = Field(
         default=300, gt=0, le=30 * _DAY, description="Seconds one job may run."
     )
 
-    max_buffered_bytes: int = Field(
-        default=4 * GIB, gt=0, description="Bytes of requests held at once, and again of responses."
+    max_buffered_bytes: _Limit = Field(
+        default=4 * GIB, description="Bytes of requests held at once, and again of responses."
     )
     max_queue: int = Field(default=256, ge=0, description="Requests that may wait for one device.")
-    max_connections: int = Field(default=1024, gt=0, description="Open connections.")
+    max_connections: _Limit = Field(default=1024, description="Open connections.")
     header_timeout: float = Field(
         default=10, gt=0, le=_DAY, description="Seconds to send a request's headers."
     )

@@ -64,7 +64,7 @@ def test_without_the_server_extra(cli, monkeypatch):
 def test_commands_reach_a_server_with_its_token(cli, server, monkeypatch):
     listed_locally = cli("ops").out
     refused = cli("validate neg --url", server.url)
-    assert refused.status == 2 and "OPWIRE_TOKEN" in refused.err
+    assert refused.status == 2 and "OPWIRE_TOKEN" in refused.err and "request id" in refused.err
     Path("token").write_text("secret\r\n")
     assert cli("validate neg --level quick --token-file token --url", server.url).status == 0
     monkeypatch.setenv("OPWIRE_TOKEN", "secret")

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 
+from opwire_server.settings import Settings
 from tests.server import clients as c
 from tests.servers import eventually
 
@@ -37,6 +38,14 @@ def test_a_chunked_body_is_limited_too(tight):
 
 def test_the_request_limit_counts_tensors(tight):
     c.assert_serves(tight, np.ones(2 * MIB, np.float32))
+
+
+def test_limits_can_be_turned_off_with_a_huge_number():
+    limits = [name for name in Settings.model_fields if name.startswith("max_")]
+    with c.rigged_server(**dict.fromkeys(limits, 2**63 - 1)) as server:
+        c.assert_serves(server, np.ones(1 << 20, np.float32))
+    with pytest.raises(ValueError, match="max_jobs"):
+        Settings(max_jobs=2**63)
 
 
 def test_too_many_jobs(tight):

@@ -136,6 +136,19 @@ def test_each_gpu_has_a_worker_and_so_has_the_cpu(pretend_gpus, tmp_path):
         assert c.execute(server, c.neg())["device"]["name"] == "pretend cuda:1"
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["device first", "device last"])
+def test_a_request_does_not_wait_for_another_device(pretend_gpus, tmp_path, order):
+    server, _ = pretend_gpus
+    marks = tmp_path / "one", tmp_path / "two"
+    content = msgpack.packb(dict([("device", "cpu"), ("jobs", [c.neg()])][::order]))
+    with (
+        c.sent(server, c.neg(rig="hang", touch=str(marks[0]))),
+        c.sent(server, c.neg(rig="hang", touch=str(marks[1]))),
+    ):
+        eventually(lambda: all(mark.exists() for mark in marks))
+        assert msgpack.unpackb(c.post(server, content).content)["device"]["kind"] == "cpu"
+
+
 def test_a_sticky_error_is_traced_to_its_job(pretend_gpus):
     server, _ = pretend_gpus
     outcomes = c.results(server, c.neg(), c.neg(rig="sticky"), c.neg(), device="cuda:1")

@@ -23,7 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _app(serving=arguments[:1] == ["serve"])(arguments, prog_name="opwire")
     except OpwireError as error:
-        say(f"error: {error}")
+        request = f" (request id {error.request_id})" if error.request_id else ""
+        say(f"error: {error}{request}")
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
     except MemoryError as error:
