@@ -51,13 +51,14 @@ class Ledger:
     async def transfer(self, charge: "Charge") -> AsyncIterator["Transfer"]:
         """Raises `Timeout` if the block stops reporting that bytes have `moved`."""
         try:
-            async with asyncio.timeout(self._timeout) as deadline:
+            async with asyncio.timeout(None) as deadline:
                 transfer = Transfer(deadline, self._timeout, charge)
                 self._transfers.add(transfer)
                 try:
                     yield transfer
                 finally:
                     self._transfers.discard(transfer)
+                    transfer.end()
         except TimeoutError:
             how_long = (
                 "while others needed its room (--max-buffered-bytes)"
@@ -99,22 +100,35 @@ class Transfer:
         self._deadline = deadline
         self._timeout = timeout
         self._charge = charge
-        self._now = asyncio.get_running_loop().time
-        self._moved_at = self._now()
+        self._loop = asyncio.get_running_loop()
+        self._moved_at = self._loop.time()
         self._since_step = 0
+        self._timer = self._loop.call_later(timeout, self._check)
 
     def moved(self, nbytes: int) -> None:
         self._since_step += nbytes
-        if self._since_step >= _STEP_BYTES and not (self.evicted or self._deadline.expired()):
+        if self._since_step >= _STEP_BYTES:
             self._since_step = 0
-            self._moved_at = self._now()
-            self._deadline.reschedule(self._moved_at + self._timeout)
+            self._moved_at = self._loop.time()
 
     def stalled_seconds(self) -> float:
-        return self._now() - self._moved_at
+        return self._loop.time() - self._moved_at
 
     def evict(self) -> None:
         self.evicted = True
         self._charge.set(0)
+        self._interrupt()
+
+    def end(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        """Looking when the time could be up is cheaper than moving a timer at every step."""
+        if (left := self._timeout - self.stalled_seconds()) > 0:
+            self._timer = self._loop.call_later(left, self._check)
+        else:
+            self._interrupt()
+
+    def _interrupt(self) -> None:
         if not self._deadline.expired():
             self._deadline.reschedule(0)

@@ -103,13 +103,13 @@ async def download(
         await exchange.start(200, headers)
         pause_at = turn
         for piece in _pieces(chunks, turn, nbytes - _TAIL_BYTES):
-            await exchange.write(piece if exchange.is_direct else bytes(piece), more=True)
-            transfer.moved(len(piece))
-            window.advance(len(piece))
             if exchange.bytes_out > pause_at:
                 # A fast reader never makes `write` wait, and would have the loop to itself.
                 pause_at += turn
                 await asyncio.sleep(0)
+            await exchange.write(piece if exchange.is_direct else bytes(piece), more=True)
+            transfer.moved(len(piece))
+            window.advance(len(piece))
             if connection is not None and connection.transport.is_closing():
                 raise ClientGone
         # This waits until so little is unsent that all of it is from the copied tail.

@@ -19,6 +19,7 @@ from opwire_kernels.errors import Busy, InvalidRequest, OpwireError, Timeout
 from ..admission import PATIENCE_SECONDS
 from ..logs import log
 from ..settings import Settings
+from .readers import BodyReader, Reader
 from .refusals import describe, new_request_id
 
 EXTENSION = "opwire.connection"
@@ -59,6 +60,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        if self.scheme == "http":
+            transport.set_protocol(Reader(self))
         self._await_headers()
         if len(self.connections) > self._settings.max_connections:
             self._make_room()
@@ -134,13 +137,15 @@ class Connection(HttpToolsProtocol):
         """
         if self.transport.is_closing():
             raise ConnectionResetError
-        reader = _BodyReader(self, view, moved)
-        self._hand_socket_to(reader)
+        reader = BodyReader(self, view, moved)
+        self.transport.set_protocol(reader)
+        self.flow.resume_reading()
         try:
             await reader.done
         finally:
             if not self.transport.is_closing():
-                self._hand_socket_to(self)
+                self.transport.set_protocol(Reader(self))
+                self.transport.resume_reading()
                 self._skip_parser(len(view) - reader.filled)
 
     def _parse(self, data: bytes) -> None:
@@ -172,12 +177,6 @@ class Connection(HttpToolsProtocol):
         for cycle in self._unanswered:
             cycle.disconnected = True
             cycle.message_event.set()
-
-    def _hand_socket_to(self, protocol: asyncio.BaseProtocol) -> None:
-        # The loop chooses between plain and buffered reads only when reading starts.
-        self.transport.pause_reading()
-        self.transport.set_protocol(protocol)
-        self.transport.resume_reading()
 
     def _skip_parser(self, unread: int) -> None:
         """Replaces the parser, which still waits for the bytes that went past it."""
@@ -226,46 +225,3 @@ class Connection(HttpToolsProtocol):
 class _Discarder:
     def feed_data(self, data: bytes) -> None:
         pass
-
-
-class _BodyReader(asyncio.BufferedProtocol):
-    """Stands in for a `Connection` until `view` is full."""
-
-    def __init__(
-        self, connection: Connection, view: memoryview, moved: Callable[[int], None]
-    ) -> None:
-        self.done = connection.loop.create_future()
-        self.filled = 0
-        self._connection = connection
-        self._view = view
-        self._moved = moved
-        self._turn_ends = connection.turn_bytes
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._view[self.filled : self._turn_ends]
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self._connection.active_at = time.monotonic()
-        self.filled += nbytes
-        self._moved(nbytes)
-        transport = self._connection.transport
-        if self.filled == len(self._view):
-            transport.pause_reading()
-            if not self.done.done():
-                self.done.set_result(None)
-        elif self.filled >= self._turn_ends:
-            self._turn_ends = self.filled + self._connection.turn_bytes
-            transport.pause_reading()
-            self._connection.loop.call_soon(self._resume)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._connection.connection_lost(exc)
-        if not self.done.done():
-            self.done.set_exception(ConnectionResetError())
-
-    def resume_writing(self) -> None:
-        self._connection.resume_writing()
-
-    def _resume(self) -> None:
-        if not self._connection.transport.is_closing():
-            self._connection.transport.resume_reading()
