@@ -1,7 +1,5 @@
 """That `OpTest` fails when it should, and what its helpers do."""
 
-import unittest
-
 import numpy as np
 import pytest
 
@@ -82,9 +80,33 @@ def test_max_relative_error_is_honoured_both_ways(cpu):
             case().check_grad_with_place(cpu, ["X"], "Out", **tight)
 
 
-def test_an_integer_gradient_check_is_a_visible_skip(cpu):
-    with pytest.raises(unittest.SkipTest):
-        case("neg", np.arange(3)).check_grad_with_place(cpu, ["X"], "Out")
+@pytest.mark.parametrize("name", ["atol", "rtol"])
+def test_a_gradient_check_honours_atol_and_rtol(cpu, name):
+    options = {"user_defined_grads": [np.cos(X) * 1.01], "user_defined_grad_outputs": [X * 0 + 1]}
+    case().check_grad_with_place(cpu, ["X"], "Out", **options, **{name: 0.02})
+    with pytest.raises(AssertionError, match="gradient of 'X'"):
+        case().check_grad_with_place(cpu, ["X"], "Out", **options, **{name: 0.001})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_one_atol_serves_the_half_types_too(cpu, dtype):
+    x = cpu.cast(X, dtype)
+    right = np.exp(x.astype(np.float32))
+    case("exp", x, right).check_output_with_place(cpu, atol=1e-4)
+    for out, options in [(right, {"rtol": 0}), (right * 1.02, {})]:
+        with pytest.raises(AssertionError):
+            case("exp", x, out).check_output_with_place(cpu, atol=1e-4, **options)
+
+
+def test_checks_after_that_of_an_integer_gradient_still_run(cpu):
+    class Integers(testing.OpTest):
+        def runTest(self):
+            self.op_type, self.inputs, self.outputs = "neg", {"X": [1]}, {"Out": [1]}
+            self.check_grad_with_place(cpu, ["X"], "Out")
+            self.check_output_with_place(cpu)
+
+    result = Integers().run()
+    assert not result.skipped and "output 'Out'" in result.failures[0][1]
 
 
 def test_mistakes_in_a_test_name_their_cause(cpu):

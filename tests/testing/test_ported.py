@@ -71,7 +71,47 @@ class SoftmaxTests(OpTestWrapper):
         return Softmax, [(f"SoftmaxAxis{axis}", {"axis": axis}) for axis in (0, 2)]
 
 
-for wrapper in (SinTests, SoftmaxTests):
+class CeilTests(OpTestWrapper):
+    op_name = "ceil"
+
+    class Ceil(Unary, OpTest):
+        op_type = "neg"
+
+        def set_case(self):
+            self.op_type = "ceil"
+            # Truncation to bfloat16 takes some of these across a whole number.
+            wide = np.random.uniform(-20, 20, self.shape).astype(np.float32)
+            x = self.narrowed(wide)
+            self.inputs = {"X": x}
+            self.outputs = {"Out": np.ceil(wide if self.in_type == np.uint16 else x)}
+
+
+class BiasAddTests(OpTestWrapper):
+    op_name = "bias_add"
+
+    class BiasAdd(Unary, OpTest):
+        data_format, bias_shape = "NHWC", (10,)
+
+        def set_case(self):
+            self.__class__.op_type = "bias_add"
+            wide = [np.random.uniform(-99, 99, shape) for shape in (self.shape, self.bias_shape)]
+            x, bias = narrow = list(map(self.narrowed, wide))
+            self.inputs = {"X": x, "Bias": bias.ravel()}
+            self.attrs = {"data_format": self.data_format}
+            self.outputs = {"Out": np.add(*(wide if self.in_type_str == "bfloat16" else narrow))}
+
+        def narrowed(self, values):
+            return super().narrowed(np.abs(values) if self.in_type == np.uint8 else values)
+
+        def test_check_grad(self):
+            self.check_grad_with_place(self.place, {"X", "Bias"}, "Out")
+            self.check_grad_with_place(self.place, ["Bias"], "Out", max_relative_error=0.005)
+
+    class BiasAddChannelsFirst(BiasAdd):
+        data_format, bias_shape = "nchw", (10, 1)
+
+
+for wrapper in (SinTests, SoftmaxTests, CeilTests, BiasAddTests):
     for dtype in get_op_support_types(wrapper().op_name):
         create_test_class(globals(), wrapper, dtype)
 

@@ -3,7 +3,6 @@
 import os
 import unittest
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,11 @@ from opwire_kernels.dtypes import FLOATS, Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.jobs import OpJob, Result
 
-from .tolerance import Inputs, beyond_budget, beyond_tolerance
+from .tolerance import Inputs, Tolerance, beyond_budget
 from .translate import as_job, as_test_tensor, positions_of, require
 
 # These steer Paddle's executors and its finite differences, and opwire needs neither.
 _IDLE_OPTIONS = ("check_", "only_check_", "numeric_", "in_place", "inplace_atol", "equal_nan")
-# Paddle takes the error of a gradient smaller than this as absolute, not relative.
-_SMALL_GRADIENT = 1e-3
 
 
 class OpTest(unittest.TestCase):
@@ -74,8 +71,9 @@ class OpTest(unittest.TestCase):
     ) -> None:
         """Runs the op and compares its result with `outputs`.
 
-        With `atol` or `rtol`, the error may be `atol + rtol * abs(expected)`, and one left out
-        is 0. With neither, opwire's own budget decides.
+        With `atol` or `rtol`, the error may be `atol + rtol * abs(expected)`. One left out is 0,
+        but for `rtol` in bfloat16 (0.01) and float16 (0.001), as in Paddle. With neither,
+        opwire's own budget decides.
         """
         _refuse_unknown(options)
         name, given = self._expected_output(no_check_set or ())
@@ -83,7 +81,8 @@ class OpTest(unittest.TestCase):
         got = _run(place, job).outputs[0]
         # Before Paddle had 0-d tensors, its tests wrote a scalar as shape (1,).
         given = given.reshape(()) if given.shape == (1,) and not got.ndim else given
-        self._fail_on(_output_fault(job, got, given, atol, rtol), f"output {name!r}", place)
+        fault = _output_fault(job, got, given, Tolerance(atol, rtol))
+        self._fail_on(fault, f"output {name!r}", place)
 
     def check_grad_with_place(
         self,
@@ -93,6 +92,8 @@ class OpTest(unittest.TestCase):
         no_grad_set: Collection[str] | None = None,
         *,
         max_relative_error: float | None = None,
+        atol: float | None = None,
+        rtol: float | None = None,
         user_defined_grads: Sequence[Any] | None = None,
         user_defined_grad_outputs: Any = None,
         **options: Any,
@@ -101,7 +102,8 @@ class OpTest(unittest.TestCase):
 
         The upstream gradient is `user_defined_grad_outputs`. Without that it is random, or that
         of the output's mean where `user_defined_grads` are given. Without `max_relative_error`,
-        opwire's own budget decides. An op with no gradient in this dtype skips the test.
+        `atol` or `rtol`, opwire's own budget decides. As in Paddle, a test of integers goes on
+        after this call, which has no gradient to compare.
         """
         _refuse_unknown(options)
         for name in _names(output_names):
@@ -110,12 +112,15 @@ class OpTest(unittest.TestCase):
         checked = positions_of(job.op, self.inputs, _names(inputs_to_check))
         givens = _given_gradients(user_defined_grads, len(checked))
         output = _run(place, job).outputs[0]
-        if not (self._checks_gradients and _is_differentiable(job, output)):
-            self.skipTest(f"no gradient of {job.op} to check in this dtype")
+        if not _is_differentiable(job, output):
+            return
+        if not self._checks_gradients:
+            self.skipTest("create_test_class was called with test_grad off")
+        tolerance = Tolerance(atol, rtol, max_relative_error)
         upstream = _upstream(output, user_defined_grad_outputs, user_defined_grads is not None)
-        grads = _run(place, replace(job, grad_outputs=[upstream])).grads or []
+        grads = _run(place, OpJob(job.op, job.inputs, job.attrs, [upstream])).grads or []
         for (name, at), given in zip(checked, givens, strict=True):
-            fault = _gradient_fault(job, upstream, at, grads[at], given, max_relative_error)
+            fault = _gradient_fault(job, upstream, at, grads[at], given, tolerance)
             self._fail_on(fault, f"gradient of {name!r}", place)
 
     def _default_place(self) -> Place:
@@ -180,17 +185,16 @@ def _given_gradients(grads: Sequence[Any] | None, count: int) -> Sequence[Array 
     return list(map(as_test_tensor, grads))
 
 
-def _output_fault(
-    job: OpJob, got: Array, given: Array, atol: float | None, rtol: float | None
-) -> str | None:
+@np.errstate(all="ignore")
+def _output_fault(job: OpJob, got: Array, given: Array, tolerance: Tolerance) -> str | None:
     def oracle(inputs: Inputs) -> Expected:
         return reference.expect(job.op, inputs, job.attrs)
 
     if fault := _unlike(got, given):
         return fault
-    if atol is None and rtol is None:
-        return beyond_budget(got, given, job.inputs, oracle)
-    return beyond_tolerance(got, given, atol or 0.0, rtol or 0.0)
+    if tolerance.is_explicit:
+        return tolerance.fault(got, given)
+    return beyond_budget(got, given, job.inputs, oracle)
 
 
 def _upstream(output: Array, given: Any, of_mean: bool) -> Array:
@@ -202,13 +206,14 @@ def _upstream(output: Array, given: Any, of_mean: bool) -> Array:
     return upstream_for(output, seed=0)
 
 
+@np.errstate(all="ignore")
 def _gradient_fault(
     job: OpJob,
     upstream: Array,
     position: int,
     got: Array | None,
     given: Array | None,
-    max_relative_error: float | None,
+    tolerance: Tolerance,
 ) -> str | None:
     def oracle(tensors: Inputs) -> Expected:
         *inputs, grad_output = tensors
@@ -222,8 +227,6 @@ def _gradient_fault(
     if given is not None and (fault := _unlike(got, given)):
         return fault
     tensors = [*job.inputs, upstream]
-    if max_relative_error is None:
-        return beyond_budget(got, given, tensors, oracle)
-    wanted = oracle(tensors).values if given is None else widen(given)
-    scale = np.where(np.abs(wanted) < _SMALL_GRADIENT, 1.0, np.abs(wanted))
-    return beyond_tolerance(got, wanted, max_relative_error * scale, 0.0)
+    if tolerance.is_explicit:
+        return tolerance.fault(got, oracle(tensors).values if given is None else given)
+    return beyond_budget(got, given, tensors, oracle)

@@ -1,6 +1,7 @@
 """Holds a result against the expected values that a test brought along."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,42 @@ Inputs = Sequence[Array | None]
 Oracle = Callable[[Inputs], Expected]
 
 _NUDGES = 8
+# Paddle's tests give one `atol` for every dtype, and count on these beside it.
+_HALF_RTOL = {BFLOAT16: 1e-2, FLOAT16: 1e-3}
+# Paddle takes the error of a gradient smaller than this as absolute, not relative.
+_SMALL_GRADIENT = 1e-3
 
 
-def beyond_tolerance(got: Array, given: Array, atol: float | Array, rtol: float) -> str | None:
-    """Why `got` is not within `atol + rtol * abs(given)` of `given`, if it is not."""
+class Tolerance(NamedTuple):
+    """What a test asked for. Those that it gave add up."""
+
+    atol: float | None
+    rtol: float | None
+    max_relative_error: float | None = None
+
+    @property
+    def is_explicit(self) -> bool:
+        return any(each is not None for each in self)
+
+    def fault(self, got: Array, given: Array) -> str | None:
+        rtol = self.rtol
+        if rtol is None and self.max_relative_error is None:
+            rtol = _HALF_RTOL.get(got.dtype)
+        size = np.abs(widen(given).astype(np.float64))
+        scale = np.where(size < _SMALL_GRADIENT, 1.0, size)
+        relative = (rtol or 0.0) * size + (self.max_relative_error or 0.0) * scale
+        return _beyond(got, given, (self.atol or 0.0) + relative)
+
+
+def _beyond(got: Array, given: Array, allowed: Array) -> str | None:
+    """Why `got` is not within `allowed` of `given`, if it is not."""
     found, wanted = widen(got), widen(given)
     with np.errstate(all="ignore"):
         error = np.abs(found.astype(np.float64) - wanted)
         if found.dtype.kind == wanted.dtype.kind == "i":
             # Beyond 2**53, whole numbers may differ where their float64 forms do not.
             error = np.maximum(error, found != wanted)
-        allowed = np.broadcast_to(atol + rtol * np.abs(wanted), error.shape)
+        allowed = np.broadcast_to(allowed, error.shape)
         near = (error <= allowed) & np.isfinite(error)
         wrong = ~(near | (found == wanted) | np.isnan(found) & np.isnan(wanted))
     if not wrong.any():
@@ -46,9 +72,9 @@ def beyond_budget(got: Array, given: Array | None, inputs: Inputs, oracle: Oracl
         return None
     wanted = np.where(right.unspecified, widen(got), _overflowed(given, got))
     allowed = _allowance(right, given)
-    fault = beyond_tolerance(got, wanted, allowed, 0.0)
+    fault = _beyond(got, wanted, allowed)
     if fault and _from_wider_inputs(inputs, given.dtype):
-        fault = beyond_tolerance(got, wanted, allowed + _input_rounding(inputs, oracle, right), 0.0)
+        fault = _beyond(got, wanted, allowed + _input_rounding(inputs, oracle, right))
     return fault and f"{fault}. The result agrees with opwire's reference: check the expected value"
 
 
