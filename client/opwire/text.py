@@ -19,7 +19,10 @@ def printable(text: str) -> str:
 
 
 def exception_text(error: BaseException) -> str:
-    message = str(error).strip()
+    try:
+        message = str(error).strip()
+    except Exception:
+        message = "(its message cannot be read)"
     if len(message) > _LONGEST_MESSAGE:
         message = message[:_LONGEST_MESSAGE] + "..."
     return printable(f"{type(error).__name__}: {message}" if message else type(error).__name__)

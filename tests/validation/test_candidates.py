@@ -176,6 +176,46 @@ def test_concat_takes_a_list_or_several_arguments(kernel):
     assert check("concat", kernel).ok
 
 
+def test_a_wrapper_that_forwards_its_arguments_gets_concats_list():
+    def forward(*args, **attrs):
+        return ow.concat(*args, **attrs)
+
+    def backward(grad_output, *args, **attrs):
+        return ow.vjp("concat", *args, grad_output=grad_output, **attrs)[1]
+
+    report = check("concat", forward, candidate_vjp=backward, level="quick")
+    assert report.ok and report.counts["not run"] == 0, report
+
+
+def test_the_callers_numpy_error_state_is_neither_obeyed_nor_changed():
+    with np.errstate(all="raise"):
+        assert check("neg", np.negative, "float64", level="quick").ok
+        assert "value" in kinds(check("exp", np.expm1, "float64", level="quick"))
+        assert set(np.geterr().values()) == {"raise"}
+
+
+def test_an_exception_that_cannot_be_printed_fails_its_case():
+    class Garbled(Exception):
+        def __str__(self):
+            return self.never_set
+
+    def kernel(x):
+        raise Garbled
+
+    assert check("neg", kernel, level="quick").failures[0].message.startswith("Garbled")
+
+
+def test_cases_that_the_reference_does_not_cover_are_not_run():
+    def vectors_only(x):
+        if x.ndim != 1:
+            raise NotImplementedError
+        return mish(x)
+
+    report = check("silu", mish, reference=vectors_only, level="quick")
+    assert report.ok and report.cells[0].forward.counts["not run"] > 0
+    assert not check("silu", np.sin, reference=vectors_only, level="quick").ok
+
+
 def mish(x):
     return x * np.tanh(np.logaddexp(np.zeros_like(x), x))
 

@@ -122,5 +122,10 @@ def test_feeds_of_ones_own():
         ow.validate(program, feeds=feeds | {"x": np.ones(3)})
 
 
+def test_a_python_scalar_feeds_a_program_as_it_does_in_a_run():
+    program = ow.trace(lambda rate: rate * rate, rate=ow.Spec((), "float16"))
+    assert ow.validate(program, feeds={"rate": 0.1}).ok
+
+
 def test_a_program_with_no_nodes():
     assert ow.validate(ow.trace(lambda x: x, x=ow.Spec((2,), "float32")), level="quick").ok

@@ -6,6 +6,8 @@ import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, ParamSpec
 
+import numpy as np
+
 import opwire
 from opwire import reference as references
 from opwire.places import Place
@@ -30,6 +32,8 @@ Parameters = ParamSpec("Parameters")
 _SEED_LIMIT = 2**63
 
 
+# Cases overflow and underflow on purpose, whatever the caller has told `np.seterr`.
+@np.errstate(all="ignore")
 def validate(
     ops: str | Iterable[str] | Program | None = None,
     *,

@@ -13,6 +13,7 @@ from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.program import Program, Shape, Spec
 
 from .checks import ProgramCase
+from .tensors import host_copy
 
 _LARGEST_FEED = 2.0**14
 _STYLES = {
@@ -48,12 +49,16 @@ def given_cases(program: Program, feeds: Any, seed: int) -> Iterator[ProgramCase
             raise InvalidArgument(
                 f"validate: expected feeds for {list(program.inputs)}, got {brief(got)}"
             )
-        tensors = tuple(np.array(as_tensor(feed[name]), order="C") for name in program.inputs)
-        for (name, spec), tensor in zip(program.inputs.items(), tensors, strict=True):
-            if (found := Spec(tensor.shape, tensor.dtype)) != spec:
-                raise InvalidArgument(f"validate: expected feed {name!r} as {spec}, got {found}")
+        tensors = tuple(_given(name, feed[name], spec) for name, spec in program.inputs.items())
         label = f"the given feeds[{number}]" if several else "the given feeds"
         yield ProgramCase(program, tensors, label, seed + number)
+
+
+def _given(name: str, value: Any, spec: Spec) -> Array:
+    tensor = host_copy(as_tensor(value, spec.dtype))
+    if (found := Spec(tensor.shape, tensor.dtype)) != spec:
+        raise InvalidArgument(f"validate: expected feed {name!r} as {spec}, got {found}")
+    return tensor
 
 
 def upstream_for(output: Array, seed: int, stream: str = "") -> Array:

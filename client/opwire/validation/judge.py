@@ -38,6 +38,8 @@ def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
             if reference_vjp is None:
                 return None
             return references.expect_gradients_from(reference_vjp, *call, each.grad_output)
+        except NotImplementedError:
+            return None
         except Exception as error:
             name = "reference_vjp" if each.backward else "reference"
             raise errors.InvalidArgument(

@@ -9,16 +9,15 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from opwire.convert import as_tensor
 from opwire.places import Place
 from opwire.text import device_text, function_name
-from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.dtypes import FLOATS, Array, DType
 from opwire_kernels.errors import OpwireError, brief
 from opwire_kernels.jobs import Device, Job, OpJob, Outcome
 from opwire_kernels.ops import lookup
 
 from .checks import Pass
-from .tensors import Loan, dense
+from .tensors import Loan, dense, host_copy
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -101,6 +100,7 @@ class CandidateSubject:
         self._vjp = vjp or getattr(function, "vjp", None)
         self.has_gradients = callable(self._vjp)
         self.name = f"candidate {function_name(function)}"
+        self._forwards_list: dict[DType, bool] = {}
 
     def run(self, passes: Sequence[Pass]) -> list[Runs]:
         # Cases overflow and divide by zero on purpose; NumPy's warnings would only be noise.
@@ -128,22 +128,36 @@ class CandidateSubject:
     def _call(self, each: Pass, tensors: list[Array | None]) -> list[Any]:
         case = each.case
         if not each.backward:
-            inputs = _arguments(self._function, case.op, tensors)
+            inputs = self._arguments(self._function, case.op, tensors)
             return [self._function(*inputs, **case.attrs)]
         assert self._vjp is not None
         # A candidate's own `.vjp` takes its inputs as the candidate does.
         model = getattr(self._vjp, "__self__", None) is self._function and self._function
-        inputs = _arguments(model or self._vjp, case.op, tensors[:-1])
+        inputs = self._arguments(model or self._vjp, case.op, tensors[:-1])
         return _per_input(self._vjp(tensors[-1], *inputs, **case.attrs), case.inputs)
 
+    def _arguments(self, function: Function, op: str, inputs: list[Any]) -> list[Any]:
+        """`concat`'s tensors go as one list, unless the function takes `*inputs` one by one."""
+        if not lookup(op).variadic:
+            while inputs[-1] is None:
+                inputs = inputs[:-1]
+            return inputs
+        dtype = inputs[0].dtype
+        if dtype not in self._forwards_list:
+            self._forwards_list[dtype] = _forwards_list(self._function, dtype)
+        return (
+            inputs if _takes_any_number(function) and not self._forwards_list[dtype] else [inputs]
+        )
 
-def _arguments(function: Function, op: str, inputs: list[Array | None]) -> list[Any]:
-    """`concat`'s tensors go as one list, unless the function takes `*inputs`."""
-    if lookup(op).variadic:
-        return inputs if _takes_any_number(function) else [inputs]
-    while inputs[-1] is None:
-        inputs = inputs[:-1]
-    return inputs
+
+def _forwards_list(concat: Function, dtype: DType) -> bool:
+    """Whether `concat` hands its `*args` on to a function of one list. No signature shows that."""
+    if not _takes_any_number(concat):
+        return False
+    try:
+        return bool(_snapshot(concat([np.ones(2, dtype), np.ones(2, dtype)])).shape == (4,))
+    except (Exception, SystemExit):
+        return False
 
 
 def _takes_any_number(function: Function) -> bool:
@@ -167,9 +181,7 @@ def _per_input(returned: Any, inputs: Sequence[Array | None]) -> list[Any]:
 
 def _snapshot(value: Any) -> Array:
     """A copy on the host: the candidate may write to the same buffer again."""
-    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
-        value = value.get()
-    array = np.array(value if isinstance(value, np.ndarray | np.generic) else as_tensor(value))
+    array = host_copy(value)
     if array.dtype.kind in "OSU":
         raise TypeError(f"expected a tensor as the result, got {brief(value)}")
     return array

@@ -1,10 +1,11 @@
 """Copies that keep a tensor's strides, and comparison bit for bit."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwire.convert import as_tensor
 from opwire_kernels.dtypes import FLOATS, Array
 from opwire_kernels.layout import Layout
 
@@ -70,6 +71,14 @@ def same_bits(first: Array | None, second: Array | None) -> bool:
 
 def dense(tensor: Array | None) -> Array | None:
     return None if tensor is None else tensor.copy()
+
+
+def host_copy(value: Any) -> Array:
+    """A dense copy of an array of any dtype, a CuPy array, or whatever else ops take."""
+    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        value = value.get()
+    is_numpy = isinstance(value, np.ndarray | np.generic)
+    return np.array(value if is_numpy else as_tensor(value), order="C")
 
 
 def total_bytes(tensors: Iterable[Array | None]) -> int:
