@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opwire import reference
-from opwire.reference.precision import Precision, widen
+from opwire.reference.precision import Precision, format_of, widen
 from opwire.validation.compare import error_ratios
 from tests.peers.torch_ops import TORCH_OPS, run
 from tests.reference.judge import mismatches
@@ -36,8 +36,23 @@ DEFECTS = {
 }
 
 
+# Op: the number of terms, given the inputs, that PyTorch may accumulate in a half type.
+HALF_ACCUMULATORS = {
+    "prod": lambda x: np.count_nonzero(np.abs(x) != 1),
+    "take": lambda x, indices: np.unique(indices, return_counts=True)[1].max(),
+    "layer_norm": lambda x, *affine: x.size // x.shape[-1] if affine else 0,
+}
+
+
+def _accumulator_stalls(case):
+    dtype, terms = case.inputs[0].dtype, HALF_ACCUMULATORS.get(case.op)
+    return dtype.name in HALVES and terms and terms(*case.inputs) >= 2 ** format_of(dtype).digits
+
+
 def _is_known(case, what):
     """Whether all that is wrong with this result lies within a known defect."""
+    if _accumulator_stalls(case):
+        return what == "gradient" or case.op == "prod"
     dtype = case.inputs[0].dtype
     dtypes, region = DEFECTS.get(case.op, ((), None))
     if dtypes is not None and dtype.name not in dtypes:

@@ -27,12 +27,12 @@ def digest(cases):
 @pytest.mark.parametrize(
     ("op", "dtype", "pinned"),
     [
-        ("sin", "float32", "7287d6ffba34d8b0"),
-        ("pow", "float16", "454697a536ba2d3c"),
-        ("cast", "int64", "0872ef186cb6cd8e"),
-        ("layer_norm", "bfloat16", "526f3e28fb296e89"),
-        ("sum", "float64", "d6c73b56038c429c"),
-        ("conv2d", "float32", "ad16b286928374eb"),
+        ("sin", "float32", "de831c8d0d2f1b8e"),
+        ("pow", "float16", "416ba448d894fd14"),
+        ("cast", "int64", "2ab0a055dc08a095"),
+        ("layer_norm", "bfloat16", "5d09a214fa65e634"),
+        ("sum", "float64", "662a04b6a7f0ebc5"),
+        ("conv2d", "float32", "1ec1c214db8d9398"),
     ],
 )
 def test_cases_are_the_same_on_every_machine(op, dtype, pinned):

@@ -8,7 +8,7 @@ import numpy as np
 
 from opwire_kernels.dtypes import Array, DType
 
-from .precision import Precision, ulp, unit
+from .precision import Precision, accumulating_unit, ulp, unit
 from .records import Bound, Estimate, Mask
 
 Operand: TypeAlias = "Inexact | Array | float"
@@ -121,6 +121,13 @@ class Inexact:
         drift = np.sqrt(count) * 2 * unit(self._accumulator) * size
         return (total.loosened(drift) / float(count)).loosened(count * self.precision.wide.tiny)
 
+    def average(self, axes: Axes) -> "Inexact":
+        """The mean as a result in itself, whose terms a kernel may divide before it adds them."""
+        mean = self.mean(axes)
+        count = np.size(self.value) // max(mean.value.size, 1)
+        scaled_first = (self / float(count)).sum(axes)
+        return Inexact(self.precision, mean.value, np.maximum(mean.error, scaled_first.error))
+
     def centre(self, axes: Axes) -> "Inexact":
         """The mean as a variance needs it.
 
@@ -156,7 +163,7 @@ class Inexact:
         value, size = add(terms), add(sizes)
         reach = (size + np.abs(value)) / 2
         additions = np.maximum(add((terms != 0).astype(np.float64)) - 1, 0)
-        error = additions * (reach * unit(accumulator))
+        error = additions * (reach * accumulating_unit(accumulator, additions))
         if self.is_exact:
             bound = np.max(size, axes, keepdims=axes is not None, initial=0.0)
             cells = terms / ulp(bound, accumulator)

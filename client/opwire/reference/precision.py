@@ -116,6 +116,16 @@ def unit(dtype: DType) -> float:
     return format_of(dtype).unit + 2.0**-53
 
 
+def accumulating_unit(accumulator: DType, steps: Array) -> Array:
+    """The relative error admitted for each of `steps` roundings of an accumulator.
+
+    A half type is admitted while it can still count the steps. Beyond that it stalls, its bound
+    exceeds the result, and only float32 is sound.
+    """
+    counts = steps < 2 ** format_of(accumulator).digits
+    return np.where(counts, unit(accumulator), unit(compute_dtype(accumulator)))
+
+
 def widen(tensor: Array) -> Array:
     """A dense copy, in float64 if `tensor` is floating point."""
     with np.errstate(invalid="ignore"):

@@ -101,8 +101,10 @@ def _extremum(name: str, function: np.ufunc) -> Reference:
 def _div_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
     """Kernels form `g * a / b**2` in every order, so each partial product must be in range."""
     upstream, top = (np.where(each.value == 0, 1.0, each.value) for each in (g, a))
-    orders = (b.value**2, upstream * top, top / b.value, upstream / b.value)
-    return [g * (1.0 / b), (-g * (a / b / b)).void_beyond(*orders)]
+    by_divisor = (-g * (a / b / b)).void_beyond(upstream * top, top / b.value, upstream / b.value)
+    # A square is not among them in a half type: in float16 it overflows from a divisor of 256.
+    square = Inexact(g.precision.wide, 0.0).void_beyond(b.value**2)
+    return [g * (1.0 / b), by_divisor.loosened(square.error)]
 
 
 def _quotient_error(precision: Precision, quotient: Array) -> Array:
@@ -132,9 +134,11 @@ def _remainder_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
 
 
 def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
-    # `np.power` takes a square root for an exponent of one half, which differs at -0 and -inf.
+    # NumPy's and PyTorch's `pow` take a root for an exponent of 1/2, which differs at -0 and -inf.
     y = np.float_power(a, b)
-    return Estimate(y, precision.ulps(_POW_ULPS, y), precision.last_bit(y), signed_zero=True)
+    as_root = (np.abs(b) == 0.5) & np.signbit(a) & ((a == 0) | np.isinf(a))
+    budget, leeway = precision.ulps(_POW_ULPS, y), precision.last_bit(y)
+    return Estimate(y, budget, leeway, places_only=as_root, signed_zero=True)
 
 
 def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:

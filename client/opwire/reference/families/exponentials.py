@@ -23,7 +23,9 @@ def _exponentials(x: Inexact, peak: Array) -> tuple[Inexact, Inexact]:
     gap = x.value - peak
     error = np.where(np.isinf(gap), 0.0, x.error + np.abs(gap) * (2 * precision.step))
     weights = np.exp(gap)
-    weight_error = np.exp(gap + error) * (1 + precision.function) - weights + 4 * precision.tiny
+    # Every library gives exp(0) exactly.
+    library = np.where(x.is_exact & (gap == 0), precision.step, precision.function)
+    weight_error = np.exp(gap + error) * (1 + library) - weights + 4 * precision.tiny
     return Inexact(precision, gap, error), Inexact(precision, weights, weight_error)
 
 

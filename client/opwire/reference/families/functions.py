@@ -177,10 +177,13 @@ def _gelu_partial(g: Inexact, x: Inexact, *, approximate: str) -> Inexact:
 
 
 def _gelu_gradient(precision: Precision, g: Array, x: Array, *, approximate: str) -> list[Estimate]:
-    """Frameworks multiply a zero by a power of `x`, which gives NaN once that overflows."""
-    (estimate,) = elementwise_gradient(_gelu_partial, precision, g, x, approximate=approximate)
+    """The gate cancels, so it needs float32 here as much as in the forward pass."""
+    (estimate,) = elementwise_gradient(_gelu_partial, precision.wide, g, x, approximate=approximate)
     assert estimate is not None
-    return [replace(estimate, places_only=np.abs(x * x * x) > precision.largest)]
+    # The slope may be stored before the upstream gradient multiplies it.
+    leeway = precision.stored(estimate.values, estimate.values) + np.abs(g) * precision.tiny
+    # Frameworks multiply a zero by a power of `x`, which gives NaN once that overflows.
+    return [replace(estimate, leeway=leeway, places_only=np.abs(x * x * x) > precision.largest)]
 
 
 def _leaky_relu(precision: Precision, x: Array, *, negative_slope: float = 0.01) -> Estimate:

@@ -205,7 +205,7 @@ def _to_first_maximum(grad: Inexact, x: Array, windows: _Windows) -> Inexact:
 def _averages(precision: Precision, x: Array, windows: _Windows) -> Estimate:
     # Copied with the window outermost, since NumPy is slow to reduce short inner axes.
     values = np.moveaxis(windows.gather(x), (4, 5), (0, 1)).copy()
-    y = Inexact(precision, values).mean((0, 1)).moved(lambda each: windows.outward(each[0, 0]))
+    y = Inexact(precision, values).average((0, 1)).moved(lambda each: windows.outward(each[0, 0]))
     return y.estimate(leeway=precision.stored(y.value))
 
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from opwire_kernels.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array
 
 from ..inexact import Inexact
-from ..precision import Precision, unit
+from ..precision import Precision, accumulating_unit
 from ..records import Estimate, Reference
 from ..samples.reductions import Along, for_extrema, for_products, for_spreads, for_sums, for_truth
 
@@ -52,7 +52,7 @@ def _sum_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: A
 
 def _mean(precision: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
     axes = axes_of(x, axis)
-    y = reduced(Inexact(precision, x).mean(axes), axes, keepdims)
+    y = reduced(Inexact(precision, x).average(axes), axes, keepdims)
     return y.estimate(leeway=precision.stored(y.value))
 
 
@@ -92,7 +92,8 @@ def _product(precision: Precision, x: Array, axes: tuple[int, ...], value: Array
     """`value`, a product of elements of `x` along `axes`, multiplied in any order."""
     sizes = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1.0)
     roundings = np.sum(sizes != 1, axes, keepdims=True) + 1
-    error = np.abs(value) * np.expm1(roundings * unit(precision.working))
+    growth = np.expm1(roundings * accumulating_unit(precision.working, roundings))
+    error = np.abs(value) * np.maximum(growth, precision.step / 2)
     return Inexact(precision, value, error).void(_out_of_range(precision, x, axes))
 
 

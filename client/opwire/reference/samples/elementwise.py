@@ -75,6 +75,9 @@ def binary(draw: Draw) -> Iterator[Sample]:
     yield from _pairs(draw)
     for shapes in _BROADCASTS:
         yield Sample("broadcast", [draw.ordinary(shape) for shape in shapes])
+    for shape in ((1031,), (67, 1)):
+        inputs = [draw.ordinary((67, 1031)), draw.ordinary(shape)]
+        yield Sample("large broadcast", inputs, upstream=False)
     yield Sample("broadcast ties", [draw.tied((6, 1)), draw.tied((6, 7))])
     for scalar in (2, 0.5, -1, 0) if draw.is_float else (-1, 4):
         yield Sample("scalar operand", [draw.mixed((70,)), draw.tensor(scalar)])
@@ -155,7 +158,9 @@ def _shaped(draw: Draw, inputs: Callable[[Shape], list[Array]]) -> Iterator[Samp
     yield from every_layout(Sample("layout", window((3, 5, 12))))
     yield laid_out(Sample("square", window((33, 33))), "transposed")
     yield laid_out(Sample("one axis", window((67,))), "strided")
-    yield Sample("more rows than a grid has", window((65537, 1)), upstream=draw.large)
+    # Enough to spare that the right answer is not 0 in all of them, as a gradient's often is.
+    yield Sample("more rows than a grid has", window((2**16 + 131, 1)))
+    yield laid_out(Sample("many tiles", window((257, 259)), upstream=False), "transposed")
     yield Sample(
         "more than a grid's worth",
         window((2 ** (22 if draw.large else 20) + 1027,)),

@@ -22,11 +22,8 @@ _CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
     ((3, 3, 3, 3), (3, 3, 3, 3), {"padding": 1}),
     ((2, 3, 6, 7), (4, 3, 3, 3), {}),
     ((1, 2, 8, 9), (3, 2, 3, 3), {"stride": 2}),
-    ((1, 2, 8, 8), (2, 2, 2, 3), {"dilation": 2}),
     ((2, 6, 5, 5), (6, 2, 2, 2), {"groups": 3}),
-    ((1, 4, 6, 6), (4, 1, 3, 3), {"groups": 4, "padding": 1}),
     ((1, 3, 6, 5), (6, 1, 3, 3), {"groups": 3, "stride": 2, "padding": 2}),
-    ((2, 5, 4, 4), (7, 5, 1, 1), {}),
     ((1, 4, 5, 5), (2, 4, 1, 1), {"stride": 2, "padding": 1}),
     ((1, 2, 9, 9), (3, 2, 3, 3), {"stride": (2, 1), "padding": (0, 2), "dilation": (1, 2)}),
     ((1, 2, 9, 7), (2, 2, 1, 4), {"stride": (1, 3), "padding": (1, 0), "dilation": (2, 1)}),
@@ -34,7 +31,7 @@ _CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
     ((1, 1, 1, 1), (1, 1, 1, 1), {}),
     ((1, 3, 17, 35), (5, 3, 7, 7), {"stride": 2, "padding": 3}),
     ((1, 33, 5, 5), (17, 33, 3, 3), {"padding": 1}),
-    ((2, 16, 8, 8), (32, 16, 1, 1), {}),
+    ((5, 64, 2, 3), (72, 64, 1, 1), {}),
     ((0, 2, 4, 4), (3, 2, 2, 2), {}),
 )
 _POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
@@ -64,6 +61,14 @@ def _spoilt(draw: Draw, shape: Shape) -> Array:
     return np.where(draw.chance(shape, 16), draw.pick(shape, specials), draw.ordinary(shape))
 
 
+def _every_path() -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
+    """Each mix of the attributes by which libraries choose a kernel."""
+    filters = ((1, 1), (3, 1), (3, 2))
+    for (size, dilation), groups, stride in itertools.product(filters, (1, 2, 4), (1, 2)):
+        attrs = {"stride": stride, "padding": size // 2, "dilation": dilation, "groups": groups}
+        yield (2, 4, 6, 5), (4, 4 // groups, size, size), attrs
+
+
 def conv2d(draw: Draw) -> Iterator[Sample]:
     biased = itertools.cycle([True, True, False])
 
@@ -75,8 +80,9 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
     def ordinary(x: Shape, weight: Shape, attrs: dict[str, Any], data_format: str) -> Sample:
         return sample("geometry", draw.ordinary(x), draw.ordinary(weight), data_format, **attrs)
 
-    geometries = [(*each, form) for each in _CONVOLUTIONS for form in _FORMATS]
-    yield from crossed(draw, itertools.starmap(ordinary, geometries))
+    geometries = [(*each, form) for each in (*_CONVOLUTIONS, *_every_path()) for form in _FORMATS]
+    yield from crossed(draw, itertools.starmap(ordinary, geometries[:8]))
+    yield from itertools.starmap(ordinary, geometries[8:])
     yield from every_layout(ordinary(*_CONVOLUTIONS[0], draw.choice(_FORMATS)))
     for data_format in _FORMATS:
         x, weight = (each.reshape(2, 457, 3, 3) for each in cancelling(draw, 2, 457 * 9))
@@ -85,7 +91,8 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
             "special values", _spoilt(draw, (1, 2, 9, 9)), draw.ordinary((2, 2, 2, 2)), data_format
         )
         large = ordinary((1, 1, 257, 259), (2, 1, 2, 2), {"padding": 1}, data_format)
-        yield from (replace(each, upstream=False) for each in (exact, special, large))
+        yield from (replace(each, upstream=False) for each in (exact, special))
+        yield replace(large, upstream=data_format == "NCHW")
         ones = draw.tensor(np.ones((3, 1, 37, 37)))
         long = sample("long gradient", ones, draw.ordinary((1, 1, 1, 1)), data_format)
         inputs = [*long.inputs[:2], draw.ordinary((1,))]
@@ -115,10 +122,10 @@ def pool2d(draw: Draw) -> Iterator[Sample]:
         yield sample("very negative", draw.tensor(lowest), attrs, data_format)
         whole = draw.tensor(draw.integers((1, 2, 67, 67), 1, 3))
         yield sample("a large window", whole, {"window": 67}, data_format)
+        yield sample("a large image", draw.ordinary((1, 1, 263, 259)), attrs, data_format)
         for label, x in (
             ("special values", _spoilt(draw, (2, 9, 7, 8))),
             ("all -inf", draw.tensor(np.full(shape, -math.inf))),
             ("subnormals", draw.tensor(draw.integers(shape, 9, 99) * form.subnormal)),
-            ("a large image", draw.ordinary((1, 1, 515, 259))),
         ):
             yield replace(sample(label, x, attrs, data_format), upstream=False)

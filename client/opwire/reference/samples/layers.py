@@ -13,7 +13,7 @@ from opwire_kernels.program import Shape
 from . import rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
-from .reductions import NARROW, WIDE, for_exponentials, for_spreads
+from .reductions import LONG, NARROW, WIDE, for_exponentials, for_spreads
 from .rows import arranged
 
 # Equal sizes hide a wrong axis from shape checks; unequal ones show it in the indexing.
@@ -61,7 +61,7 @@ def bias_add(draw: Draw) -> Iterator[Sample]:
         big = ordinary((65539, 4, 4), data_format, 4)
         yield from (replace(each, upstream=False) for each in (hard, wide, big))
         if draw.is_float:
-            shape = (1367, 3, 3)
+            shape = (7283, 3, 3)
             made = [rows.balanced, rows.constant(1), rows.sparse]
             upstream = arranged(draw, made, shape, [0, 3 - axis])
             yield replace(ordinary(shape, data_format, 3), label="long gradient", upstream=upstream)
@@ -131,11 +131,13 @@ def normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
     yield from every_layout(repeated("layout", plain, (3, 6, 20))[0])
     yield replace(sample("no eps", plain, (6, 24)), attrs={"eps": 0.0})
     yield replace(sample("empty rows", plain, (3, 0)), places_only=True)
+    yield sample("long hard rows", kinds.hard, (len(kinds.hard), LONG), False)
     yield sample("very long rows", telling, (3, 70001), draw.large)
     yield sample("more rows than a grid has", plain, (65539, 3), draw.large)
     for each in repeated("many rows", plain[:1], (4099, 4)):
         if all(tensor is not None for tensor in each.inputs):
-            yield replace(each, upstream=draw.tensor(np.ones((4099, 4))))
+            made = [rows.constant(1), rows.balanced, rows.sparse]
+            yield replace(each, upstream=arranged(draw, made, (4099, 4), [0]))
 
 
 def cross_entropy(draw: Draw) -> Iterator[Sample]:
@@ -163,8 +165,9 @@ def cross_entropy(draw: Draw) -> Iterator[Sample]:
             f"rows of {width}", list(kinds.telling), (3, width), draw.choice(["none", "mean"])
         )
     yield sample("special values", special, (len(special), 1100), "none", False)
+    yield sample("long hard rows", kinds.hard, (len(kinds.hard), LONG), "none", False)
     yield sample("very long rows", list(kinds.telling), (3, 70001), "none", draw.large)
-    yield sample("more rows than a grid has", plain, (65539, 2), "none", False)
+    yield sample("more rows than a grid has", plain, (65539, 2), "none")
     for reduction in ("mean", "sum", "none"):
         shapes = ((1, 1), (1, 9), (7, 7), (33, 3), (257, 10), (4099, 2))
         yield from crossed(draw, (sample("batch", plain, shape, reduction) for shape in shapes))

@@ -19,10 +19,10 @@ from .layouts import crossed, every_layout
 Call = tuple[Sequence[Shape], dict[str, Any]]
 """The shapes of the inputs, and the attributes."""
 
-_LARGE = (1031, 1019)
 
+def _moving(draw: Draw, calls: Sequence[Call], sized: Callable[[Shape], Call]) -> Iterator[Sample]:
+    """`sized` gives a call on a matrix of about a given shape."""
 
-def _moving(draw: Draw, calls: Sequence[Call], large: Call) -> Iterator[Sample]:
     def sample(label: str, call: Call, values: Callable[[Shape], Array]) -> Sample:
         return Sample(label, [values(shape) for shape in call[0]], call[1])
 
@@ -34,7 +34,8 @@ def _moving(draw: Draw, calls: Sequence[Call], large: Call) -> Iterator[Sample]:
     for call in calls[1:4]:
         yield replace(sample("special values", call, special), upstream=False)
     yield from every_layout(sample("layout", calls[0], draw.ordinary))
-    yield replace(sample("large", large, draw.mixed), upstream=False)
+    yield sample("many tiles", sized((263, 259)), draw.ordinary)
+    yield replace(sample("large", sized((1031, 1019)), draw.mixed), upstream=False)
 
 
 def _calls(name: str, *pairs: tuple[Shape, Any]) -> list[Call]:
@@ -57,7 +58,7 @@ def reshape(draw: Draw) -> Iterator[Sample]:
         ((33, 31), (31, 33)),
         ((48,), (2, 1, 2, 1, 3, 2, 1, 2)),
     )
-    return _moving(draw, calls, ([_LARGE], {"shape": _LARGE[::-1]}))
+    return _moving(draw, calls, lambda shape: ([shape], {"shape": shape[::-1]}))
 
 
 def transpose(draw: Draw) -> Iterator[Sample]:
@@ -77,7 +78,7 @@ def transpose(draw: Draw) -> Iterator[Sample]:
         ((4, 1, 3), (1, 2, 0)),
         ((2, 3, 1, 2, 2, 1, 3, 2), (7, 0, 5, 3, 1, 6, 2, 4)),
     )
-    return _moving(draw, calls, ([_LARGE], {}))
+    return _moving(draw, calls, lambda shape: ([shape], {}))
 
 
 def broadcast_to(draw: Draw) -> Iterator[Sample]:
@@ -96,7 +97,7 @@ def broadcast_to(draw: Draw) -> Iterator[Sample]:
         ((0,), (2, 0)),
         ((33, 1), (33, 67)),
     )
-    yield from _moving(draw, calls, ([(_LARGE[0], 1)], {"shape": _LARGE}))
+    yield from _moving(draw, calls, lambda shape: ([(shape[0], 1)], {"shape": shape}))
     if draw.is_float:
         upstream = rows.arranged(draw, [rows.balanced, rows.constant(1)], (4099, 2), [0])
         yield Sample("long gradient", [draw.ordinary((2,))], {"shape": (4099, 2)}, upstream)
@@ -117,7 +118,7 @@ def flip(draw: Draw) -> Iterator[Sample]:
         ((0, 3), 0),
         ((), None),
     )
-    return _moving(draw, calls, ([_LARGE], {"axis": 0}))
+    return _moving(draw, calls, lambda shape: ([shape], {"axis": 0}))
 
 
 def concat(draw: Draw) -> Iterator[Sample]:
@@ -133,7 +134,7 @@ def concat(draw: Draw) -> Iterator[Sample]:
         ([(2, 1 + each % 3) for each in range(35)], 1),
     ]
     calls: list[Call] = [(shapes, {"axis": axis}) for shapes, axis in pairs]
-    return _moving(draw, calls, ([_LARGE, (_LARGE[0], 3)], {"axis": 1}))
+    return _moving(draw, calls, lambda shape: ([shape, (shape[0], 3)], {"axis": 1}))
 
 
 def slice_(draw: Draw) -> Iterator[Sample]:
@@ -163,7 +164,7 @@ def slice_(draw: Draw) -> Iterator[Sample]:
         call((5,), at[4:0:-9]),
         call((0, 4), *at[:, 1:3]),
     ]
-    return _moving(draw, calls, call(_LARGE, *at[1:, 2:-1]))
+    return _moving(draw, calls, lambda shape: call(shape, *at[1:, 2:-1]))
 
 
 def pad(draw: Draw) -> Iterator[Sample]:
@@ -187,7 +188,7 @@ def pad(draw: Draw) -> Iterator[Sample]:
         for (shape, widths), other in zip(geometries, itertools.cycle(values), strict=False)
         for value in (other, 0)
     ]
-    return _moving(draw, calls, ([_LARGE], {"widths": ((1, 2), (3, 4))}))
+    return _moving(draw, calls, lambda shape: ([shape], {"widths": ((1, 2), (3, 4))}))
 
 
 def take(draw: Draw) -> Iterator[Sample]:
@@ -221,3 +222,9 @@ def take(draw: Draw) -> Iterator[Sample]:
     yield from every_layout(ordinary((4, 5, 6), (3, 4), 1))
     yield replace(sample("special values", draw.mixed, (40, 9), (70,), 0), upstream=False)
     yield replace(sample("large", draw.mixed, (70001, 2), (66001,), 0), upstream=False)
+    yield sample("many indices", draw.ordinary, (70001,), (66001,), 0)
+    if draw.is_float:
+        upstream = rows.arranged(draw, [rows.balanced, rows.constant(1)], (4099, 2), [0])
+        yield Sample(
+            "one index, often", [draw.ordinary((3, 2)), np.ones(4099, INT64)], {}, upstream
+        )

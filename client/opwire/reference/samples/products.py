@@ -28,6 +28,7 @@ _MATRICES = (
     (33, 65, 9),
     (64, 64, 64),
     (65, 127, 3),
+    (128, 128, 128),
     (129, 16, 130),
     (257, 7, 255),
     (2, 257, 2),
@@ -161,7 +162,7 @@ def attention(draw: Draw) -> Iterator[Sample]:
         yield scored("rising scores", draw.uniform((1, 1, 5, 4), -1, 1), rising, causal)
     yield sample(_HEADS[0], False, 0.0)
     yield from every_layout(sample(((2, 3), 6, 6, 8, 8), True))
-    yield replace(sample(((1, 1), 260, 260, 4, 4), True), upstream=draw.large)
+    yield sample(((1, 1), 260, 260, 4, 4), True)
     yield sample(((1, 1), 3, 1031, 8, 8), False)
     q, k = np.zeros((1, 1, 2, 4)), draw.bell((1, 1, 4099, 4))
     inputs = [draw.tensor(each) for each in (q, k, k / 4 + 1)]

@@ -20,6 +20,8 @@ from .rows import Row, arranged, constant, marked, ordinary, scaled
 # Either side of vector, warp, block and tile sizes.
 NARROW = (1, 2, 3, 4, 7, 8, 16, 31, 32, 33, 64, 65, 96, 127, 128, 129, 255, 256, 257, 512, 515)
 WIDE = (768, 1023, 1024, 1025, 2050, 4096, 4099)
+# Past the widths at which kernels turn to a second algorithm, with a warp's worth to spare.
+LONG = 8192 + 45
 
 
 class Rows(NamedTuple):
@@ -34,6 +36,10 @@ class Rows(NamedTuple):
     @property
     def differentiable(self) -> list[Row]:
         return [*self.telling, *self.finite]
+
+    @property
+    def hard(self) -> list[Row]:
+        return [*self.finite, *self.special]
 
 
 def _non_finite(background: Row) -> list[Row]:
@@ -192,8 +198,10 @@ class Along:
         yield sample("long columns", telling, (4099, 3), 0)
         yield sample("many columns", finite, (5, 1031), 0)
         yield sample("long rows", telling, (3, 8209), -1)
+        yield sample("long hard rows", kinds.hard, (len(kinds.hard), LONG), -1, upstream=False)
+        yield sample("many long columns", finite, (1031, 67), 0, upstream=False)
         yield sample("very long rows", telling, (3, 70001), -1, upstream=draw.large)
-        yield sample("more rows than a grid has", finite, (65539, 2), -1, upstream=draw.large)
+        yield sample("more rows than a grid has", finite, (65539, 2), -1)
         if self.reduces:
             for row in telling:
                 yield sample("long whole tensor", [row], (181, 179), None, upstream=False)
