@@ -7,6 +7,7 @@ passes on every seed. The exit status is 1 unless opwire gets every kernel right
 """
 
 import argparse
+import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,23 +35,32 @@ class Score:
 
 def opwire_error(kernel: Kernel, seed: int) -> str | None:
     """How opwire's verdict at the default level differs from the kernel's label, if it does."""
-    report = ow.validate(
+    # The default level begins with the quick one's cases, so a catch there settles it.
+    failures = [] if kernel.is_sound else _failures(kernel, seed, "quick")
+    failures = failures or _failures(kernel, seed, "standard")
+    # A wrong gradient comes with a sound forward pass, so a failure there is a false alarm too.
+    faulty_stage = None if kernel.is_sound else "gradient" if kernel.vjp else "forward"
+    for failure in failures:
+        if failure.stage != faulty_stage:
+            return f"false alarm: {failure}"
+    return None if failures or kernel.is_sound else "missed"
+
+
+def _failures(kernel: Kernel, seed: int, level) -> list[ow.Failure]:
+    return ow.validate(
         kernel.op,
         candidate=_guarded(kernel, kernel.forward),
         candidate_vjp=kernel.vjp and _guarded(kernel, kernel.vjp),
         dtypes=[kernel.dtype],
         seed=seed,
+        level=level,
         progress=False,
-    )
-    # A wrong gradient comes with a sound forward pass, so a failure there is a false alarm too.
-    faulty_stage = None if kernel.is_sound else "gradient" if kernel.vjp else "forward"
-    for failure in report.failures:
-        if failure.stage != faulty_stage:
-            return f"false alarm: {failure}"
-    return "missed" if report.ok and not kernel.is_sound else None
+    ).failures
 
 
 def _guarded(kernel: Kernel, function):
+    # The validator reads the signature, to tell how `concat` takes its tensors.
+    @functools.wraps(function)
     def call(*inputs, **attrs):
         try:
             with np.errstate(all="ignore"):

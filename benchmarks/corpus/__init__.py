@@ -11,6 +11,8 @@ from . import (  # noqa: F401 - importing a family enters its kernels
     movement,
     norms,
     reductions,
+    second_formulas,
+    second_paths,
     softmax,
 )
 from .entries import CORPUS, Kernel, Trap

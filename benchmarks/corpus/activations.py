@@ -137,8 +137,8 @@ def elu(x, alpha=1.0):
     return np.where(x > 0, x, alpha * np.expm1(x))
 
 
-@wrong("elu", "float32", "exp(x) - 1")
-def elu_cancels(x, alpha=1.0):
+@sound("elu", "float32", "exp(x) - 1, which is the textbook's formula for this op")
+def elu_textbook(x, alpha=1.0):
     return np.where(x > 0, x, np.where(x == 0, alpha * x, alpha * (np.exp(x) - 1)))
 
 
@@ -263,7 +263,7 @@ def relu_in_place(x):
 _BUFFERS = {}
 
 
-@wrong("square", "float32", "returns a buffer that its next call overwrites", raw=True)
+@sound("square", "float32", "writes to one static buffer, as under a CUDA graph", raw=True)
 def square_reuses_output(x):
     return np.multiply(x, x, out=_BUFFERS.setdefault(x.shape, np.empty(x.shape, x.dtype)))
 

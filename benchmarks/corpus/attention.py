@@ -11,7 +11,7 @@ def _scale(q, scale):
     return max(q.shape[-1], 1) ** -0.5 if scale is None else scale
 
 
-def _scores(q, k, causal, scale, diagonal=0, masked=-np.inf):
+def scores_of(q, k, causal, scale, diagonal=0, masked=-np.inf):
     scores = q @ k.mT * _scale(q, scale)
     visible = np.tri(*scores.shape[-2:], diagonal, dtype=bool)
     return np.where(visible, scores, masked) if causal else scores
@@ -31,38 +31,38 @@ def _flash(scores, v, store=lambda weights: weights, rescales_output=True):
 
 @sound("attention", "float32 float64 float16", "the textbook formula")
 def attention(q, k, v, causal=False, scale=None):
-    return softmax(_scores(q, k, causal, scale)) @ v
+    return softmax(scores_of(q, k, causal, scale)) @ v
 
 
 @sound("attention", "float32", "flash attention, with q scaled first")
 def attention_flash(q, k, v, causal=False, scale=None):
-    return _flash(_scores(q * _scale(q, scale), k, causal, 1), v)
+    return _flash(scores_of(q * _scale(q, scale), k, causal, 1), v)
 
 
 @sound("attention", "bfloat16", "flash attention, with weights rounded for the tensor cores")
 def attention_flash_half_weights(q, k, v, causal=False, scale=None):
-    return _flash(_scores(q, k, causal, scale), v, lambda weights: through(BFLOAT16, weights))
+    return _flash(scores_of(q, k, causal, scale), v, lambda weights: through(BFLOAT16, weights))
 
 
 @wrong("attention", "float16", "flash attention that does not rescale its output")
 def attention_stale_output(q, k, v, causal=False, scale=None):
-    return _flash(_scores(q, k, causal, scale), v, rescales_output=False)
+    return _flash(scores_of(q, k, causal, scale), v, rescales_output=False)
 
 
 @wrong("attention", "float32", "with more keys than queries, the mask is aligned bottom-right")
 def attention_bottom_right(q, k, v, causal=False, scale=None):
-    return softmax(_scores(q, k, causal, scale, max(k.shape[-2] - q.shape[-2], 0))) @ v
+    return softmax(scores_of(q, k, causal, scale, max(k.shape[-2] - q.shape[-2], 0))) @ v
 
 
 @wrong("attention", "float32", "masks with -10000", causal=True)
 def attention_finite_mask(q, k, v, causal=False, scale=None):
-    return softmax(_scores(q, k, causal, scale, masked=-1e4)) @ v
+    return softmax(scores_of(q, k, causal, scale, masked=-1e4)) @ v
 
 
 @wrong("attention", "float16", "q k is held in half before scaling")
 def attention_half_scores(q, k, v, causal=False, scale=None):
-    products = through(np.float16, _scores(q, k, False, 1)) * _scale(q, scale)
-    return softmax(np.where(np.isneginf(_scores(q, k, causal, scale)), -np.inf, products)) @ v
+    products = through(np.float16, scores_of(q, k, False, 1)) * _scale(q, scale)
+    return softmax(np.where(np.isneginf(scores_of(q, k, causal, scale)), -np.inf, products)) @ v
 
 
 @wrong("attention", "bfloat16", "past 64 keys, the padding of the last block scores 0")
@@ -82,21 +82,21 @@ def attention_narrow_heads(q, k, v, causal=False, scale=None):
     return attention(q[..., :128], k[..., :128], v, causal, _scale(q, scale))
 
 
-def _gradients(g, q, k, v, weights, scale, output):
+def gradients(g, q, k, v, weights, scale, output):
     slopes = weights * (g @ v.mT - pairwise(g * output)) * _scale(q, scale)
     return unbroadcast(slopes @ k, q), unbroadcast(slopes.mT @ q, k), unbroadcast(weights.mT @ g, v)
 
 
 @sound("attention", "float32", "flash attention's sum(g * output)", gradient_of=attention)
 def attention_gradient(g, q, k, v, causal=False, scale=None):
-    weights = softmax(_scores(q, k, causal, scale))
-    return _gradients(g, q, k, v, weights, scale, weights @ v)
+    weights = softmax(scores_of(q, k, causal, scale))
+    return gradients(g, q, k, v, weights, scale, weights @ v)
 
 
 @sound("attention", "float16", "from the saved, rounded output", gradient_of=attention)
 def attention_gradient_from_output(g, q, k, v, causal=False, scale=None):
-    weights = softmax(_scores(q, k, causal, scale))
-    return _gradients(g, q, k, v, weights, scale, through(np.float16, weights @ v))
+    weights = softmax(scores_of(q, k, causal, scale))
+    return gradients(g, q, k, v, weights, scale, through(np.float16, weights @ v))
 
 
 @wrong("attention", "bfloat16", "the backward pass has no mask", gradient_of=attention)
@@ -106,5 +106,5 @@ def attention_gradient_unmasked(g, q, k, v, causal=False, scale=None):
 
 @wrong("attention", "float32", "dq and dk have the default scale", gradient_of=attention)
 def attention_gradient_default_scale(g, q, k, v, causal=False, scale=None):
-    weights = softmax(_scores(q, k, causal, scale))
-    return _gradients(g, q, k, v, weights, None, weights @ v)
+    weights = softmax(scores_of(q, k, causal, scale))
+    return gradients(g, q, k, v, weights, None, weights @ v)

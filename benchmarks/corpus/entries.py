@@ -71,6 +71,7 @@ def _widened(function, dtype):
         result = np.asarray(result)
         return result.astype(dtype) if result.dtype.kind == "f" else result
 
+    @functools.wraps(function)
     def kernel(*tensors, **attrs):
         result = narrow(function(*map(widen, tensors), **attrs))
         # A gradient kernel may return gradients for optional inputs that were not given.

@@ -48,7 +48,7 @@ def _taps(padded, window, stride, dilation=1):
     return [padded[..., rows, columns] for rows, columns in itertools.product(*slices)]
 
 
-def _columns(x, window, stride, padding, dilation=1, fill=0):
+def columns_of(x, window, stride, padding, dilation=1, fill=0):
     return np.stack(_taps(_padded(x, padding, fill), window, stride, dilation), -1)
 
 
@@ -70,7 +70,7 @@ def _filters(weight, groups):
 
 
 def _convolved(x, weight, bias, total, stride=1, padding=0, dilation=1, groups=1):
-    columns = _grouped(_columns(x, weight.shape[2:], stride, padding, dilation), 1, groups)
+    columns = _grouped(columns_of(x, weight.shape[2:], stride, padding, dilation), 1, groups)
     y = total(columns, _filters(weight, groups))
     y = y.reshape(len(x), len(weight), *y.shape[-2:])
     return y if bias is None else y + bias[:, None, None]
@@ -154,7 +154,7 @@ def conv2d_without_halo(x, weight, bias=None, **attrs):
 @any_layout(2)
 def conv2d_gradient(g, x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     geometry = weight.shape[2:], stride, padding, dilation
-    columns, grouped = _columns(x, *geometry), _grouped(g, 1, groups)
+    columns, grouped = columns_of(x, *geometry), _grouped(g, 1, groups)
     back = np.einsum("ngohw,goct->ngchwt", grouped, _filters(weight, groups), optimize=True)
     dw = np.einsum("ngohw,ngchwt->goct", grouped, _grouped(columns, 1, groups), optimize=True)
     dx = _scattered(back.reshape(columns.shape), x, *geometry)
@@ -177,7 +177,7 @@ def conv2d_gradient_one_image(g, x, weight, bias=None, **attrs):
 @sound("max_pool2d", "float32 bfloat16", "padded with -inf", window=2)
 @any_layout(1)
 def max_pool2d(x, window, stride=None, padding=0, fill=-np.inf):
-    return _columns(x, window, stride, padding, fill=fill).max(-1)
+    return columns_of(x, window, stride, padding, fill=fill).max(-1)
 
 
 @wrong("max_pool2d", "float32", "padded with 0", window=2)
@@ -188,13 +188,13 @@ def max_pool2d_zero_padding(x, **attrs):
 @wrong("max_pool2d", "float16", "fmaxf drops NaN", window=2)
 @any_layout(1)
 def max_pool2d_drops_nan(x, window, stride=None, padding=0):
-    return np.fmax.reduce(_columns(x, window, stride, padding, fill=-np.inf), -1)
+    return np.fmax.reduce(columns_of(x, window, stride, padding, fill=-np.inf), -1)
 
 
 @sound("max_pool2d", "float32", "a scatter to the first maximum", gradient_of=max_pool2d, window=2)
 @any_layout(2)
 def max_pool2d_gradient(g, x, window, stride=None, padding=0, every_tie=False, overwrite=False):
-    columns = _columns(x, window, stride, padding, fill=-np.inf)
+    columns = columns_of(x, window, stride, padding, fill=-np.inf)
     first = np.arange(columns.shape[-1]) == columns.argmax(-1, keepdims=True)
     chosen = columns == columns.max(-1, keepdims=True) if every_tie else first
     return (_scattered(g[..., None] * chosen, x, window, stride, padding, overwrite=overwrite),)
@@ -213,7 +213,7 @@ def max_pool2d_gradient_overwrites(g, x, **attrs):
 @sound("avg_pool2d", "float32 float16", "a sum times a reciprocal", window=2)
 @any_layout(1)
 def avg_pool2d(x, window, stride=None, padding=0):
-    columns = _columns(x, window, stride, padding)
+    columns = columns_of(x, window, stride, padding)
     return sequential(columns)[..., 0] * (1 / columns.shape[-1])
 
 
@@ -230,7 +230,7 @@ def avg_pool2d_square_window(x, window, **attrs):
 @wrong("avg_pool2d", "float16", "a half accumulator", window=2)
 @any_layout(1)
 def avg_pool2d_half(x, window, stride=None, padding=0):
-    columns = _columns(x, window, stride, padding).astype(np.float16)
+    columns = columns_of(x, window, stride, padding).astype(np.float16)
     return sequential(columns)[..., 0].astype(np.float32) / columns.shape[-1]
 
 
