@@ -112,6 +112,8 @@ def test_a_run_of_no_case_could_not_run(cli, kernels):
         ("validate sin --json .", "Is a directory"),
         ("validate sin --failures my_kernels.py", "my_kernels.py"),
         ("replay missing", "No such file"),
+        ("replay missing --candidate-vjp numpy:add", "needs a --candidate"),
+        ("replay missing --candidate=", "module:function"),
         ("replay my_kernels.py", "not an opwire failure file"),
         ("serve --port many", "--port"),
         ("serve --token-file missing", "missing"),

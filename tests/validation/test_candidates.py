@@ -229,6 +229,8 @@ def test_an_op_of_ones_own():
     assert {failure.stage for failure in wrong.failures} == {"gradient"}
     with pytest.raises(ow.InvalidArgument, match=r"reference failed.*ZeroDivisionError"):
         check("silu", mish, reference=lambda x: 1 // 0)
+    with pytest.raises(ow.InvalidArgument, match=r"reference failed.*got None"):
+        check("silu", mish, reference=lambda x: None)
 
 
 def test_the_seed_is_fresh_recorded_and_decides_the_cases():

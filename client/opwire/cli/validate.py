@@ -115,10 +115,13 @@ def replay(
     from opwire.validation.subjects import CandidateSubject
 
     _refuse_both(candidate, url, device)
+    if candidate_vjp is not None and candidate is None:
+        raise InvalidArgument("--candidate-vjp needs a --candidate")
+    function, vjp = _load(candidate), _load(candidate_vjp)
     failure = saved.load(file)
     say(f"this case failed on {failure.subject}")
-    if candidate:
-        report = replay.replay(failure, CandidateSubject(_load(candidate), _load(candidate_vjp)))
+    if function is not None:
+        report = replay.replay(failure, CandidateSubject(function, vjp))
     else:
         if failure.device is None:
             say("no --candidate is given, so it runs on a device instead")

@@ -29,12 +29,17 @@ def built_in_oracle(each: Pass) -> Sequence[Expected | None]:
 def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
     """The oracle for a user's own op."""
 
+    def answer(*inputs: object, **attrs: object) -> object:
+        if (result := reference(*inputs, **attrs)) is None:
+            raise TypeError("expected a tensor as the result, got None")
+        return result
+
     def oracle(each: Pass) -> Sequence[Expected | None] | None:
         case = each.case
         call = (case.op, case.inputs, case.attrs)
         try:
             if each.grad_output is None:
-                return [references.expect_from(reference, *call)]
+                return [references.expect_from(answer, *call)]
             if reference_vjp is None:
                 return None
             return references.expect_gradients_from(reference_vjp, *call, each.grad_output)
