@@ -91,13 +91,15 @@ async def download(
 ) -> None:
     """Sends `chunks`. If this returns, nothing refers to their memory any more."""
     headers = (_CONTENT_TYPE, (b"content-length", b"%d" % nbytes))
+    connection = exchange.connection
+    if connection is not None:
+        connection.hold_head()
     if nbytes <= SMALL_BYTES:
         await exchange.start(200, headers)
         await exchange.write(b"".join(chunks))
         return
     charge.set(nbytes)
     window = Window(arena, nbytes, writing=False)
-    connection = exchange.connection
     turn = _WRITE_BYTES if connection is None else min(connection.turn_bytes, _WRITE_BYTES)
     async with charge.transfer() as transfer:
         await exchange.start(200, headers)
