@@ -9,6 +9,8 @@ import pytest
 from scipy import special
 
 import opwire as ow
+from opwire_kernels.ops import OPS
+from tests.engine.programs import assert_same_bits
 
 CPU = ow.place("cpu")
 
@@ -26,6 +28,16 @@ def test_a_table_gives_the_bits_of_the_computation(dtype):
         np.testing.assert_array_equal(large[name].astype(float), np.repeat(row, 5, 0).astype(float))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("op", ["neg", "abs", "add", "sub", "mul", "div"])
+def test_half_ufuncs_give_the_bits_of_float32_rounded_once(op, dtype):
+    patterns = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    inputs = [patterns, np.random.default_rng(0).permutation(patterns)][: len(OPS[op].tensors)]
+    wide = CPU.call(op, *(CPU.cast(x, "float32") for x in inputs))
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(CPU.call(op, *inputs), CPU.cast(wide, dtype))
+
+
 def test_float32_gelu_is_as_close_as_its_usual_formula_allows():
     huge = np.logspace(1, 38, 500)
     x = np.concatenate([np.linspace(-10, 10, 400_001), huge, -huge]).astype(np.float32)
@@ -33,7 +45,7 @@ def test_float32_gelu_is_as_close_as_its_usual_formula_allows():
     assert (error <= 1.25 * np.finfo(np.float32).eps * np.abs(x)).all()
 
 
-@pytest.mark.parametrize("shape", [(1 << 20, 2), (3, 200_001), (70, 3, 2000), (2, 70_000, 3)])
+@pytest.mark.parametrize("shape", [(1 << 22, 2), (3, 600_001), (70, 3, 2000), (2, 70_000, 3)])
 def test_sums_that_span_tiles_stay_accurate(shape):
     x = np.full(shape, 0.1, np.float32)
     for axis in (None, *range(x.ndim), (0, -1)):

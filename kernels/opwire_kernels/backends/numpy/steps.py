@@ -1,5 +1,6 @@
 """Chooses how each step of a plan runs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,12 @@ from ...compiler.plan import (
     Buffer,
     Call,
     Step,
+    operands_of,
 )
 from .split import SplitReduction
 from .tabulated import Tabulated, worth_a_table
 from .tiled import Runner, Tiled, on_one_axis, viewer
-from .tiling import Tiling
+from .tiling import TILE_ELEMENTS, Tiling
 
 
 def prepare_step(step: Step, buffers: Sequence[Buffer]) -> Runner:
@@ -19,7 +21,10 @@ def prepare_step(step: Step, buffers: Sequence[Buffer]) -> Runner:
         return _library_call(step, buffers)
     # NumPy turns 0-d results into scalars, so a single element is run as shape (1,).
     kernel = step if step.shape else on_one_axis(step, 1)
-    tiling = Tiling(kernel.shape, kernel.reduced if kernel.rereads_rows else ())
+    # A lone call has no intermediate values to keep in the cache, so a large one takes fewer tiles.
+    lone = sum(bool(operands_of(each)) for each in kernel.body) == len(kernel.stores) == 1
+    scale = 4 if lone and math.prod(kernel.shape) >= 32 * TILE_ELEMENTS else 1
+    tiling = Tiling(kernel.shape, kernel.reduced if kernel.rereads_rows else (), scale)
     if tiling.count(kernel.reduced) > 1:
         return SplitReduction(kernel, tiling, buffers)
     if worth_a_table(kernel):

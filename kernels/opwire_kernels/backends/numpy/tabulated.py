@@ -53,10 +53,14 @@ class Tabulated(Tiled):
 
         def look_up(numbers: range) -> None:
             tile = [ALL] * len(self._axes)
+            # `take` would convert the keys itself, into fresh memory each time.
+            scratch = np.empty(math.prod(self._tiling.extents), np.intp)
             for number in numbers:
                 self._tiling.place(tile, self._axes, number)
                 keys, *pieces = cut([source.view(np.uint16), *targets], tile)
+                indices = scratch[: pieces[0].size].reshape(pieces[0].shape)
+                np.copyto(indices, keys)
                 for table, piece in zip(tables, pieces, strict=True):
-                    table.take(np.broadcast_to(keys, piece.shape), out=piece, mode="wrap")
+                    table.take(indices, out=piece, mode="wrap")
 
         share(self._count, look_up)

@@ -1,5 +1,6 @@
 """The threads that share a kernel's tiles. NumPy releases the GIL inside each call."""
 
+import contextvars
 import functools
 import os
 from collections.abc import Callable
@@ -31,6 +32,11 @@ def configure_numpy() -> None:
     # NumPy copies a broadcast operand to fill its buffer. With a small one it reads rows in place,
     # at twice the speed.
     np.setbufsize(1024)
+
+
+# Entering a copy of this context costs a tenth of what `np.errstate` does.
+CONFIGURED = contextvars.Context()
+CONFIGURED.run(configure_numpy)
 
 
 @functools.cache

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from ...program import Shape
 
-# 256 KiB of float32: a few such arrays fit a core's L2 cache, and each NumPy call is long enough
-# for threads not to queue on the GIL.
-TILE_ELEMENTS = 1 << 16
+# 1 MiB of float32. A few such arrays stay in the cache, and each NumPy call is long beside the
+# hand-over of the GIL between threads, which made tiles of a quarter this size 1.5 times slower.
+TILE_ELEMENTS = 1 << 18
 
 
 class Tiling:
     """Tiles that are each one run of C order. They depend on the shape alone, so bits do too."""
 
-    def __init__(self, shape: Shape, whole: Sequence[int] = ()) -> None:
-        """No tile cuts the axes in `whole`, which are the last ones."""
-        extents, room = [], TILE_ELEMENTS
+    def __init__(self, shape: Shape, whole: Sequence[int] = (), scale: int = 1) -> None:
+        """No tile cuts the axes in `whole`, which are the last ones. `scale` enlarges tiles."""
+        extents, room = [], TILE_ELEMENTS * scale
         for axis in reversed(range(len(shape))):
             extent = shape[axis] if axis in whole else max(1, min(shape[axis], room))
             extents.append(extent)
