@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
+import msgspec
 from numpy import ndarray
 
 from opwire_kernels.dtypes import NAMES, Array
@@ -20,15 +21,16 @@ _NO_ATTRIBUTES = frozenset(name for name, op in OPS.items() if not op.attributes
 _EMPTY: Attrs = {}
 
 
-class Pending(Generic[T]):
+# A Struct, since a long batch makes many and its constructor is native.
+class Pending(msgspec.Struct, Generic[T], eq=False):
     """A job of a batch. Its result is there once the `with` block has ended."""
 
-    __slots__ = ("_error", "_finish", "_value")
-    _value: T
+    _finish: Finish
+    _error: BaseException | None = None
+    _value: T | None = None
 
-    def __init__(self, finish: Finish) -> None:
-        self._finish = finish
-        self._error: BaseException | None = None
+    def __repr__(self) -> str:
+        return "<job of a batch>"
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise InvalidArgument(
@@ -40,12 +42,11 @@ class Pending(Generic[T]):
         """The job's value. Raises the job's own exception if it failed."""
         if self._error is not None:
             raise self._error
-        try:
-            return self._value
-        except AttributeError:
+        if self._value is None:
             raise InvalidArgument(
                 "this job has not run: a batch runs when its `with` block ends without an error"
-            ) from None
+            )
+        return self._value
 
 
 class _Queue(
