@@ -94,6 +94,6 @@ def test_the_two_edits_in_the_docs_add_an_op(tmp_path):
         "import opwire as ow\n"
         "print(ow.place('cpu').call('softsign', 3.0))\n"
         "for device in 'cpu', 'cuda-sim':\n"
-        "    ow.assert_valid('softsign', place=ow.place(device), dtypes=['float16'], level='quick')"
+        "    ow.assert_valid('softsign', place=ow.place(device), dtypes=['float16'], seed=0)"
     )
     assert output(sys.executable, "-c", code, cwd=tmp_path) == "0.75\n"
