@@ -26,6 +26,7 @@ from .jobs import (
     ProgramJob,
     Result,
     Tensor,
+    title,
 )
 from .ops import lookup
 from .program import Spec
@@ -75,7 +76,7 @@ class LocalExecutor:
         for job in jobs:
             try:
                 if isinstance(job, KernelJob):
-                    size = sum(_nbytes(arg) for arg in job.args if isinstance(arg, Out))
+                    size = sum(_spec(arg).nbytes for arg in job.args if isinstance(arg, Out))
                     self._check_sizes(job, size, size, room)
                     settled[len(tasks) + len(settled)] = self._backend.launch(job, allocate)
                 else:
@@ -163,12 +164,12 @@ class LocalExecutor:
             taken = limits.response_bytes - room
             earlier = f", after {taken} for earlier jobs" if taken > 0 else ""
             raise TooLarge(
-                f"{_title(job)}: expected at most {limits.response_bytes} bytes of results "
+                f"{title(job)}: expected at most {limits.response_bytes} bytes of results "
                 f"(--max-response-bytes), got {results}{earlier}"
             )
         if working > limits.job_memory_bytes and self.device.kind != "cuda":
             raise TooLarge(
-                f"{_title(job)}: expected to need at most {limits.job_memory_bytes} bytes of "
+                f"{title(job)}: expected to need at most {limits.job_memory_bytes} bytes of "
                 f"working memory (--max-job-memory-bytes), but needs {working}"
             )
 
@@ -179,16 +180,6 @@ def _split_gradients(outcome: Outcome, entry: _Entry) -> None:
         gradients = iter(outcome.outputs[entry.output_count :])
         outcome.grads = [next(gradients) if has else None for has in entry.has_gradient or ()]
         outcome.outputs = outcome.outputs[: entry.output_count]
-
-
-def _title(job: Job) -> str:
-    if isinstance(job, OpJob):
-        return job.op
-    return "program" if isinstance(job, ProgramJob) else "launch"
-
-
-def _nbytes(out: Out) -> int:
-    return math.prod(out.shape) * out.dtype.itemsize
 
 
 def _weight(job: OpJob | ProgramJob, plan: Plan) -> int:

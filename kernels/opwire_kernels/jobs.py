@@ -78,6 +78,13 @@ class KernelJob:
 Job: TypeAlias = OpJob | ProgramJob | KernelJob
 
 
+def title(job: Job) -> str:
+    """What messages and metrics call a job."""
+    if isinstance(job, OpJob):
+        return job.op
+    return "program" if isinstance(job, ProgramJob) else "launch"
+
+
 class Result(Struct, gc=False):
     """A finished job. Its tensors are dense and writable, and alias nothing."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dtypes import NAMES
 from ..errors import InvalidArgument, OpwireError, brief
-from ..jobs import Job, KernelJob, OpJob, Out, ProgramJob
+from ..jobs import Job, KernelJob, OpJob, Out, ProgramJob, title
 from ..program import Program
 from .tensors import Chunk, Writer, array_head, map_head, opening, pack
 
@@ -41,7 +41,7 @@ class RequestWriter:
         except (OpwireError, TypeError, ValueError, OverflowError, RecursionError) as error:
             writer.rewind(start)
             kind = type(error) if isinstance(error, OpwireError) else InvalidArgument
-            raise kind(f"{_title(job)}: {error}") from None
+            raise kind(f"{title(job)}: {error}") from None
         if writer.offset > max_bytes and self.count:
             writer.rewind(start)
             return False
@@ -64,12 +64,6 @@ def encode_request(jobs: Iterable[Job], device: str | None = None) -> list[Chunk
 def _request_head(device: str | None) -> bytes:
     """A request up to its count of jobs, which is always four bytes so that it can come last."""
     return opening({} if device is None else {"device": device}, 1) + b"\xa4jobs\xdd"
-
-
-def _title(job: Job) -> str:
-    if isinstance(job, OpJob):
-        return job.op
-    return "program" if isinstance(job, ProgramJob) else "launch"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from opwire_kernels.devices import parse_device
 from opwire_kernels.errors import Busy, DeviceFault, Forbidden, OpwireError
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.isolation import Channel, SharedMemory
-from opwire_kernels.jobs import Job, KernelJob, Limits, OpJob, Outcome, ProgramJob, Result
+from opwire_kernels.jobs import Job, KernelJob, Limits, OpJob, Outcome, ProgramJob, Result, title
 from opwire_kernels.ops import OPS
 
 from . import messages
@@ -158,11 +158,9 @@ class _Worker:
 
 def _label(job: _Entry) -> str:
     """A name for metrics and messages, from a fixed set whatever the client sent."""
-    if isinstance(job, OpJob):
-        return job.op if job.op in OPS else "unknown"
     if isinstance(job, OpwireError):
         return "malformed"
-    return "program" if isinstance(job, ProgramJob) else "launch"
+    return "unknown" if isinstance(job, OpJob) and job.op not in OPS else title(job)
 
 
 def _tally(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
