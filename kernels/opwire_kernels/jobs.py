@@ -109,7 +109,7 @@ class Device:
     name: str
     versions: Mapping[str, str] = field(default_factory=dict, hash=False)
     note: str = ""
-    """Why `auto` did not take a GPU, and what to install; empty otherwise."""
+    """Why `auto` did not take a GPU, or why a GPU takes a slower path; empty otherwise."""
 
     def __str__(self) -> str:
         return f"{self.kind} ({self.name})"

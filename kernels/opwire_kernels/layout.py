@@ -22,6 +22,11 @@ class Layout(NamedTuple):
         """Whether the elements are adjacent and in C order, from `offset` on."""
         return self.collapsed().strides in ((), (1,))
 
+    @property
+    def distinct(self) -> int:
+        """The number of elements, with an axis that repeats one counted once."""
+        return math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
     def collapsed(self) -> "Layout":
         """The same elements in the same order, with the fewest axes."""
         shape: list[int] = []

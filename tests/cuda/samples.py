@@ -177,12 +177,14 @@ def _others():
     yield sample(lambda x: ow.logsumexp(x.T, -1), (40, 64), templates="columns")
     yield sample(lambda x: ow.sum(x, 0), (999, 256), dtype="float16", templates="columns columns")
     yield sample(lambda x: ow.argmax(x, -1), (4, 100))
-    yield sample(lambda x: ow.cumsum(x), (2, 3000), templates="scan scan scan")
+    yield sample(lambda x: ow.cumsum(x), (2, 3000), templates="row_scan scan row_scan")
+    yield sample(lambda x: ow.cumsum(x), (3, 1000), dtype="bfloat16", templates="row_scan")
+    yield sample(lambda x: ow.cumsum(x, 0), (3000, 2), dtype="float16", templates="scan scan scan")
     yield sample(lambda x: ow.cumsum(x, 0), (9, 5), dtype="int64", templates="scan")
     yield sample(lambda x: ow.cumsum(x, 0), (9, 5), dtype="float64", templates="scan")
     yield sample(take, (5, 8), indices(9, "int32"), templates="check_index gather")
-    for dtype in ("float32", "float64"):
-        yield sample(take, (3, 2), indices(2000), dtype=dtype, grad=True)
+    for dtype in ("bfloat16", "float32", "float64"):
+        yield sample(take, (3, 8), indices(2000), dtype=dtype, grad=True)
 
 
 SAMPLES = [

@@ -104,7 +104,9 @@ def test_the_cublas_call_is_well_formed(device, cupy):
     matrices = Matrices(Buffer(2**47, 8, None), 2, 2**33)
     device._blas_handle = 1
     with pytest.raises(DeviceUnavailable) as caught:
-        device.multiply(matrices, matrices, matrices.buffer, Product(1, 2, 2, 2, dtypes.BFLOAT16))
+        device.multiply(
+            matrices, matrices, matrices.buffer, Product(1, 2, 2, 2, *[dtypes.BFLOAT16] * 2)
+        )
     if "cuBLAS cannot be loaded" in str(caught.value):
         pytest.skip("cuBLAS is not installed")
     assert "cudaError" in str(caught.value)
@@ -124,14 +126,18 @@ def test_cublas_is_asked_for_the_right_product(device, monkeypatch):
         product = (left.mT if flip_a else left) @ (right.mT if flip_b else right)
         column_major(c, (m, n), ldc, c_step, batch)[...] = product
 
-    blas = SimpleNamespace(create=lambda: 1, gemmStridedBatchedEx=gemm)
+    modes = {}
+    blas = SimpleNamespace(
+        create=lambda: 1, setMathMode=modes.setdefault, gemmStridedBatchedEx=gemm
+    )
     monkeypatch.setattr(device, "_blas", lambda: blas)
     host = np.random.default_rng(0).integers(0, 9, (3, 200)).astype(np.float64)
     a, b, out = (Buffer(row.ctypes.data, row.nbytes, None) for row in host)
-    product = Product(2, 3, 5, 4, dtypes.FLOAT64)
+    product = Product(2, 3, 5, 4, dtypes.FLOAT64, dtypes.FLOAT64)
     device.matmul(Matrices(a, 6, 24, transposed=True), Matrices(b, 7), out, product)
     expected = host[0, :48].reshape(2, 4, 6)[..., :3].mT @ host[1, :28].reshape(4, 7)[:, :5]
     assert np.array_equal(host[2, :30].reshape(2, 3, 5), expected)
+    assert modes == {1: 16}, "CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, and no TF32"
 
 
 def test_cupy_arrays_are_borrowed_and_exported_in_place(device, cupy):

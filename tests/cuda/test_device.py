@@ -140,10 +140,15 @@ def test_memory_is_freed_with_its_last_buffer(device):
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
 @pytest.mark.parametrize("sizes", [(3, 5, 7, 4), (1, 1, 1, 3000), (2, 64, 1, 1)], ids=str)
-def test_matmul_with_transposed_padded_and_repeated_operands(device, dtype, sizes):
+@pytest.mark.parametrize("result", [dtypes.FLOAT32, dtypes.BFLOAT16], ids=str)
+@pytest.mark.parametrize("tensor_cores", [True, False])
+def test_matmul_with_transposed_padded_and_repeated_operands(
+    device, dtype, sizes, result, tensor_cores, monkeypatch
+):
+    monkeypatch.setattr(device, "multiplies_halves", device.multiplies_halves and tensor_cores)
     batch, rows, columns, inner = sizes
     random = np.random.default_rng(1)
-    result = np.dtype("f8" if dtype == np.float64 else "f4")
+    result = dtype if dtype == np.float64 else result
 
     def operand(count, shape, transposed):
         lines, length = shape[::-1] if transposed else shape
@@ -159,14 +164,17 @@ def test_matmul_with_transposed_padded_and_repeated_operands(device, dtype, size
         a, left = operand(batch, (rows, inner), flip_a)
         b, right = operand(1 if flip_a else batch, (inner, columns), flip_b)
         out = device.allocate(batch * rows * columns * result.itemsize)
-        device.matmul(a, b, out, Product(batch, rows, columns, inner, dtype))
-        assert np.array_equal(fetch(device, out, (batch, rows, columns), result), left @ right)
+        device.matmul(a, b, out, Product(batch, rows, columns, inner, dtype, result))
+        expected = (left @ right).astype(result)
+        assert np.array_equal(fetch(device, out, (batch, rows, columns), result), expected)
 
 
 def test_matmul_keeps_all_of_float32(device):
     x = np.full((256, 256), 1 + 2**-20, np.float32)
     (a, b), out = device.upload([x, np.eye(256, dtype=np.float32)]), device.allocate(x.nbytes)
-    device.matmul(Matrices(a, 256), Matrices(b, 256), out, Product(1, 256, 256, 256, x.dtype))
+    device.matmul(
+        Matrices(a, 256), Matrices(b, 256), out, Product(1, 256, 256, 256, x.dtype, x.dtype)
+    )
     assert np.array_equal(fetch(device, out, x.shape, x.dtype), x)
 
 

@@ -35,7 +35,8 @@ def test_the_samples_reach_every_template():
     reached = {name for each in SAMPLES for name in templates_of(each.launches).split()}
     assert reached == {
         *("vector", "strided", "tiled", "rows", "long_rows", "columns"),
-        *("iota", "check_index", "gather", "merge", "sum_chunks", "sum_segments", "scan"),
+        *("iota", "check_index", "gather", "merge", "sum_chunks", "sum_segments"),
+        *("scan", "row_scan"),
     }
 
 

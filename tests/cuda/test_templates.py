@@ -163,7 +163,8 @@ def test_scans(device):
     shapes += [
         (outer, length, inner) for outer in (1, 70) for length in (5, 65) for inner in (1, 3, 33)
     ]
-    shapes += [(1, 5000, 32), (1, 3, 300)]
+    shapes += [(1, 5000, 32), (1, 3, 300), (1, 300_001, 1)]
+    shapes += [(5, length, 1) for length in around(128, 132, 512, 516)]
     run_both(place(device), [sample(lambda x: ow.cumsum(x, 1), shape) for shape in shapes])
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from ..dtypes import HALVES
 from ..errors import InvalidArgument, brief, suggestion
+from ..layout import Layout
 from ..ops import lookup
 from ..primitives.base import Value
-from ..primitives.library import MATMUL
 from ..program import Attrs, Program, Spec
 from .autodiff import gradients
 from .expand import expand, input_value
 from .fuse import fuse as fuse_graph
-from .plan import Buffer, Call, Plan, Step
+from .plan import Access, Buffer, Call, Plan, Step
 from .simplify import simplify
 
 
@@ -64,9 +64,10 @@ def _touched(step: Step) -> list[int]:
 def _scratch_bytes(step: Step, buffers: Sequence[Buffer]) -> int:
     """An estimate of what a step needs beside its buffers, where that grows with the tensors."""
     if isinstance(step, Call):
-        halves = [access for access in step.inputs if buffers[access.buffer].dtype in HALVES]
-        widened = sum(math.prod(buffers[access.buffer].shape) for access in halves)
-        return 4 * widened if step.primitive is MATMUL else 0
+        # NumPy, and a GPU without tensor cores, work on float32 copies of half tensors.
+        tensors = [*step.inputs, Access(step.output, Layout.dense(step.shape))]
+        halves = [layout for buffer, layout in tensors if buffers[buffer].dtype in HALVES]
+        return 4 * sum(x.distinct for x in halves) if step.primitive.converts else 0
     if not step.rereads_rows:
         return 0
     widest = max(instruction.dtype.itemsize for instruction in step.body)

@@ -1,7 +1,8 @@
 """Rewrites a differentiated graph into the form that fusion expects. No rewrite changes a bit.
 
 Afterwards there are no gradient marks, no empty operands, no repeated subexpressions, no views
-that change nothing, and no views of constants or of widening casts.
+that change nothing, and no views of constants or of widening casts. Half tensors are widened as
+late, and rounded as early, as can be.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from ..primitives.base import (
     STOP_GRADIENT,
     Assembly,
     Elementwise,
+    Library,
     Number,
     Primitive,
     Reduction,
@@ -25,7 +27,7 @@ from ..primitives.base import (
     constant,
 )
 from ..primitives.elementwise import CAST
-from ..primitives.library import CHECK_INDEX, MATMUL
+from ..primitives.library import CHECK_INDEX
 from ..primitives.movement import BROADCAST, RESHAPE
 from ..program import Shape
 
@@ -44,11 +46,30 @@ def simplify(results: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     builder = _Builder()
     new: dict[Value, Value] = {}
     checks = []
-    for value in ancestry(results):
+    order = ancestry(results)
+    fates = _rounded_later(order, results)
+    for value in order:
         new[value] = builder.rebuild(value, [new[operand] for operand in value.operands])
+        if half := fates.get(value):
+            new[value] = builder.rounded(value, new[value], half)
         if new[value].primitive is CHECK_INDEX:
             checks.append(new[value])
     return [new[result] for result in results], checks
+
+
+def _rounded_later(order: Sequence[Value], results: Sequence[Value]) -> dict[Value, DType | None]:
+    """The half type to which all that becomes of a float32 value is rounded, or None."""
+    fates: dict[Value, DType | None] = dict.fromkeys(results)
+    for value in reversed(order):
+        marks = value.primitive in (STOP_GRADIENT, CUSTOM_GRADIENT)
+        fate = None
+        if marks or isinstance(value.primitive, View | Assembly):
+            fate = fates.get(value)
+        elif value.primitive is CAST and value.dtype in HALVES:
+            fate = value.dtype if value.operands[0].dtype == FLOAT32 else None
+        for operand in value.operands[: 1 if marks else None]:
+            fates[operand] = fate if fates.setdefault(operand, fate) == fate else None
+    return fates
 
 
 class _Builder:
@@ -79,9 +100,35 @@ class _Builder:
             return self._constant(0, old.shape, old.dtype)
         if primitive is CAST and _narrow(operands[0]).dtype == old.dtype:
             return _narrow(operands[0])
-        if primitive is MATMUL and _narrow(operands[0]).dtype == _narrow(operands[1]).dtype:
+        if isinstance(primitive, Library) and primitive.converts and _shared_half(operands):
             operands = [_narrow(operand) for operand in operands]
+        if isinstance(primitive, Assembly) and (half := _shared_half(operands)):
+            return self._moved_in(half, old, operands)
         return self._make(primitive, operands, old.shape, old.dtype, old.params)
+
+    def rounded(self, old: Value, new: Value, half: DType) -> Value:
+        """`new` rounded where it is computed, so that it is never stored in float32."""
+        primitive = old.primitive
+        if new.primitive is not primitive or is_widening(new):
+            return new
+        if isinstance(primitive, Library) and primitive.converts:
+            narrow = self._make(primitive, list(new.operands), new.shape, half, new.params)
+        elif isinstance(primitive, Elementwise | Reduction):
+            narrow = self._cast(new, half)
+        else:
+            return new
+        return self._cast(narrow, FLOAT32)
+
+    def _moved_in(self, half: DType, old: Value, operands: list[Value]) -> Value:
+        """Widened operands put together before they are widened, if `half` holds the filling."""
+        fill = old.params["fill"]
+        if fill is not None and constant(fill, (), half).params["value"] != fill:
+            return self._make(old.primitive, operands, old.shape, old.dtype, old.params)
+        narrow = self._make(old.primitive, [*map(_narrow, operands)], old.shape, half, old.params)
+        return self._cast(narrow, FLOAT32)
+
+    def _cast(self, x: Value, dtype: DType) -> Value:
+        return self._make(CAST, [x], x.shape, dtype, {})
 
     def _constant(self, number: Number, shape: Shape, dtype: DType) -> Value:
         return self._make(CONSTANT, [], shape, dtype, constant(number, shape, dtype).params)
@@ -132,6 +179,12 @@ def _narrow(x: Value) -> Value:
     """The half tensor that `x` is a float32 copy of, or else `x`."""
     widened = x.primitive is CAST and x.dtype == FLOAT32 and x.operands[0].dtype in HALVES
     return x.operands[0] if widened else x
+
+
+def _shared_half(operands: Sequence[Value]) -> DType | None:
+    """The half type from which all the float32 operands that have elements were widened."""
+    origins = {_narrow(x).dtype for x in operands if x.dtype == FLOAT32 and x.size}
+    return origins.pop() if len(origins) == 1 and FLOAT32 not in origins else None
 
 
 def _only_reshapes(view: View, x: Value, params: Mapping[str, Any]) -> bool:

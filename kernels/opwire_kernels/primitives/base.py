@@ -237,3 +237,5 @@ class Library(Primitive):
     """Called as `numpy(*operands, out=array, **params)`."""
     accepts: Callable[[Layout], bool] = lambda layout: layout.is_dense
     """Whether an operand can be read in place; others are copied first."""
+    converts: bool = False
+    """Whether, working in float32, it can itself widen half operands and round its result."""

@@ -34,11 +34,6 @@ def _scatter_add(rows: Array, indices: Array, out: Array) -> None:
     np.add.at(out, places, rows)
 
 
-def _matmul(a: Array, b: Array, out: Array) -> None:
-    a, b = (x[:1] if x.strides[0] == 0 else x for x in (a, b))  # Widen a shared matrix once.
-    np.matmul(a.astype(out.dtype, copy=False), b.astype(out.dtype, copy=False), out=out)
-
-
 def _blas_can_read(layout: Layout) -> bool:
     (_, rows, columns), (batch_stride, row_stride, column_stride), _ = layout
     by_rows = (columns == 1 or column_stride == 1) and (rows == 1 or row_stride >= columns)
@@ -67,27 +62,29 @@ GATHER = Library(
     "gather", lambda x, indices, out: np.take(x, indices, 1, out, "clip"), vjp=_gather_vjp
 )
 """(outer, n, inner) of any dtype, checked indices (m,) -> (outer, m, inner)."""
-SCATTER_ADD = Library("scatter_add", _scatter_add)
-"""float32 or float64 (outer, m, inner), checked indices (m,) -> (outer, n, inner).
+SCATTER_ADD = Library("scatter_add", _scatter_add, converts=True)
+"""Floats (outer, m, inner), checked indices (m,) -> (outer, n, inner).
 
 Zeros plus the rows sent to each index, in a fixed order.
 """
 SCAN = Library(
     "scan",
     lambda x, out, reduction: reduction.combine.numpy.accumulate(x, 1, out=out),
+    converts=True,
     vjp=_scan_vjp,
 )
-"""float32, float64 or int64 (outer, n, inner): the inclusive running `reduction` along axis 1."""
+"""Floats or int64 (outer, n, inner): the inclusive running `reduction` along axis 1."""
 MATMUL = Library(
     "matmul",
-    _matmul,
+    np.matmul,
     _blas_can_read,
+    converts=True,
     vjp=lambda g, y, a, b: (
         batched_matmul(g, b.transpose(0, 2, 1)),
         batched_matmul(a.transpose(0, 2, 1), g),
     ),
 )
-"""(batch, m, k), (batch, k, n) -> (batch, m, n). Two half operands give float32.
+"""(batch, m, k), (batch, k, n) -> (batch, m, n). The operands have one dtype.
 
 Each matrix is row-major or column-major with a leading dimension (the stride of an axis of
 size 1 means nothing). The batch stride may be 0.

@@ -7,16 +7,21 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ...cache import BoundedCache
-from ...dtypes import FLOAT32, HALVES, NAMES, Array
-from ...errors import Internal
+from ...dtypes import FLOAT32, HALVES, Array, DType
+from ...errors import Internal, InvalidArgument, brief
 from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
 from .cache import DiskCache, digest
 from .device import Argument, Buffer, Dim3, Kernel, Matrices, Product, Source, check_launch
+from .generate.elementwise import conversion
+from .generate.geometry import VECTOR_BYTES
+from .generate.work import Pointer
+from .generate.writer import PRELUDE
 from .headers import with_headers
 from .transfers import Transfers, Wait, footprint
 
@@ -24,30 +29,15 @@ _KERNELS_IN_MEMORY = 8192
 _KERNELS_PER_UNIT = 16
 _MOST_UNITS = 16
 
-_WIDEN_PRELUDE = """
-#include <cuda_fp16.h>
-__device__ inline float from_float16(unsigned short x) { return __half2float(__ushort_as_half(x)); }
-__device__ inline float from_bfloat16(unsigned short x) { return __uint_as_float(x * 65536u); }
-"""
-_WIDEN = """
-extern "C" __global__ void widen_{name}(const unsigned short* in, float* out, long long count) {{
-  long long i = (long long)blockIdx.x * 1024 + threadIdx.x;
-  #pragma unroll
-  for (int step = 0; step < 4; ++step, i += 256)
-    if (i < count) out[i] = from_{name}(in[i]);
-}}
-"""
-
 
 class BaseDevice(abc.ABC):
     """Caching, packing and checking. A device supplies the abstract methods."""
 
     info: Device
-    multiplies_halves = False
-    """Whether `multiply` takes half operands. Otherwise they are first widened to float32."""
 
-    def __init__(self, toolchain: str) -> None:
+    def __init__(self, toolchain: str, has_tensor_cores: bool) -> None:
         """`toolchain` names everything but the source that a compiled binary depends on."""
+        self.multiplies_halves = has_tensor_cores and _tensor_cores_wanted()
         self._toolchain = toolchain
         self._transfers = Transfers(self)
         self._disk = DiskCache()
@@ -142,7 +132,13 @@ class BaseDevice(abc.ABC):
             a = self._widened(a, product, product.rows, product.inner)
             b = self._widened(b, product, product.inner, product.columns)
             product = product._replace(dtype=FLOAT32)
-        self.multiply(a, b, out, product)
+        if product.result in (product.dtype, FLOAT32):
+            self.multiply(a, b, out, product)
+            return
+        count = product.batch * product.rows * product.columns
+        wide = self.allocate(count * FLOAT32.itemsize)
+        self.multiply(a, b, wide, product._replace(result=FLOAT32))
+        self._convert(wide, FLOAT32, out, product.result, count)
 
     def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
         return None
@@ -211,12 +207,24 @@ class BaseDevice(abc.ABC):
         lines, length = (columns, rows) if matrices.transposed else (rows, columns)
         count = (product.batch - 1) * matrices.batch_stride + (lines - 1) * matrices.leading
         count += length
-        name = NAMES[product.dtype]
-        (kernel,) = self.load([Source(f"widen_{name}", _WIDEN.format(name=name))], _WIDEN_PRELUDE)
         wide = self.allocate(count * FLOAT32.itemsize)
-        args: list[Argument] = [matrices.buffer, wide, np.int64(count)]
-        self.launch(kernel, (-(-count // 1024), 1, 1), (256, 1, 1), args)
+        self._convert(matrices.buffer, product.dtype, wide, FLOAT32, count)
         return matrices._replace(buffer=wide)
+
+    def _convert(self, x: Buffer, dtype: DType, out: Buffer, result: DType, count: int) -> None:
+        source, grid, block, args = conversion(dtype, result, count, x.address % VECTOR_BYTES == 0)
+        bound = [(x, out)[arg.buffer] if isinstance(arg, Pointer) else arg for arg in args]
+        self.launch(self.load([source], PRELUDE)[0], grid, block, bound)
+
+
+def _tensor_cores_wanted() -> bool:
+    text = os.environ.get("OPWIRE_TENSOR_CORES", "")
+    try:
+        return msgspec.convert(text.strip().lower() or "1", bool, strict=False)
+    except msgspec.ValidationError:
+        raise InvalidArgument(
+            f"expected OPWIRE_TENSOR_CORES to be 0 or 1, got {brief(text)}"
+        ) from None
 
 
 def offsets_of(sizes: Sequence[int]) -> list[int]:

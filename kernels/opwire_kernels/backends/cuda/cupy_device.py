@@ -5,14 +5,13 @@ it is ordered with the caller's own CuPy work exactly as a CuPy function would b
 """
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType, compute_dtype
 from ...errors import (
     DeviceFault,
     DeviceUnavailable,
@@ -48,6 +47,8 @@ _CUBLAS_NO_MEMORY = 3
 _SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8
 _DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT = 68, 70, -1
+# Without it, cuBLAS may split a long product and add up the parts in the result's half type.
+_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
@@ -72,7 +73,6 @@ class CupyDevice(BaseDevice):
         nvrtc.check_driver(cuda // 1000)
         self._capability = 10 * self._properties["major"] + self._properties["minor"]
         self.arch = nvrtc.target_for(self._capability)
-        self.multiplies_halves = os.environ.get("OPWIRE_TENSOR_CORES") == "1" and self.arch >= 80
         versions = {
             "cupy": self._cupy.__version__,
             "nvrtc": nvrtc.version(),
@@ -82,7 +82,7 @@ class CupyDevice(BaseDevice):
         self.info = Device("cuda", self._properties["name"].decode(), versions)
         self._blas_lock = threading.Lock()
         self._blas_handle = 0
-        super().__init__(repr((versions, nvrtc.STRICT)))
+        super().__init__(repr((versions, nvrtc.STRICT)), has_tensor_cores=self.arch >= 80)
 
     def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
         *offsets, total = offsets_of(sizes)
@@ -147,21 +147,24 @@ class CupyDevice(BaseDevice):
 
     def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
         """cuBLAS is column-major, so it is asked for the transpose: b's times a's."""
-        batch, rows, columns, inner, dtype = product
+        batch, rows, columns, inner, dtype, result = product
         if max(batch, rows, columns, inner, a.leading, b.leading) >= 2**31:
             raise TooLarge(f"matmul: cuBLAS takes sizes below 2**31, got {product[:4]}")
-        result = FLOAT64 if dtype == FLOAT64 else FLOAT32
-        one = _ONE_AND_ZERO[result].ctypes.data
+        working = compute_dtype(dtype)
+        one = _ONE_AND_ZERO[working].ctypes.data
         blas = self._blas()
         with self._blas_lock, self._calling():
-            # Not CuPy's handle, on which other code may have turned TF32 on.
-            self._blas_handle = self._blas_handle or blas.create()
+            if not self._blas_handle:
+                # Not CuPy's handle, on which other code may have turned TF32 on.
+                handle = blas.create()
+                blas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+                self._blas_handle = handle
             blas.gemmStridedBatchedEx(
                 *(self._blas_handle, int(b.transposed), int(a.transposed), columns, rows, inner),
                 one,
                 *(b.buffer.address, _DATA_TYPES[dtype], b.leading, b.batch_stride),
                 *(a.buffer.address, _DATA_TYPES[dtype], a.leading, a.batch_stride),
-                one + result.itemsize,
+                one + working.itemsize,
                 *(out.address, _DATA_TYPES[result], columns, rows * columns),
                 *(batch, _COMPUTE_64F if dtype == FLOAT64 else _COMPUTE_32F, _GEMM_DEFAULT),
             )

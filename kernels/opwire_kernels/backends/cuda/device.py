@@ -84,7 +84,9 @@ class Product(NamedTuple):
     columns: int
     inner: int
     dtype: DType
-    """Of the operands. The result is float64 for float64, and float32 for the other floats."""
+    """Of the operands."""
+    result: DType
+    """float64 for float64. Otherwise float32, or a half type to which that is rounded once."""
 
 
 class StickyFault(DeviceFault):
@@ -95,6 +97,8 @@ class CudaDevice(Protocol):
     """What `cupy_device.CupyDevice(index)` and `simulator.Simulator()` have in common."""
 
     info: Device
+    multiplies_halves: bool
+    """Whether half operands go to the tensor cores. If not, `matmul` widens them first."""
 
     def allocate(self, nbytes: int) -> Buffer:
         """Uninitialised memory."""

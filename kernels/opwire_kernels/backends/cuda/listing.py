@@ -50,5 +50,6 @@ def _kind(kernel: Kernel) -> str:
 def _work(work: Work) -> str:
     if isinstance(work, Launch):
         return f"launches {work.source.name}, grid {work.grid}, block {work.block}"
-    batch, rows, columns, inner, dtype = work.product
-    return f"calls cuBLAS: {batch} of ({rows}, {inner}) @ ({inner}, {columns}), {NAMES[dtype]}"
+    batch, rows, columns, inner, *dtypes = work.product
+    types = " to ".join(NAMES[dtype] for dtype in dict.fromkeys(dtypes))
+    return f"calls cuBLAS: {batch} of ({rows}, {inner}) @ ({inner}, {columns}), {types}"

@@ -2,18 +2,20 @@
 
 They reach what can be broken on a machine whose GPU opens: NVRTC, loading its output, each kind
 of argument, shuffles and shared memory, the conversions written in PTX, subnormals, and cuBLAS.
+A GPU that fails only on its tensor cores is used without them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler.pipeline import plan_op
-from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
+from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES, Array
 from ...errors import DeviceUnavailable, OpwireError
 from ...program import Attrs, Spec
-from .. import Backend
+from .backend import CudaBackend
 
 
 class _Known(NamedTuple):
@@ -39,20 +41,36 @@ def _known_answers() -> Iterator[_Known]:
     yield _Known("matmul", [a, b], {}, np.tile(4097 * b.sum(axis=0), (32, 1)))
 
 
-def self_test(backend: Backend) -> None:
-    """Raises `DeviceUnavailable` unless every answer is right."""
-    cases = list(_known_answers())
+def _half_products() -> Iterator[_Known]:
+    """Sums that no half type could carry, so long that cuBLAS is likely to split them."""
+    terms = np.arange(16 * 4096).reshape(16, 4096) % 13 + 1
+    a = np.hstack([terms, terms, np.ones((16, 8))])
+    b = np.hstack([terms, -terms, np.arange(128).reshape(16, 8) % 5]).T
+    for half in HALVES:
+        yield _Known("matmul", [a.astype(half), b.astype(half)], {}, (a @ b).astype(half))
+
+
+def self_test(backend: CudaBackend) -> None:
+    """Raises `DeviceUnavailable` unless every answer is right, with tensor cores or without."""
+    failure = _first_failure(backend, _known_answers()) or _first_failure(backend, _half_products())
+    if failure and backend.cuda.multiplies_halves:
+        backend.cuda.multiplies_halves = False
+        self_test(backend)
+        note = f"tensor cores are off, because they failed the self-test at {failure}"
+        backend.device = replace(backend.device, note=note)
+    elif failure:
+        raise DeviceUnavailable(f"{backend.device} failed its self-test at {failure}")
+
+
+def _first_failure(backend: CudaBackend, known: Iterable[_Known]) -> str | None:
+    cases = list(known)
     tasks = []
     for op, inputs, attrs, _ in cases:
         plan = plan_op(op, [Spec(x.shape, x.dtype) for x in inputs], attrs)
         tasks.append((backend.prepare(plan), inputs))
     for case, outcome in zip(cases, backend.run(tasks, np.empty), strict=True):
         if isinstance(outcome, OpwireError):
-            cause = outcome.message
-        elif outcome.outputs[0].tobytes() != case.answer.tobytes():
-            cause = "it gave a wrong answer"
-        else:
-            continue
-        raise DeviceUnavailable(
-            f"{backend.device} failed its self-test at {case.op} in {case.answer.dtype}: {cause}"
-        )
+            return f"{case.op} in {case.answer.dtype}: {outcome.message}"
+        if outcome.outputs[0].tobytes() != case.answer.tobytes():
+            return f"{case.op} in {case.answer.dtype}: it gave a wrong answer"
+    return None

@@ -4,12 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ...compiler.plan import (
     Buffer,
     Call,
     Step,
     operands_of,
 )
+from ...dtypes import FLOAT32, HALVES, Array
+from ...primitives.casting import cast
 from .split import SplitReduction
 from .tabulated import Tabulated, worth_a_table
 from .tiled import Runner, Tiled, on_one_axis, viewer
@@ -35,9 +39,22 @@ def prepare_step(step: Step, buffers: Sequence[Buffer]) -> Runner:
 
 def _library_call(call: Call, buffers: Sequence[Buffer]) -> Runner:
     viewers = [viewer(access, buffers) for access in call.inputs]
+    function, converts = call.primitive.numpy, call.primitive.converts
 
     def run(arrays: list[Any]) -> None:
-        inputs = [view(arrays) for view in viewers]
-        call.primitive.numpy(*inputs, out=arrays[call.output].reshape(call.shape), **call.params)
+        inputs = [_widened(view(arrays)) if converts else view(arrays) for view in viewers]
+        out = arrays[call.output].reshape(call.shape)
+        wide = np.empty(out.shape, FLOAT32) if converts and out.dtype in HALVES else out
+        function(*inputs, out=wide, **call.params)
+        if wide is not out:
+            cast(wide, out)
 
     return run
+
+
+def _widened(x: Array) -> Array:
+    """A half tensor in float32. What it repeats is converted once."""
+    if x.dtype not in HALVES:
+        return x
+    once = x[*(slice(None if stride else 1) for stride in x.strides)]
+    return np.broadcast_to(once.astype(FLOAT32), x.shape)

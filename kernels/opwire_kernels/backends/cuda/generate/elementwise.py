@@ -1,9 +1,13 @@
 """Kernels without a reduction: in packs of 16 bytes, strided, or in tiles for a transpose."""
 
+import functools
 import math
 from collections.abc import Callable
 
-from ....compiler.plan import Access, Kernel, Load
+from ....compiler.plan import Access, Apply, Buffer, Kernel, Load, Store
+from ....dtypes import DType
+from ....layout import Layout
+from ....primitives.elementwise import CAST
 from . import geometry, groups
 from .geometry import BLOCK, ceil_div
 from .sweep import Sweeper, Walk, choose_items, choose_vector
@@ -23,6 +27,16 @@ def elementwise(kernel: Kernel, memory: Memory) -> Launch:
         others = [axis for axis in range(rank - 1) if axis != across]
         return _tiled(groups.transposed(kernel, [*others, across, rank - 1]), memory)
     return _linear(kernel, memory, vector)
+
+
+@functools.lru_cache(256)
+def conversion(dtype: DType, result: DType, count: int, aligned: bool) -> Launch:
+    """Casts `count` adjacent elements of buffer 0 into buffer 1."""
+    layout = Layout.dense((count,))
+    body = Load(Access(0, layout), dtype), Apply(CAST, (0,), result)
+    kernel = Kernel(layout.shape, (), body, (False, False), (Store(1, Access(1, layout)),), ())
+    buffers = [Buffer(layout.shape, dtype), Buffer(layout.shape, result)]
+    return elementwise(kernel, Memory(buffers, frozenset(() if aligned else (0,))))
 
 
 def _transposed_axis(kernel: Kernel) -> int | None:

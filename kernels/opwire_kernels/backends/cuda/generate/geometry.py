@@ -12,6 +12,9 @@ BLOCK = 256
 
 VECTOR_BYTES = 16
 
+MULTIPROCESSORS = 132
+"""An H100's. Plans aim to fill that card, and never depend on the one at hand."""
+
 _RANKS = (1, 3, 6, 12)
 # Threads of the last block, and a loop's last step, count past the end before they stop.
 _INT32_REACH = 2**31 - 2**26

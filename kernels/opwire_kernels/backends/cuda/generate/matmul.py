@@ -8,7 +8,8 @@ from .work import Memory, Multiply, Operand
 def matmul(call: Call, memory: Memory) -> list[Multiply]:
     a, b = call.inputs
     batch, rows, inner = a.layout.shape
-    product = Product(batch, rows, b.layout.shape[2], inner, memory.buffers[a.buffer].dtype)
+    dtypes = memory.buffers[a.buffer].dtype, memory.buffers[call.output].dtype
+    product = Product(batch, rows, b.layout.shape[2], inner, *dtypes)
     return [Multiply(_operand(a, memory), _operand(b, memory), call.output, product)]
 
 

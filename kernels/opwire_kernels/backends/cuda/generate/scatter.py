@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from ....compiler.plan import Call
-from ....dtypes import INT64
+from ....dtypes import INT64, compute_dtype
 from . import geometry
+from .geometry import VECTOR_BYTES
 from .indexing import begin, one_thread_each
 from .work import Launch, Memory, Pointer
 from .writer import C_TYPES, Writer
@@ -25,7 +26,8 @@ class _Sorted(NamedTuple):
 def scatter_add(call: Call, memory: Memory) -> list[Launch]:
     """A result that takes very many rows finds most of them summed already, in chunks."""
     outer, picks, inner = call.inputs[0].layout.shape
-    dtype = memory.buffers[call.output].dtype
+    result = memory.buffers[call.output].dtype
+    dtype, packs = compute_dtype(result), inner // _vector(call, memory)
     launches, by_index = _sort(memory.operand(call.inputs[1])[0], picks, memory)
     chunk = max(_LEAST_CHUNK, math.isqrt(picks))
     chunks = picks // chunk
@@ -34,12 +36,12 @@ def scatter_add(call: Call, memory: Memory) -> list[Launch]:
     if chunks:
         writer = _summing("sum_chunks", call, memory, by_index, chunk, chunks)
         writer.writes("sums", sums, dtype)
-        launches.append(one_thread_each(writer, outer * chunks * inner, _CHUNK_TEXT))
+        launches.append(one_thread_each(writer, outer * chunks * packs, _CHUNK_TEXT))
     entries = call.shape[1]
     writer = _summing("sum_segments", call, memory, by_index, chunk, entries)
     writer.reads("sums", sums, dtype)
-    writer.writes("out", Pointer(call.output), dtype)
-    return [*launches, one_thread_each(writer, outer * entries * inner, _SEGMENT_TEXT)]
+    writer.writes("out", Pointer(call.output), result)
+    return [*launches, one_thread_each(writer, outer * entries * packs, _SEGMENT_TEXT)]
 
 
 def _sort(indices: Pointer, picks: int, memory: Memory) -> tuple[list[Launch], _Sorted]:
@@ -64,18 +66,36 @@ def _sort(indices: Pointer, picks: int, memory: Memory) -> tuple[list[Launch], _
     return launches, source
 
 
+def _vector(call: Call, memory: Memory) -> int:
+    """How many neighbouring results a thread makes, after one search of the indices."""
+    layout = call.inputs[0].layout
+    widest = max(memory.buffers[x].dtype.itemsize for x in (call.inputs[0].buffer, call.output))
+    return math.gcd(VECTOR_BYTES // widest, layout.shape[2], layout.offset)
+
+
 def _summing(
     template: str, call: Call, memory: Memory, by_index: _Sorted, chunk: int, results: int
 ) -> Writer:
     outer, picks, inner = shape = call.inputs[0].layout.shape
     start, dtype = memory.operand(call.inputs[0])
+    vector = _vector(call, memory)
     writer = begin(template, shape, (outer, results, inner))
     writer.reads("rows", start, dtype)
     writer.reads("keys", by_index.keys, INT64)
     writer.reads("order", by_index.order, INT64)
-    writer.table("space", geometry.space((outer, results, inner), 3, writer.index))
+    writer.table("space", geometry.space((outer, results, inner // vector), 3, writer.index))
     writer.counts(picks=picks, inner=inner, chunk=chunk, chunks=picks // chunk)
-    writer.line(f"ow::Total<{C_TYPES[dtype]}> total;")
+    writer.text(f"""
+        using T = {C_TYPES[compute_dtype(dtype)]};
+        constexpr int vector = {vector};
+        ow::Total<T> totals[vector];
+        const auto add = [&](const auto& pack) {{
+          OW_EACH(k, vector) totals[k].add(ow::cast<T>(pack[k]));
+        }};
+        const auto row = [&](I at) {{
+          return ow::{memory.loader(start.buffer)}<vector>(rows + I(order[at]) * inner);
+        }};
+    """)
     return writer
 
 
@@ -97,20 +117,21 @@ _CHUNK_TEXT = """
     const auto to = ow::locate(space, index);
     const I start = to.at[1] * chunk;
     if (keys[start] != keys[start + chunk - 1]) return;
-    rows += to.at[0] * picks * inner + to.at[2];
-    for (I at = start; at < start + chunk; ++at) total.add(rows[I(order[at]) * inner]);
-    sums[index] = total.value();
+    rows += to.at[0] * picks * inner + to.at[2] * vector;
+    for (I at = start; at < start + chunk; ++at) add(row(at));
+    OW_EACH(k, vector) sums[index * vector + k] = totals[k].value();
 """
 
 _SEGMENT_TEXT = """
     const auto to = ow::locate(space, index);
     const long long key = to.at[1];
-    rows += to.at[0] * picks * inner + to.at[2];
-    sums += to.at[0] * chunks * inner + to.at[2];
+    rows += to.at[0] * picks * inner + to.at[2] * vector;
+    sums += to.at[0] * chunks * inner + to.at[2] * vector;
     for (I at = ow::count_below(keys, picks, key); at < picks && keys[at] == key;) {
       const bool summed = at % chunk == 0 && at + chunk <= picks && keys[at + chunk - 1] == key;
-      total.add(summed ? sums[at / chunk * inner] : rows[I(order[at]) * inner]);
+      if (summed) add(sums + at / chunk * inner);
+      else add(row(at));
       at += summed ? chunk : 1;
     }
-    out[index] = total.value();
+    ow::store_each<vector>(out + index * vector, [&](int k) { return totals[k].value(); });
 """

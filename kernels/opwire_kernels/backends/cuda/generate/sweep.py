@@ -128,7 +128,7 @@ class Sweeper:
 
     def read(self, access: Access, vector: int, address: str) -> str:
         size = pack_size(access, self._axis, vector)
-        function = "load_unaligned" if size > 1 and access.buffer in self._unaligned else "load"
+        function = "load_apart" if size > 1 and access.buffer in self._unaligned else "load"
         return f"ow::{function}<{size}>({address})"
 
     def element(self, pack: str, access: Access, vector: int) -> str:

@@ -108,10 +108,10 @@ template <int Count, typename T> OW_INLINE Pack<T, Count> load(const T* from) {
   return pack;
 }
 
-// For borrowed memory that is aligned to no more than its elements.
-template <int Count, typename T> OW_INLINE Pack<T, Count> load_unaligned(const T* from) {
+// One element at a time, for those that are not aligned as a pack or are `Step` apart.
+template <int Count, int Step = 1, typename T> OW_INLINE Pack<T, Count> load_apart(const T* from) {
   Pack<T, Count> pack;
-  OW_EACH(k, Count) pack.set(k, load<1>(from + k)[0]);
+  OW_EACH(k, Count) pack.set(k, load<1>(from + k * Step)[0]);
   return pack;
 }
 
@@ -119,6 +119,13 @@ template <int Count, typename T> OW_INLINE void store(T* to, const Pack<T, Count
   using P = Pack<T, Count>;
   if constexpr (P::bytes < 16) *reinterpret_cast<typename P::Words*>(to) = pack.words;
   else OW_EACH(k, P::bytes / 16) store16((char*)to + 16 * k, pack.words.at + k * P::per_vector);
+}
+
+// Stores `element(k)` for each k, converted, as one pack.
+template <int Count, typename T, typename Element> OW_INLINE void store_each(T* to, Element element) {
+  Pack<T, Count> pack;
+  OW_EACH(k, Count) pack.set(k, cast<T>(element(k)));
+  store(to, pack);
 }
 
 // Shared memory holds values of any type in cells of 64 bits.

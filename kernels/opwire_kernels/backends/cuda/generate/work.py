@@ -72,6 +72,10 @@ class Memory:
         dtype = self.buffers[access.buffer].dtype
         return Pointer(access.buffer, access.layout.offset * dtype.itemsize), dtype
 
+    def loader(self, buffer: int) -> str:
+        """The prelude's function that reads a pack which the plan has aligned."""
+        return "load_apart" if buffer in self.unaligned else "load"
+
     def scratch(self, shape: Shape, dtype: DType) -> int:
         """A new buffer, which lives as long as the step that asks for it."""
         self.buffers.append(Buffer(shape, dtype))

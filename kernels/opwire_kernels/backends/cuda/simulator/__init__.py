@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ....dtypes import Array, DType
+from ....dtypes import Array, DType, compute_dtype
 from ....errors import DeviceFault, InvalidArgument
 from ....jobs import Device
 from ..base import BaseDevice
@@ -25,7 +25,7 @@ class Simulator(BaseDevice):
 
     def __init__(self) -> None:
         self.compiler = find_compiler()
-        super().__init__(self.compiler.fingerprint)
+        super().__init__(self.compiler.fingerprint, has_tensor_cores=True)
         self.info = Device("cuda-sim", "CUDA simulator on the CPU", {"c++": self.compiler.version})
         self.runtime_binary = self.binary(["runtime"], self.compiler.runtime)
         self._hits = self._misses = 0
@@ -77,14 +77,17 @@ class Simulator(BaseDevice):
 
     def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
         """NumPy's BLAS stands in for cuBLAS."""
-        batch, rows, columns, inner, dtype = product
-        result = _view(Matrices(out, columns, rows * columns), (batch, rows, columns), dtype)
+        batch, rows, columns, inner, dtype, result = product
+        working = compute_dtype(dtype)
+        if result not in (dtype, working):
+            raise InvalidArgument(f"matmul: cuBLAS gives no {result} from {dtype}")
+        target = _view(Matrices(out, columns, rows * columns), (batch, rows, columns), result)
         left, right = (
             _view(a, (batch, rows, inner), dtype),
             _view(b, (batch, inner, columns), dtype),
         )
         with np.errstate(all="ignore"):
-            np.matmul(left, right, out=result)
+            target[...] = left.astype(working, copy=False) @ right.astype(working, copy=False)
 
     def memory(self) -> tuple[int, int]:
         with self._lock:
