@@ -129,7 +129,7 @@ def _moving(dtype):
     yield of(lambda x: ow.sum(x, -1), (5, 33), templates="long_rows")
     yield of(lambda x: ow.sum(x, 0), (33, 48), templates="columns")
     yield of(lambda x: ow.min(x, 0), (33, 5), templates="columns")
-    yield of(lambda x: ow.max(x), (70001,), templates="long_rows long_rows")
+    yield of(lambda x: ow.max(x), (300_001,), templates="long_rows long_rows")
     yield of(lambda x, i: ow.take(x, i), (5, 3), indices(9), templates="check_index gather")
 
 
@@ -176,7 +176,13 @@ def _others():
     yield sample(lambda x: ow.all(x, 1), (32, 99), dtype="bool", templates="long_rows")
     yield sample(lambda x: ow.logsumexp(x.T, -1), (40, 64), templates="columns")
     yield sample(lambda x: ow.sum(x, 0), (999, 256), dtype="float16", templates="columns columns")
-    yield sample(lambda x: ow.argmax(x, -1), (4, 100))
+    yield sample(lambda x: ow.argmax(x, -1), (4, 100), templates="rows")
+    yield sample(lambda x: ow.argmin(x, -1), (3, 9001), dtype="float16", templates="long_rows")
+    yield sample(lambda x, b: x + b, (3, 9001), (9001,), dtype="bfloat16", templates="long_rows")
+    for dtype in ("int8", "float16", "float64"):
+        yield sample(lambda x: ow.pad(x, [(1, 0), (3, 8)], 2), (3, 5), dtype=dtype, templates="pad")
+    for dtype in WIDTHS[1:]:
+        yield sample(lambda x: ow.max_pool2d(x, 3, 2, 1), (9, 4, 32, 32), dtype=dtype, grad=True)
     yield sample(lambda x: ow.cumsum(x), (2, 3000), templates="row_scan scan row_scan")
     yield sample(lambda x: ow.cumsum(x), (3, 1000), dtype="bfloat16", templates="row_scan")
     yield sample(lambda x: ow.cumsum(x, 0), (3000, 2), dtype="float16", templates="scan scan scan")

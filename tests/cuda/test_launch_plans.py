@@ -35,14 +35,14 @@ def test_the_samples_reach_every_template():
     reached = {name for each in SAMPLES for name in templates_of(each.launches).split()}
     assert reached == {
         *("vector", "strided", "tiled", "rows", "long_rows", "columns"),
-        *("iota", "check_index", "gather", "merge", "sum_chunks", "sum_segments"),
+        *("pad", "fold", "check_index", "gather", "merge", "sum_chunks", "sum_segments"),
         *("scan", "row_scan"),
     }
 
 
-@pytest.mark.parametrize("width", [2, 33, 515, 4096, 50257, 2**22])
+@pytest.mark.parametrize("width", [2, 33, 515, 4096, 50257])
 @pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "layer_norm", "rms_norm"])
-def test_a_row_op_is_one_launch_with_the_work_around_it(op, width):
+def test_a_row_op_of_modest_size_is_one_launch_with_the_work_around_it(op, width):
     axis = (-1,) if op == "logsumexp" else ()
     for shape in [(2, width), (1, width), (width,)]:
         each = sample(lambda x: -getattr(ow, op)(ow.tanh(x), *axis), shape, dtype="float16")

@@ -65,8 +65,8 @@ def test_views_and_small_operands_fold_into_one_kernel(function, dtype):
 def test_backward_passes_fuse():
     assert steps(lambda x: ow.tanh(-ow.sin(x) * 3.0), ["out"], x=(4, 6)) == 1
     assert steps(lambda x: ow.softmax(x * 2.0), ["out"], x=(4, 6)) == 1
-    # One row kernel, then a sum over the rows for the weight and one for the bias.
-    assert steps(lambda x, w, b: ow.layer_norm(x, w, b), ["out"], x=(4, 6), w=(6,), b=(6,)) == 3
+    # One row kernel, then one that sums over the rows for the weight and the bias.
+    assert steps(lambda x, w, b: ow.layer_norm(x, w, b), ["out"], x=(4, 6), w=(6,), b=(6,)) == 2
 
 
 def test_a_long_unfused_chain_needs_the_memory_of_a_few_tensors():

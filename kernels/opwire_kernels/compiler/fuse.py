@@ -47,10 +47,32 @@ def fuse(
     claimed = [fuser.claim(result) for result in results]
     steps: list[Step] = [
         step if isinstance(step, Call) else step.kernel()
-        for step in fuser.steps
-        if isinstance(step, Call) or step.stores
+        for step in _with_shared_reads(fuser.steps)
     ]
     return fuser.buffers, steps, claimed
+
+
+def _with_shared_reads(steps: Sequence[Group | Call]) -> list[Group | Call]:
+    """The steps that store anything. Neighbours that reduce one tensor alike become one."""
+    kept: list[Group | Call] = []
+    for step in steps:
+        if isinstance(step, Call):
+            kept.append(step)
+        elif kept and isinstance(kept[-1], Group) and (domain := _side_by_side(kept[-1], step)):
+            kept[-1].absorb(step, domain)
+        elif step.stores:
+            kept.append(step)
+    return kept
+
+
+def _side_by_side(first: Group, second: Group) -> Domain | None:
+    if not (second.stores and first.domain.pattern == second.domain.pattern != ()):
+        return None
+    written = {access.buffer for _, access in first.stores}
+    apart = written.isdisjoint(access.buffer for access in second.loads.values())
+    shared = any(x.size == first.domain.size for x in first.loads.keys() & second.loads.keys())
+    worthwhile = apart and shared and _fit_together(first, second, 0)
+    return first.domain.merged(second.domain) if worthwhile else None
 
 
 def _core(value: Value) -> Value:
@@ -178,11 +200,7 @@ class _Fuser:
 
     def _merge(self, first: Group, second: Group, domain: Domain) -> Group:
         small, large = sorted((first, second), key=lambda group: len(group.members))
-        large.domain = domain
-        large.members += small.members
-        large.loads |= small.loads
-        large.weight += small.weight
-        large.uses_ahead += small.uses_ahead
+        large.absorb(small, domain)
         self._groups.update(dict.fromkeys(small.members, large))
         return large
 
@@ -241,8 +259,21 @@ class _Fuser:
             filling.op = value.op
             self._write(filling, target)
         for piece, region in zip(value.operands, value.params["regions"], strict=True):
-            if piece.size:
-                self._write(piece, Access(target.buffer, region))
+            place = Access(target.buffer, region)
+            if piece.size and not self._store_in_place(piece, place, value.params["fill"] is None):
+                self._write(piece, place)
+
+    def _store_in_place(self, piece: Value, place: Access, in_any_order: bool) -> bool:
+        """Has the kernel that computes a piece write it, if that can reach `place` in its turn."""
+        group = self._groups.get(_core(piece))
+        if not group or (group.sealed and not in_any_order):
+            return False
+        domain = group.domain.merged(Domain(piece.size, cuts_of(place.layout)))
+        if domain:
+            group.domain = domain
+            group.stores.append((piece, place))
+            self._seal(group)
+        return domain is not None
 
     def _call(self, value: Value, library: Library) -> None:
         inputs = []

@@ -25,6 +25,15 @@ class Group:
     sealed: bool = False
     """A sealed group has its turn in the plan. It takes no more members, but may store more."""
 
+    def absorb(self, other: "Group", domain: Domain) -> None:
+        """Takes over another group's work, in a `domain` that serves both."""
+        self.domain = domain
+        self.members += other.members
+        self.loads |= other.loads
+        self.stores += other.stores
+        self.weight += other.weight
+        self.uses_ahead += other.uses_ahead
+
     def kernel(self) -> Kernel:
         return _KernelWriter(self).kernel()
 

@@ -55,6 +55,8 @@ class Reduce(NamedTuple):
     primitive: Reduction
     operand: int
     dtype: DType
+    leader: int | None = None
+    """Set by a back end that folds it beside this extremum; see `Reduction.rebase`."""
 
 
 Instruction: TypeAlias = Load | Constant | Apply | Reduce

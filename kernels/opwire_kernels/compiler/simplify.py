@@ -27,8 +27,8 @@ from ..primitives.base import (
     constant,
 )
 from ..primitives.elementwise import CAST
-from ..primitives.library import CHECK_INDEX
-from ..primitives.movement import BROADCAST, RESHAPE
+from ..primitives.library import CHECK_INDEX, IOTA
+from ..primitives.movement import AGAIN, BROADCAST, PAD, RESHAPE
 from ..program import Shape
 
 # An expression of inputs with at most this many cheap primitives is recomputed wherever it is
@@ -63,7 +63,7 @@ def _rounded_later(order: Sequence[Value], results: Sequence[Value]) -> dict[Val
     for value in reversed(order):
         marks = value.primitive in (STOP_GRADIENT, CUSTOM_GRADIENT)
         fate = None
-        if marks or isinstance(value.primitive, View | Assembly):
+        if marks or isinstance(value.primitive, View) or _puts_together(value.primitive):
             fate = fates.get(value)
         elif value.primitive is CAST and value.dtype in HALVES:
             fate = value.dtype if value.operands[0].dtype == FLOAT32 else None
@@ -97,12 +97,12 @@ class _Builder:
         if isinstance(primitive, Reduction) and operands[0].size == old.size:
             return operands[0]
         if not isinstance(primitive, Assembly) and any(x.size == 0 for x in operands):
-            return self._constant(0, old.shape, old.dtype)
+            return self._constant(old.params.get("fill", 0), old.shape, old.dtype)
         if primitive is CAST and _narrow(operands[0]).dtype == old.dtype:
             return _narrow(operands[0])
         if isinstance(primitive, Library) and primitive.converts and _shared_half(operands):
             operands = [_narrow(operand) for operand in operands]
-        if isinstance(primitive, Assembly) and (half := _shared_half(operands)):
+        if _puts_together(primitive) and (half := _shared_half(operands)):
             return self._moved_in(half, old, operands)
         return self._make(primitive, operands, old.shape, old.dtype, old.params)
 
@@ -136,7 +136,7 @@ class _Builder:
     def _view(self, view: View, x: Value, shape: Shape, params: Mapping[str, Any]) -> Value:
         if x.primitive is CONSTANT:
             return self._constant(x.params["value"], shape, x.dtype)
-        if view is not RESHAPE and _only_reshapes(view, x, params):
+        if view not in (RESHAPE, AGAIN) and _only_reshapes(view, x, params):
             view, params = RESHAPE, {"shape": shape}
         if view in (RESHAPE, BROADCAST) and x.primitive is view:
             x = x.operands[0]
@@ -171,7 +171,7 @@ class _Builder:
         cost = sum(self._cost[operand] for operand in value.operands)
         if isinstance(primitive, Elementwise) and primitive.exact and cost < _RECOMPUTED:
             self._cost[value] = cost + 1
-        elif cost == 0 and (primitive is CONSTANT or isinstance(primitive, View)):
+        elif cost == 0 and (primitive in (CONSTANT, IOTA) or isinstance(primitive, View)):
             self._cost[value] = 0
 
 
@@ -179,6 +179,11 @@ def _narrow(x: Value) -> Value:
     """The half tensor that `x` is a float32 copy of, or else `x`."""
     widened = x.primitive is CAST and x.dtype == FLOAT32 and x.operands[0].dtype in HALVES
     return x.operands[0] if widened else x
+
+
+def _puts_together(primitive: Primitive) -> bool:
+    """Whether its result is its operands' elements, and copies of the param `fill`."""
+    return primitive is PAD or isinstance(primitive, Assembly)
 
 
 def _shared_half(operands: Sequence[Value]) -> DType | None:

@@ -3,7 +3,7 @@
 import math
 
 from ..dtypes import FLOATS, NUMBERS
-from ..primitives.base import STOP_GRADIENT, Value, with_gradient
+from ..primitives.base import Value, with_gradient
 from ..primitives.elementwise import (
     ABS,
     EXP,
@@ -18,6 +18,7 @@ from ..primitives.elementwise import (
 )
 from .attributes import Approximation, Axis, Real
 from .axes import reduced_axes
+from .reductions import exponentials
 from .registry import op
 
 _GELU_SCALE = math.sqrt(2 / math.pi)
@@ -82,23 +83,21 @@ def gelu(x: Value, approximate: Approximation = "none") -> Value:
     return with_gradient(x * gate, [x], lambda g: [g * (gate + x * slope)])
 
 
-def shifted(x: Value, *axes: int) -> Value:
-    """`x` less its maximum. That prevents overflow and cancels exactly, so it has no gradient."""
-    return x - STOP_GRADIENT(x.max(*axes))
-
-
 @op(FLOATS)
 def softmax(x: Value, axis: Axis = -1) -> Value:
     """Exponentials normalised to sum to one along `axis`."""
     axes = reduced_axes(x, axis)
-    weights = EXP(shifted(x, *axes))
-    y = weights / weights.sum(*axes)
-    return with_gradient(y, [x], lambda g: [y * (g - (g * y).sum(*axes))])
+    _, weights, total = exponentials(x, axes)
+    y = weights * (1 / total)
+    return with_gradient(y, [x], lambda g: [softmax_gradient(g, y, axes)])
+
+
+def softmax_gradient(g: Value, y: Value, axes: tuple[int, ...]) -> Value:
+    return y * (g - (g * y).sum(*axes))
 
 
 @op(FLOATS)
 def log_softmax(x: Value, axis: Axis = -1) -> Value:
     """The logarithm of `softmax`, without its underflow."""
-    axes = reduced_axes(x, axis)
-    z = shifted(x, *axes)
-    return z - LOG(EXP(z).sum(*axes))
+    top, _, total = exponentials(x, reduced_axes(x, axis))
+    return x - top - LOG(total)

@@ -1,16 +1,15 @@
-"""Convolution and pooling, both on views of sliding windows."""
+"""Pooling, and the windows that it shares with convolution."""
 
 import math
 
-from ..dtypes import FLOATS
+from ..dtypes import FLOATS, INT8, compute_dtype
 from ..errors import InvalidArgument
 from ..primitives.base import Value, with_gradient
 from ..primitives.elementwise import EQUAL, WHERE
-from ..primitives.library import batched_matmul
-from ..primitives.movement import WINDOWS, padded
+from ..primitives.windows import TAPS, Slide, Slides, windows
 from ..program import as_shape
-from .attributes import Count, ImageFormat, OptionalPair, Padding, Pair
-from .layers import along
+from .attributes import ImageFormat, OptionalPair, Padding, Pair
+from .axes import count, dropped
 from .reductions import first_position, positions
 from .registry import op
 
@@ -19,10 +18,10 @@ def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else value
 
 
-def _windows(
-    x: Value, data_format: str, size: Pair, stride: Pair, padding: Pair, dilation: Pair, fill: float
-) -> Value:
-    """The windows of image `x`, as (window row, window column, *the output's axes)."""
+def slides_over(
+    x: Value, data_format: str, size: Pair, stride: Pair, padding: Pair, dilation: Pair
+) -> Slides:
+    """How a window moves over the image `x`, which it must fit."""
     if x.ndim != 4:
         raise InvalidArgument(f"expected x of rank 4 ({data_format}), got shape {x.shape}")
     axes = (data_format.index("H"), data_format.index("W"))
@@ -35,54 +34,26 @@ def _windows(
             f"got one that spans {span}, for shape {x.shape}"
         )
     as_shape(room)
-    widths = {axis: (extra, extra) for axis, extra in zip(axes, padding, strict=True)}
-    x = padded(x, [widths.get(axis, (0, 0)) for axis in range(4)], fill)
-    x = WINDOWS(x, axis=axes[1], size=size[1], stride=stride[1], dilation=dilation[1])
-    return WINDOWS(x, axis=axes[0] + 1, size=size[0], stride=stride[0], dilation=dilation[0])
+
+    def slide(at: int) -> Slide:
+        # A step that is never taken may be any size, and must not overflow a kernel's indices.
+        step, gap = min(stride[at], room[at]), min(dilation[at], room[at])
+        return Slide(axes[at], size[at], step, gap, padding[at], (room[at] - span[at]) // step + 1)
+
+    return slide(0), slide(1)
 
 
-@op(FLOATS)
-def conv2d(
-    x: Value,
-    weight: Value,
-    bias: Value | None = None,
-    stride: Pair = 1,
-    padding: Padding = 0,
-    dilation: Pair = 1,
-    groups: Count = 1,
-    data_format: ImageFormat = "NCHW",
-) -> Value:
-    """Cross-correlation of images with `weight`, which is (out, in / groups, height, width)."""
-    if weight.ndim != 4:
-        raise InvalidArgument(f"expected weight of rank 4 (OIHW), got shape {weight.shape}")
-    filters, channels, height, width = weight.shape
-    windows = _windows(x, data_format, (height, width), stride, padding, dilation, 0)
-    if x.shape[data_format.index("C")] != channels * groups or filters % groups:
-        raise InvalidArgument(
-            f"expected {channels * groups} channels in x, and filters that divide among "
-            f"{groups} group(s), got x {x.shape} ({data_format}) and weight {weight.shape}"
-        )
-    columns = windows.transpose(*map(f"hw{data_format}".index, "ChwNHW"))
-    depth, places = channels * height * width, columns.shape[3:]
-    product = batched_matmul(
-        weight.reshape([groups, filters // groups, depth]),
-        columns.reshape([groups, depth, math.prod(places)]),
-    )
-    y = product.reshape([filters, *places]).transpose(*map("CNHW".index, data_format))
-    return y if bias is None else y + along(y, data_format.index("C"), "bias", bias)
-
-
-def _pool_windows(
-    x: Value, window: Pair, stride: Pair | None, padding: Pair, data_format: str, fill: float
-) -> Value:
+def _pool_slides(
+    x: Value, window: Pair, stride: Pair | None, padding: Pair, data_format: str
+) -> Slides:
     if any(2 * extra > size for extra, size in zip(_pair(padding), _pair(window), strict=True)):
         raise InvalidArgument(
             f"expected padding of at most half the window {window}, got {padding}"
         )
-    return _windows(x, data_format, window, stride or window, padding, 1, fill)
+    return slides_over(x, data_format, window, stride or window, padding, 1)
 
 
-@op(FLOATS)
+@op(FLOATS, widen=False)
 def max_pool2d(
     x: Value,
     window: Pair,
@@ -91,10 +62,18 @@ def max_pool2d(
     data_format: ImageFormat = "NCHW",
 ) -> Value:
     """Each window's maximum; its first gets the gradient. `stride` defaults to `window`."""
-    windows = _pool_windows(x, window, stride, padding, data_format, -math.inf)
-    top = windows.max(0, 1)
-    first = EQUAL(positions(windows, (0, 1)), first_position(windows, top, (0, 1)))
-    return with_gradient(top, [windows], lambda g: [WHERE(first, g, 0)]).reshape(top.shape[2:])
+    wide = compute_dtype(x.dtype)
+    taps = windows(x.astype(wide), _pool_slides(x, window, stride, padding, data_format), -math.inf)
+    top = taps.max(*TAPS).astype(x.dtype)
+
+    def gradient(g: Value) -> list[Value]:
+        # Nothing here rounds, so all that goes through memory is as narrow as it can be.
+        first = first_position(taps, top.astype(wide), TAPS)
+        narrow = first.astype(INT8) if count(taps, TAPS) <= 127 else first
+        chosen = EQUAL(positions(taps, TAPS), narrow.astype(first.dtype))
+        return [WHERE(chosen, g.astype(wide), 0).astype(x.dtype).astype(wide)]
+
+    return dropped(with_gradient(top, [taps], gradient), TAPS, keepdims=False)
 
 
 @op(FLOATS)
@@ -106,5 +85,5 @@ def avg_pool2d(
     data_format: ImageFormat = "NCHW",
 ) -> Value:
     """Each window's average, padding counted as zeros. `stride` defaults to `window`."""
-    windows = _pool_windows(x, window, stride, padding, data_format, 0)
-    return windows.sum(0, 1).reshape(windows.shape[2:]) / math.prod(windows.shape[:2])
+    taps = windows(x, _pool_slides(x, window, stride, padding, data_format), 0)
+    return dropped(taps.sum(*TAPS), TAPS, keepdims=False) / count(taps, TAPS)

@@ -1,16 +1,20 @@
 """Biases, normalisations and losses."""
 
-from collections.abc import Callable
+import functools
+import operator
 
 from ..dtypes import FLOATS, NUMBERS
 from ..errors import InvalidArgument
 from ..primitives.base import Value, with_gradient
-from ..primitives.elementwise import EQUAL, EXP, LOG, RSQRT, WHERE
+from ..primitives.elementwise import EQUAL, EXP, LOG, MAXIMUM, RSQRT, WHERE
 from ..primitives.library import checked_indices, iota
+from ..primitives.movement import AGAIN, sliced
 from . import reductions
-from .activations import shifted
 from .attributes import ChannelFormat, LossReduction, Real
 from .registry import Indices, op
+
+_LONG_ROW = 2**17
+"""Neither registers nor a cache hold such rows, so each pass over it is another read."""
 
 
 def along(x: Value, axis: int, name: str, vector: Value) -> Value:
@@ -35,38 +39,53 @@ def _last_axis(x: Value) -> int:
     return x.ndim - 1
 
 
-def _affine(
-    x: Value, axis: int, weight: Value | None, bias: Value | None
-) -> Callable[[Value], Value]:
-    """`y * weight + bias` along an axis of `x`.
-
-    Called before `y` is computed, it makes the sums for these two come last in the backward
-    pass, where they do not cut the row kernel in two.
-    """
-    weight = weight and along(x, axis, "weight", weight).broadcast_to(x.shape)
-    bias = bias and along(x, axis, "bias", bias).broadcast_to(x.shape)
-
-    def apply(y: Value) -> Value:
-        scaled = y * weight if weight else y
-        return scaled + bias if bias else scaled
-
-    return apply
+def _affine(y: Value, axis: int, weight: Value | None, bias: Value | None) -> Value:
+    """`y * weight + bias` along an axis."""
+    y = y * along(y, axis, "weight", weight) if weight else y
+    return y + along(y, axis, "bias", bias) if bias else y
 
 
-def _normalised(x: Value, eps: float, centre: bool) -> Value:
-    axes = (_last_axis(x),)
+def _moments(x: Value, centre: bool) -> tuple[list[Value], Value]:
+    """For each row: what to subtract, in turn, to centre it, and then its mean square."""
+    axis = x.ndim - 1
 
     def average(value: Value) -> Value:
-        return reductions.mean(value, axes, keepdims=True)
+        return reductions.mean(value, axis, keepdims=True)
 
-    deviation = reductions.centred(x, axes) if centre else x
-    scale = RSQRT(average(deviation * deviation) + eps)
-    y = deviation * scale
+    if not centre:
+        return [], average(x * x)
+    is_long = x.shape[axis] >= _LONG_ROW
+    # A large offset leaves rounding error in the first mean, which the second removes.
+    rough = average(sliced(x, {axis: slice(x.shape[axis] // 64 * 8)}) if is_long else x)
+    near = x - rough
+    rest = average(near)
+    if not is_long:
+        return [rough, rest], average((near - rest) * (near - rest))
+    # The mean of an eighth of a row is within three deviations of the row's, so this cancels
+    # three bits at most, and both sums take one pass.
+    return [rough, rest], MAXIMUM(average(near * near) - rest * rest, 0)
+
+
+def _normalised(
+    x: Value, weight: Value | None, bias: Value | None, eps: float, centre: bool
+) -> Value:
+    axis = _last_axis(x)
+    offsets, square = _moments(x, centre)
+    scale = RSQRT(square + eps)
+    y = functools.reduce(operator.sub, offsets, x) * scale
 
     def gradient(g: Value) -> list[Value]:
-        return [scale * ((g - average(g) if centre else g) - y * average(g * y))]
+        by_y = _affine(g, axis, weight, None)
+        centred = by_y - reductions.mean(by_y, axis, keepdims=True) if centre else by_y
+        found = [scale * (centred - y * reductions.mean(by_y * y, axis, keepdims=True))]
+        # The sums over rows are another kernel's, which reads x and the rows' statistics.
+        g = AGAIN(g)
+        anew = functools.reduce(operator.sub, map(AGAIN, [x, *offsets])) * AGAIN(scale)
+        terms = [term for term, given in [(g * anew, weight), (g, bias)] if given]
+        return found + [term.sum(*range(axis)).reshape(x.shape[-1:]) for term in terms]
 
-    return with_gradient(y, [x], gradient)
+    inputs = [each for each in (x, weight, bias) if each]
+    return with_gradient(_affine(y, axis, weight, bias), inputs, gradient)
 
 
 @op(NUMBERS)
@@ -80,13 +99,13 @@ def layer_norm(
     x: Value, weight: Value | None = None, bias: Value | None = None, eps: Real = 1e-5
 ) -> Value:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axis."""
-    return _affine(x, _last_axis(x), weight, bias)(_normalised(x, eps, centre=True))
+    return _normalised(x, weight, bias, eps, centre=True)
 
 
 @op(FLOATS)
 def rms_norm(x: Value, weight: Value | None = None, eps: Real = 1e-5) -> Value:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis."""
-    return _affine(x, _last_axis(x), weight, None)(_normalised(x, eps, centre=False))
+    return _normalised(x, weight, None, eps, centre=False)
 
 
 @op(FLOATS)
@@ -102,7 +121,7 @@ def batch_norm(
     """`(x - mean) / sqrt(var + eps) * weight + bias` per channel: the inference form."""
     axis = _channel_axis(x, data_format)
     y = (x - along(x, axis, "mean", mean)) * RSQRT(along(x, axis, "var", var) + eps)
-    return _affine(x, axis, weight, bias)(y)
+    return _affine(y, axis, weight, bias)
 
 
 @op(FLOATS)
@@ -113,10 +132,17 @@ def cross_entropy(logits: Value, labels: Indices, reduction: LossReduction = "me
             f"expected logits (N, C) and labels (N,), got {logits.shape} and {labels.shape}"
         )
     rows, classes = logits.shape
-    labels = checked_indices(labels, classes, False, "cross_entropy: label")
-    chosen = EQUAL(iota(classes), labels.reshape([rows, 1]))
-    z = shifted(logits, 1)
-    losses = (LOG(EXP(z).sum(1)) - WHERE(chosen, z, 0).sum(1)).reshape([rows])
+    positions = iota(classes)
+    labels = checked_indices(labels, classes, False, "cross_entropy: label", positions.dtype)
+    labels = labels.reshape([rows, 1])
+    top, _, total = reductions.exponentials(logits, (1,))
+    picked = WHERE(EQUAL(positions, labels), logits, 0).sum(1)
+
+    def gradient(g: Value) -> list[Value]:
+        spread = EXP(AGAIN(logits) - AGAIN(top)) * (g / total)
+        return [WHERE(EQUAL(positions, AGAIN(labels)), spread - g, spread)]
+
+    losses = with_gradient(LOG(total) - (picked - top), [logits], gradient).reshape([rows])
     if reduction == "none":
         return losses
     return reductions.mean(losses) if reduction == "mean" else reductions.sum_(losses)

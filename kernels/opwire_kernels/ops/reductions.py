@@ -7,7 +7,7 @@ from ..errors import InvalidArgument
 from ..primitives.base import STOP_GRADIENT, Reduction, Value, with_gradient
 from ..primitives.elementwise import ABS, EQUAL, EXP, LOG, NOT_EQUAL, WHERE
 from ..primitives.library import iota, scan
-from ..primitives.reductions import ALL, ANY, MAX, MIN, PROD, SUM
+from ..primitives.reductions import ALL, ANY, EXP_SUM, FIRST, MAX, MIN, PROD, SUM
 from .attributes import Axes, Axis, Flag, OptionalAxis, Real
 from .axes import count, dropped, one_axis, reduced_axes
 from .registry import op
@@ -39,12 +39,13 @@ def first_position(x: Value, extremum: Value, axes: tuple[int, ...]) -> Value:
     hit = EQUAL(x, extremum)
     if x.dtype in FLOATS:
         hit = hit | NOT_EQUAL(x, x)
-    return MIN(WHERE(hit, positions(x, axes), count(x, axes)), *axes)
+    return FIRST(WHERE(hit, positions(x, axes), count(x, axes)), *axes)
 
 
 def _locate(reduction: Reduction, x: Value, axis: int | None, keepdims: bool) -> Value:
     axes = reduced_axes(x, axis)
-    return dropped(first_position(x, _reduce(reduction, x, axis, True), axes), axes, keepdims)
+    first = first_position(x, _reduce(reduction, x, axis, True), axes)
+    return dropped(first, axes, keepdims).astype(INT64)
 
 
 @op(NUMBERS)
@@ -113,14 +114,23 @@ def var(x: Value, axis: Axes = None, keepdims: Flag = False, correction: Real = 
     return dropped(with_gradient(y, [x], lambda g: [deviation * (2 * g / freedom)]), axes, keepdims)
 
 
+def exponentials(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
+    """The maximum over `axes`, `exp(x - maximum)`, and the sum of those.
+
+    The shift prevents overflow and cancels exactly, so it has no gradient.
+    """
+    top = STOP_GRADIENT(x.max(*axes))
+    weights = EXP(x - top)
+    return top, weights, EXP_SUM(weights, *axes)
+
+
 @op(FLOATS)
 def logsumexp(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
     """`log(sum(exp(x)))` over `axis`, without overflow."""
     axes = reduced_axes(x, axis)
-    top = x.max(*axes)
-    # An infinite maximum is the answer itself; shifting by it would give NaN.
-    shift = STOP_GRADIENT(WHERE(ABS(top) < math.inf, top, 0))
-    return dropped(LOG(EXP(x - shift).sum(*axes)) + shift, axes, keepdims)
+    top, _, total = exponentials(x, axes)
+    # An infinite maximum is the answer itself; shifting by it gives NaN.
+    return dropped(WHERE(ABS(top) < math.inf, LOG(total) + top, top), axes, keepdims)
 
 
 @op([BOOL])

@@ -201,6 +201,10 @@ class Reduction(Primitive):
 
     combine: Elementwise
     identity: Callable[[DType], Number]
+    rebase: Elementwise | None = None
+    """For terms that are worked out against an extremum over the same axes, which must be the
+    last reduction that they need. `rebase(partial, old, new)` turns a partial result against
+    the extremum `old` into one against `new`, so a single pass over a row can find both."""
 
     def __call__(self, *operands: Any, **params: Any) -> Value:
         x, *axes = operands

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import INT64, Array, compute_dtype
+from ..dtypes import INT32, INT64, Array, DType, compute_dtype
 from ..errors import InvalidArgument
 from ..layout import Layout
 from ..program import Shape
@@ -21,10 +21,10 @@ def index_error(index: int, size: int, negative: bool, what: str) -> InvalidArgu
 
 
 def _check_index(indices: Array, out: Array, size: int, negative: bool, what: str) -> None:
-    out[...] = indices
-    bad = (out < (-size if negative else 0)) | (out >= size)
+    bad = (indices < (-size if negative else 0)) | (indices >= size)
     if bad.any():
-        raise index_error(int(out[bad.argmax()]), size, negative, what)
+        raise index_error(int(indices[bad.argmax()]), size, negative, what)
+    out[...] = indices
     out[out < 0] += size
 
 
@@ -52,9 +52,9 @@ def _scan_vjp(g: Value, y: Value, x: Value, reduction: Reduction) -> tuple[Value
 
 
 IOTA = Library("iota", lambda out: np.copyto(out, np.arange(out.size)))
-"""() -> int64 (n,): 0, 1, 2, ..."""
+"""() -> (n,): 0, 1, 2, ... Only fused kernels may read it: on a GPU it is never stored."""
 CHECK_INDEX = Library("check_index", _check_index)
-"""int32 or int64 (m,) -> int64 (m,) in [0, size). Params as for `index_error`, which it causes.
+"""int32 or int64 (m,) -> (m,) in [0, size). Params as for `index_error`, which it causes.
 
 A device that learns of the error late must still write indices that are in range.
 """
@@ -96,13 +96,16 @@ def _around(shape: Shape, axis: int) -> Shape:
 
 
 def iota(count: int) -> Value:
-    return Value(IOTA, [], (count,), INT64)
+    """Positions, in int32 if that holds `count` itself."""
+    return Value(IOTA, [], (count,), INT32 if count < 2**31 else INT64)
 
 
-def checked_indices(indices: Value, size: int, negative: bool, what: str) -> Value:
+def checked_indices(
+    indices: Value, size: int, negative: bool, what: str, dtype: DType = INT64
+) -> Value:
     """`indices`, flat and within [0, size); running it fails if one is out of range."""
     params = {"size": size, "negative": negative, "what": what}
-    return Value(CHECK_INDEX, [indices.reshape([indices.size])], (indices.size,), INT64, params)
+    return Value(CHECK_INDEX, [indices.reshape([indices.size])], (indices.size,), dtype, params)
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from ..dtypes import compute_dtype
+from ..dtypes import Array, compute_dtype
 from ..layout import Layout
 from ..program import Shape
-from .base import Assembly, Number, Value, View
+from .base import Assembly, Library, Number, Value, View
 
 
 def _broadcast(source: Layout, shape: Shape) -> Layout:
@@ -31,13 +31,6 @@ def _slice(source: Layout, ranges: tuple[range, ...]) -> Layout:
     )
 
 
-def _windows(source: Layout, axis: int, size: int, stride: int, dilation: int) -> Layout:
-    shape, strides = list(source.shape), list(source.strides)
-    shape[axis] = (shape[axis] - dilation * (size - 1) - 1) // stride + 1
-    strides[axis] *= stride
-    return Layout((size, *shape), (source.strides[axis] * dilation, *strides), source.offset)
-
-
 def _broadcast_vjp(g: Value, y: Value, x: Value, shape: Shape) -> tuple[Value]:
     aligned = (1,) * (y.ndim - x.ndim) + x.shape
     axes = [axis for axis, size in enumerate(aligned) if size != shape[axis]]
@@ -45,15 +38,15 @@ def _broadcast_vjp(g: Value, y: Value, x: Value, shape: Shape) -> tuple[Value]:
     return (total.reshape(x.shape).astype(g.dtype),)
 
 
-def _windows_vjp(g: Value, y: Value, x: Value, **params: int) -> tuple[Value]:
-    region = _windows(Layout.dense(x.shape), **params)
-    span = params["dilation"] * (params["size"] - 1) + 1
-    if params["stride"] >= span or y.shape[params["axis"] + 1] == 1:
-        return (_embed(g, x.shape, region),)
-    # Windows overlap. Each position in the window gets a plane of its own, and the planes are
-    # summed, so no element is written twice and the order of addition is fixed.
-    apart = region._replace(strides=(region.strides[0] + x.size, *region.strides[1:]))
-    return (_embed(g, (params["size"], *x.shape), apart).sum(0).reshape(x.shape),)
+def _inside(shape: Shape, before: Shape) -> list[slice]:
+    return [slice(start, start + size) for start, size in zip(before, shape, strict=True)]
+
+
+def _pad(x: Array, out: Array, before: Shape, fill: Number) -> None:
+    inside = _inside(x.shape, before)
+    for axis, span in enumerate(inside):
+        out[*inside[:axis], : span.start] = out[*inside[:axis], span.stop :] = fill
+    out[*inside] = x
 
 
 RESHAPE = View(
@@ -73,12 +66,20 @@ SLICE = View(
     _slice,
     vjp=lambda g, y, x, ranges: (_embed(g, x.shape, _slice(Layout.dense(x.shape), ranges)),),
 )
-WINDOWS = View("windows", _windows, vjp=_windows_vjp)
-"""Sliding windows along `axis`. The position within the window becomes a new first axis."""
+AGAIN = View("again", lambda source: source, vjp=lambda g, y, x: (g,))
+"""Its operand, read anew from memory. A backward pass that works from it recomputes what the
+forward pass had, where it would otherwise keep that in memory."""
 
 ASSEMBLE = Assembly(
     "assemble", vjp=lambda g, y, *pieces, places, **_: [SLICE(g, ranges=place) for place in places]
 )
+PAD = Library(
+    "pad",
+    _pad,
+    lambda layout: True,
+    vjp=lambda g, y, x, before, fill: (sliced(g, dict(enumerate(_inside(x.shape, before)))),),
+)
+"""Its operand, `before` elements into each axis of a tensor that is otherwise `fill`."""
 
 
 def _embed(x: Value, shape: Shape, region: Layout) -> Value:
@@ -87,11 +88,15 @@ def _embed(x: Value, shape: Shape, region: Layout) -> Value:
     return Value(ASSEMBLE, [x], shape, x.dtype, {"regions": (region,), "fill": fill})
 
 
-def _assemble(
-    pieces: Sequence[Value], shape: Shape, places: Sequence[tuple[range, ...]], fill: Number | None
+def assembled(
+    pieces: Sequence[Value], shape: Shape, places: Sequence[Mapping[int, slice]]
 ) -> Value:
-    regions = tuple(_slice(Layout.dense(shape), place) for place in places)
-    params = {"regions": regions, "fill": fill, "places": tuple(places)}
+    """The tensor that `pieces` make up, each at a Python slice of the axes named."""
+    if len(pieces) == 1:
+        return pieces[0]
+    spans = tuple(_ranges(shape, place) for place in places)
+    regions = tuple(_slice(Layout.dense(shape), span) for span in spans)
+    params = {"regions": regions, "fill": None, "places": spans}
     return Value(ASSEMBLE, pieces, shape, pieces[0].dtype, params)
 
 
@@ -111,14 +116,12 @@ def flipped(x: Value, *axes: int) -> Value:
 def padded(x: Value, widths: Sequence[tuple[int, int]], fill: Number) -> Value:
     if not any(map(any, widths)):
         return x
-    pairs = list(zip(x.shape, widths, strict=True))
-    shape = tuple(before + size + after for size, (before, after) in pairs)
-    place = tuple(range(before, before + size) for size, (before, _) in pairs)
-    return _assemble([x], shape, [place], fill)
+    shape = tuple(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
+    params = {"before": tuple(before for before, _ in widths), "fill": fill}
+    return Value(PAD, [x], shape, x.dtype, params)
 
 
 def joined(pieces: Sequence[Value], axis: int) -> Value:
     ends = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
     shape = (*pieces[0].shape[:axis], ends[-1], *pieces[0].shape[axis + 1 :])
-    places = [_ranges(shape, {axis: slice(*span)}) for span in itertools.pairwise(ends)]
-    return _assemble(pieces, shape, places, None)
+    return assembled(pieces, shape, [{axis: slice(*span)} for span in itertools.pairwise(ends)])

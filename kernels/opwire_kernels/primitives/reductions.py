@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ..dtypes import FLOATS, DType
-from .base import Number, Reduction, Value
+from . import special
+from .base import Elementwise, Number, Reduction, Value
 from .elementwise import ADD, AND, EQUAL, MAXIMUM, MINIMUM, MUL, OR, WHERE
 from .library import scan
 from .movement import flipped, padded, sliced
@@ -44,3 +45,10 @@ MAX = Reduction("max", MAXIMUM, _lowest, vjp=_extremum_vjp)
 MIN = Reduction("min", MINIMUM, _highest, vjp=_extremum_vjp)
 ANY = Reduction("any", OR, lambda dtype: False)
 ALL = Reduction("all", AND, lambda dtype: True)
+
+_RESCALED = Elementwise("rescaled", special.rescaled, "ow::rescaled({0}, {1}, {2})", exact=False)
+EXP_SUM = Reduction("exp_sum", ADD, SUM.identity, _RESCALED, vjp=SUM.vjp)
+"""The sum of `exp(x - max(x))`."""
+_STILL_FIRST = Elementwise("still_first", special.still_first, "ow::still_first({0}, {1}, {2})")
+FIRST = Reduction("first", MINIMUM, _highest, _STILL_FIRST)
+"""The least of the positions at which `x` is its extremum or NaN; other terms are larger."""

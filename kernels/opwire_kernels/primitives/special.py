@@ -45,6 +45,16 @@ def where(condition: Array, a: Array, b: Array, out: Array) -> None:
     np.bitwise_xor(selected, b.view(bits), out=selected)
 
 
+def rescaled(total: Array, old: Array, new: Array, out: Array) -> None:
+    """Terms that were all -inf came to NaN against their own maximum, and are 0 against others."""
+    factor = np.exp(old - new)
+    out[...] = np.where(old == new, total, np.where(factor == 0, 0, total * factor))
+
+
+def still_first(position: Array, old: Array, new: Array, out: Array) -> None:
+    out[...] = np.where((old == new) | (old != old), position, np.iinfo(out.dtype).max)
+
+
 def erf(x: Array, out: Array) -> None:
     from scipy import special  # Slow to import, and few programs need it.
 

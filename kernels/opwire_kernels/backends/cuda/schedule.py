@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...compiler.plan import Call, Kernel, Plan, Step
-from ...primitives import library
+from ...primitives import library, movement, windows
 from ...primitives.base import Library
 from .device import Source
-from .generate import indexing
+from .generate import images, indexing
 from .generate.fused import fused
 from .generate.matmul import matmul
 from .generate.scan import scan
@@ -23,6 +23,8 @@ _LIBRARY: dict[Library, Callable[[Call, Memory], Sequence[Work]]] = {
     library.SCATTER_ADD: scatter_add,
     library.SCAN: scan,
     library.MATMUL: matmul,
+    movement.PAD: images.pad,
+    windows.FOLD: images.fold,
 }
 
 
@@ -60,8 +62,10 @@ def schedule(plan: Plan, unaligned: frozenset[int] = frozenset()) -> Schedule:
         work = tuple(_generate(step, memory))
         reports = {check.buffer for check in memory.checks[checks_before:]}
         scratch = [x for x in range(buffers_before, len(memory.buffers)) if x not in reports]
-        allocates = [buffer for buffer in creates if buffer not in results]
-        stages.append(Stage(step, work, (*allocates, *scratch), (*frees, *scratch)))
+        allocates = [x for x in creates if x not in results and x not in memory.counting]
+        released = [x for x in frees if x not in memory.counting]
+        if work:
+            stages.append(Stage(step, work, (*allocates, *scratch), (*released, *scratch)))
     everything = [work for stage in stages for work in stage.work]
     return Schedule(
         plan,

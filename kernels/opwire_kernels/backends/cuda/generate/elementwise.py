@@ -10,7 +10,8 @@ from ....layout import Layout
 from ....primitives.elementwise import CAST
 from . import geometry, groups
 from .geometry import BLOCK, ceil_div
-from .sweep import Sweeper, Walk, choose_items, choose_vector
+from .packing import Packing, any_packs, choose_items
+from .sweep import Sweeper, Walk, along
 from .work import Launch, Memory
 from .writer import Writer
 
@@ -20,13 +21,13 @@ _MOST_TILED_LOADS = 8
 
 
 def elementwise(kernel: Kernel, memory: Memory) -> Launch:
-    kernel = groups.arranged(kernel, kernel.stores[0].access)
+    """For a kernel that is arranged in the order of its first store."""
     rank = len(kernel.shape)
-    vector = choose_vector(kernel, rank - 1, lambda _: True, tail=rank == 1) if rank else 1
-    if vector == 1 and (across := _transposed_axis(kernel)) is not None:
+    packing = any_packs(kernel, -1, lambda _: True, tail=rank == 1) if rank else Packing(-1)
+    if packing.vector == 1 and (across := _transposed_axis(kernel)) is not None:
         others = [axis for axis in range(rank - 1) if axis != across]
         return _tiled(groups.transposed(kernel, [*others, across, rank - 1]), memory)
-    return _linear(kernel, memory, vector)
+    return _linear(kernel, memory, packing)
 
 
 @functools.lru_cache(256)
@@ -43,7 +44,7 @@ def _transposed_axis(kernel: Kernel) -> int | None:
     """An axis, other than the last, along which a load that is worth tiling is dense."""
     if math.prod(kernel.shape) < 16 * _TILE * _TILE or kernel.shape[-1] < _TILE // 2:
         return None
-    loads = [load.access.layout.strides for load in kernel.body if isinstance(load, Load)]
+    loads = [load.access.layout.strides for load in groups.fetches(kernel)]
     dense = (
         axis
         for strides in loads
@@ -55,7 +56,7 @@ def _transposed_axis(kernel: Kernel) -> int | None:
 
 def _begin(template: str, kernel: Kernel, memory: Memory) -> Sweeper:
     index = geometry.index_dtype(access.layout for access, _ in groups.accesses(kernel))
-    return Sweeper(Writer(template, index), kernel, memory, axis=-1)
+    return Sweeper(Writer(template, index), kernel, memory)
 
 
 def _sweep(sweeper: Sweeper, walk: Walk) -> None:
@@ -73,39 +74,34 @@ def _by_strides(writer: Writer, rank: int, vector: int) -> Callable[[str, Access
     return address
 
 
-def _linear(kernel: Kernel, memory: Memory, vector: int) -> Launch:
+def _linear(kernel: Kernel, memory: Memory, packing: Packing) -> Launch:
+    vector = packing.vector
     sweeper = _begin("vector" if vector > 1 else "strided", kernel, memory)
     writer = sweeper.writer
     rank = geometry.padded_rank(len(kernel.shape), least=1 if vector > 1 else 3)
     sizes = geometry.sizes_in_packs(kernel.shape, vector)
-    items = choose_items(kernel, -1, vector, most=2 if vector > 1 else _SCALAR_ITEMS)
+    items = choose_items(kernel, packing, most=2 if vector > 1 else _SCALAR_ITEMS)
     writer.counts(count=math.prod(sizes))
     writer.line(f"const I first = I(blockIdx.x) * {items * BLOCK} + I(threadIdx.x);")
     index = f"first + item * {BLOCK}"
     if rank == 1:
-        _flat(sweeper, items, vector, index)
+        _flat(sweeper, items, packing, index)
     else:
         writer.table("space", geometry.space(sizes, rank, writer.index))
         position = f"ow::locate(space, {index})"
         address = _by_strides(writer, rank, vector)
-        _sweep(sweeper, Walk(items, vector, f"{index} < count", position, address))
+        _sweep(sweeper, Walk(items, packing, f"{index} < count", position, address))
     blocks = max(1, ceil_div(math.prod(sizes), items * BLOCK))
     return writer.launch((blocks, 1, 1), (BLOCK, 1, 1))
 
 
-def _flat(sweeper: Sweeper, items: int, vector: int, index: str) -> None:
-    """One axis, along which operands are dense or repeat. It need not be whole packs."""
-
-    def walk(items: int, vector: int, inside: str, element: str) -> Walk:
-        def address(name: str, access: Access) -> str:
-            return f"{name} + {element}" if access.layout.strides[0] else name
-
-        return Walk(items, vector, inside, None, address)
-
+def _flat(sweeper: Sweeper, items: int, packing: Packing, index: str) -> None:
+    """One axis, which need not be whole packs."""
+    vector = packing.vector
     sweeper.writer.counts(tail=sweeper.kernel.shape[0] % vector)
-    _sweep(sweeper, walk(items, vector, f"{index} < count", f"({index}) * {vector}"))
+    _sweep(sweeper, Walk(items, packing, f"{index} < count", None, along(f"({index}) * {vector}")))
     with sweeper.writer.block("if (first < tail)"):
-        _sweep(sweeper, walk(1, 1, "true", f"(count * {vector} + first)"))
+        _sweep(sweeper, Walk(1, Packing(-1), "true", None, along(f"(count * {vector} + first)")))
 
 
 def _tiled(kernel: Kernel, memory: Memory) -> Launch:
@@ -120,5 +116,5 @@ def _tiled(kernel: Kernel, memory: Memory) -> Launch:
     inside = f"first.at[{rank - 2}] < height && first.at[{rank - 1}] + 8 * item < width"
     position = "ow::locate_in_tile(tiles, item)"
     address = _by_strides(writer, rank, 1)
-    _sweep(sweeper, Walk(_SCALAR_ITEMS, 1, inside, position, address))
+    _sweep(sweeper, Walk(_SCALAR_ITEMS, Packing(-1), inside, position, address))
     return writer.launch((math.prod(tiles), 1, 1), (BLOCK, 1, 1))

@@ -1,18 +1,73 @@
-"""The launches for one fused group."""
+"""The launches for one fused group: which template it takes, and in how many stages."""
 
-from ....compiler.plan import Kernel
-from . import groups
+import math
+from dataclasses import replace
+
+from ....compiler.plan import Kernel, Load
+from . import groups, stages
 from .elementwise import elementwise
+from .geometry import MULTIPROCESSORS, ceil_div
+from .packing import ragged_packs, whole_packs
 from .reduction import reduction
+from .tiling import choose_tiling
 from .work import Launch, Memory
 
 _MOST_STORES = 64
 """With the planner's own bounds, this keeps pointers and constants within the parameter limit."""
+_ENOUGH_BLOCKS = 512
+"""With fewer, a large GPU cannot keep its memory busy."""
+_ENOUGH_WIDE_BLOCKS = 2 * MULTIPROCESSORS
+"""The same for the larger blocks of a kernel that passes over its rows several times."""
+_SPLIT_BLOCKS = 4096
+"""What a split aims for: enough waves of blocks that an unfilled last one costs little."""
+_TRIPS_WORTH_SPLITTING = 16
+_TRIPS_PER_PART = 4
+_WORTH_STREAMING = 8192
+"""A loop that reads such a row once beats registers, which hold few of them at a time."""
+_WORTH_PEELING = 2**20
+"""In elements. Below it, further launches cost more than idle multiprocessors do."""
 
 
 def fused(kernel: Kernel, memory: Memory) -> list[Launch]:
+    body = [
+        groups.Count(*x) if isinstance(x, Load) and x.access.buffer in memory.counting else x
+        for x in kernel.body
+    ]
+    kernel = replace(kernel, body=tuple(body))
     launches = []
     for start in range(0, len(kernel.stores), _MOST_STORES):
         part = groups.storing(kernel, kernel.stores[start : start + _MOST_STORES])
-        launches += reduction(part, memory) if part.reduced else [elementwise(part, memory)]
+        launches += _along_rows(part, memory) if part.reduced else _elementwise(part, memory)
     return launches
+
+
+def _elementwise(kernel: Kernel, memory: Memory) -> list[Launch]:
+    """Long rows that are not whole packs go to the row template, which can align each."""
+    kernel = groups.arranged(kernel, kernel.stores[0].access)
+    if len(kernel.shape) > 1 and whole_packs(kernel, -1, lambda _: True).vector == 1:
+        rows = groups.viewed(kernel, kernel.shape, (len(kernel.shape) - 1,), tuple)
+        if ragged_packs(rows):
+            return _along_rows(rows, memory)
+    return [elementwise(kernel, memory)]
+
+
+def _along_rows(kernel: Kernel, memory: Memory) -> list[Launch]:
+    """One launch, unless rows are too few and too long. Then each pass is split among blocks."""
+    kernel = groups.arranged(kernel, groups.largest_access(kernel))
+    tiling, running = choose_tiling(kernel), stages.with_running_extrema(kernel)
+    streams = groups.count_passes(running) == 1 and kernel.shape[-1] >= _WORTH_STREAMING
+    if tiling.resident and not streams:
+        return [reduction(kernel, memory, tiling)]
+    kernel, tiling = running, choose_tiling(running)
+    if groups.count_passes(kernel) > 1:
+        if tiling.blocks < _ENOUGH_WIDE_BLOCKS and math.prod(kernel.shape) >= _WORTH_PEELING:
+            return [x for stage in stages.peel(kernel, memory) for x in _along_rows(stage, memory)]
+    elif tiling.blocks < _ENOUGH_BLOCKS and tiling.trips >= _TRIPS_WORTH_SPLITTING:
+        usual = min(_SPLIT_BLOCKS // tiling.blocks, tiling.trips // _TRIPS_PER_PART)
+        parts = max(usual, min(ceil_div(MULTIPROCESSORS, tiling.blocks), tiling.trips))
+        first, second = stages.split(kernel, memory, parts)
+        launches = [reduction(first, memory, choose_tiling(first), parts)]
+        if second.stores:
+            launches.append(reduction(second, memory, choose_tiling(second)))
+        return launches
+    return [reduction(kernel, memory, tiling)]

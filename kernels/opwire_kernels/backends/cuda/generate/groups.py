@@ -1,8 +1,7 @@
-"""Rewrites of a fused group that keep its meaning: other axes, fewer stores, two stages."""
+"""Rewrites of a fused group that keep its meaning: other axes, or fewer stores."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from ....compiler.plan import (
     Access,
@@ -18,7 +17,17 @@ from ....compiler.plan import (
 from ....dtypes import DType
 from ....layout import Layout
 from ....program import Shape
-from .work import Memory
+
+
+class Count(Load):
+    """A load of positions. Each equals its own offset, so nothing is fetched."""
+
+    __slots__ = ()
+
+
+def fetches(kernel: Kernel) -> list[Load]:
+    """The loads that reach memory."""
+    return [x for x in kernel.body if isinstance(x, Load) and not isinstance(x, Count)]
 
 
 def accesses(kernel: Kernel) -> list[tuple[Access, DType]]:
@@ -32,11 +41,11 @@ def is_per_row(access: Access, reduced: Sequence[int]) -> bool:
 
 
 def levels(kernel: Kernel) -> list[int]:
-    """For each instruction, the longest chain of reductions that leads to it, itself included."""
+    """For each instruction, how many passes over a row come before its value is known."""
     found: list[int] = []
     for instruction in kernel.body:
         before = max((found[operand] for operand in operands_of(instruction)), default=0)
-        found.append(before + isinstance(instruction, Reduce))
+        found.append(before + (isinstance(instruction, Reduce) and instruction.leader is None))
     return found
 
 
@@ -60,7 +69,7 @@ def needed(
     return sorted(found)
 
 
-def _rebuilt(
+def rebuilt(
     kernel: Kernel,
     shape: Shape,
     reduced: tuple[int, ...],
@@ -73,19 +82,18 @@ def _rebuilt(
     per_row: list[bool] = []
     for value in needed(body, [store.value for store in stores]):
         numbers[value] = len(kept)
-        kept.append(_renumbered(body[value], numbers))
+        kept.append(renumbered(body[value], numbers))
         per_row.append(bool(reduced) and _is_uniform(kept[-1], per_row, reduced))
     stores = [Store(numbers[store.value], store.access) for store in stores]
     return Kernel(shape, reduced, tuple(kept), tuple(per_row), tuple(stores), kernel.ops)
 
 
-def _renumbered(
-    instruction: Instruction, numbers: Mapping[int, int] | Sequence[int]
-) -> Instruction:
+def renumbered(instruction: Instruction, numbers: Mapping[int, int] | Sequence[int]) -> Instruction:
     if isinstance(instruction, Apply):
         return instruction._replace(operands=tuple(numbers[x] for x in instruction.operands))
     if isinstance(instruction, Reduce):
-        return instruction._replace(operand=numbers[instruction.operand])
+        leader = None if instruction.leader is None else numbers[instruction.leader]
+        return instruction._replace(operand=numbers[instruction.operand], leader=leader)
     return instruction
 
 
@@ -99,10 +107,10 @@ def _is_uniform(instruction: Instruction, per_row: Sequence[bool], reduced: Sequ
 
 def storing(kernel: Kernel, stores: Sequence[Store]) -> Kernel:
     """The part of `kernel` that makes `stores`."""
-    return _rebuilt(kernel, kernel.shape, kernel.reduced, kernel.body, stores)
+    return rebuilt(kernel, kernel.shape, kernel.reduced, kernel.body, stores)
 
 
-def _viewed(
+def viewed(
     kernel: Kernel,
     shape: Shape,
     reduced: tuple[int, ...],
@@ -112,20 +120,15 @@ def _viewed(
         _, strides, offset = access.layout
         return Access(access.buffer, Layout(shape, tuple(restride(strides)), offset))
 
-    body = [Load(view(x.access), x.dtype) if isinstance(x, Load) else x for x in kernel.body]
+    body = [x._replace(access=view(x.access)) if isinstance(x, Load) else x for x in kernel.body]
     stores = [Store(store.value, view(store.access)) for store in kernel.stores]
-    return _rebuilt(kernel, shape, reduced, body, stores)
+    return rebuilt(kernel, shape, reduced, body, stores)
 
 
 def largest_access(kernel: Kernel) -> Access:
     """The one that moves most bytes, and so should be coalesced. A store wins a tie."""
-
-    def moved(entry: tuple[Access, DType]) -> int:
-        shape, strides, _ = entry[0].layout
-        sizes = [size for size, stride in zip(shape, strides, strict=True) if stride]
-        return math.prod(sizes) * entry[1].itemsize
-
-    return max(accesses(kernel), key=moved)[0]
+    moving = [*accesses(kernel)[: len(kernel.stores)], *fetches(kernel)]
+    return max(moving, key=lambda entry: entry[0].layout.distinct * entry[1].itemsize)[0]
 
 
 def distance(access: Access, axis: int) -> float:
@@ -141,7 +144,7 @@ def arranged(kernel: Kernel, guide: Access) -> Kernel:
     runs = kept + _runs([axis for axis in order if axis in kernel.reduced], layouts)
     shape = tuple(math.prod(kernel.shape[axis] for axis in run) for run in runs)
     reduced = tuple(range(len(kept), len(runs)))
-    return _viewed(kernel, shape, reduced, lambda strides: (strides[run[-1]] for run in runs))
+    return viewed(kernel, shape, reduced, lambda strides: (strides[run[-1]] for run in runs))
 
 
 def _runs(axes: Sequence[int], layouts: Sequence[Layout]) -> list[list[int]]:
@@ -160,55 +163,4 @@ def _runs(axes: Sequence[int], layouts: Sequence[Layout]) -> list[list[int]]:
 def transposed(kernel: Kernel, order: Sequence[int]) -> Kernel:
     """An elementwise kernel with its axes in another order."""
     shape = tuple(kernel.shape[axis] for axis in order)
-    return _viewed(kernel, shape, (), lambda strides: (strides[axis] for axis in order))
-
-
-def _first_reductions(kernel: Kernel, memory: Memory, parts: int) -> list[Store]:
-    """Stores into new buffers, shaped (parts, rows), for the reductions that wait for no other."""
-    kept = kernel.shape[: kernel.reduced[0]]
-    layout = Layout(kernel.shape, Layout.dense(kept).strides + (0,) * len(kernel.reduced))
-    return [
-        Store(value, Access(memory.scratch((parts, *kept), instruction.dtype), layout))
-        for value, (instruction, level) in enumerate(zip(kernel.body, levels(kernel), strict=True))
-        if isinstance(instruction, Reduce) and level == 1
-    ]
-
-
-def split(kernel: Kernel, memory: Memory, parts: int) -> tuple[Kernel, Kernel]:
-    """An arranged kernel of one pass as two: `parts` partial results per row, and their totals.
-
-    The first must put part `p` of a result `p` times the number of rows further on.
-    """
-    partials = _first_reductions(kernel, memory, parts)
-    per_element = [store for store in kernel.stores if not is_per_row(store.access, kernel.reduced)]
-    return storing(kernel, per_element + partials), _totals(kernel, partials, parts)
-
-
-def _totals(kernel: Kernel, partials: Sequence[Store], parts: int) -> Kernel:
-    """`kernel`'s per-row stores, with its reductions reading `partials` in place of elements."""
-    kept = kernel.shape[: kernel.reduced[0]]
-    shape, reduced = (*kept, parts), (len(kept),)
-    rows = _viewed(kernel, shape, reduced, lambda strides: (*strides[: len(kept)], 0))
-    layout = Layout(shape, (*Layout.dense(kept).strides, math.prod(kept)))
-    body: list[Instruction] = [
-        Load(Access(access.buffer, layout), kernel.body[value].dtype) for value, access in partials
-    ]
-    moved = range(len(body), len(body) + len(rows.body))
-    body += [_renumbered(instruction, moved) for instruction in rows.body]
-    for load, (value, _) in enumerate(partials):
-        body[moved[value]] = _renumbered(rows.body[value], {operands_of(rows.body[value])[0]: load})
-    stores = [
-        Store(moved[store.value], viewed.access)
-        for store, viewed in zip(kernel.stores, rows.stores, strict=True)
-        if is_per_row(store.access, kernel.reduced)
-    ]
-    return _rebuilt(kernel, shape, reduced, body, stores)
-
-
-def peel(kernel: Kernel, memory: Memory) -> tuple[Kernel, Kernel]:
-    """An arranged kernel as two: its first reductions, and the rest, which loads their results."""
-    results = _first_reductions(kernel, memory, 1)
-    body = list(kernel.body)
-    for value, access in results:
-        body[value] = Load(access, body[value].dtype)
-    return storing(kernel, results), storing(replace(kernel, body=tuple(body)), kernel.stores)
+    return viewed(kernel, shape, (), lambda strides: (strides[axis] for axis in order))

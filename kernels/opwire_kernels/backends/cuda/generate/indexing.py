@@ -1,4 +1,4 @@
-"""Kernels that make, check and follow indices."""
+"""Kernels that check and follow indices."""
 
 import math
 
@@ -32,9 +32,8 @@ def one_thread_each(writer: Writer, count: int, text: str) -> Launch:
 
 
 def iota(call: Call, memory: Memory) -> list[Launch]:
-    writer = begin("iota", call.shape)
-    writer.writes("out", Pointer(call.output), INT64)
-    return [one_thread_each(writer, call.shape[0], "out[index] = index;")]
+    memory.counting.add(call.output)
+    return []
 
 
 def check_index(call: Call, memory: Memory) -> list[Launch]:
@@ -46,7 +45,7 @@ def check_index(call: Call, memory: Memory) -> list[Launch]:
     size = call.params["size"]
     writer = begin("check_index", call.shape)
     writer.reads("indices", *memory.operand(call.inputs[0]))
-    writer.writes("out", Pointer(call.output), INT64)
+    writer.writes("out", Pointer(call.output), memory.buffers[call.output].dtype)
     writer.writes("reports", Pointer(reports), INT64)
     writer.scalar("lowest", -size if call.params["negative"] else 0, INT64)
     writer.scalar("size", size, INT64)

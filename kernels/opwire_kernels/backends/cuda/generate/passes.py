@@ -17,23 +17,21 @@ class Pass(NamedTuple):
     outliving: set[int]
     """Per-element values, its own or earlier ones, that a later pass takes over."""
 
+    @property
+    def followers(self) -> list[tuple[int, Reduce]]:
+        """The reductions that run beside their extremum."""
+        return [(value, reduce) for value, reduce in self.reductions if reduce.leader is not None]
+
     def deferred(self, kernel: Kernel) -> list[int]:
         """Loads that all rows share, such as weights. They come from a cache, so a resident row
         reads each pack as it needs it, and saves the registers."""
-        kept = kernel.reduced[0]
-        loads = [
-            (value, kernel.body[value]) for value in self.values if value not in self.outliving
-        ]
-        return [
-            value
-            for value, load in loads
-            if kept and isinstance(load, Load) and not any(load.access.layout.strides[:kept])
-        ]
+        shared = _shared(kernel)
+        return [x for x in self.values if x in shared and isinstance(kernel.body[x], Load)]
 
 
 def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
-    """If the row is `resident`, in registers, nothing is loaded or computed twice."""
-    level = groups.levels(kernel)
+    """If the row is `resident`, in registers, only what all rows share is loaded twice."""
+    level, shared = groups.levels(kernel), _shared(kernel)
     known = {value for value, per_row in enumerate(kernel.per_row) if per_row}
     passes: list[Pass] = []
     for number in range(groups.count_passes(kernel)):
@@ -50,10 +48,21 @@ def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
         roots = [reduce.operand for _, reduce in reductions] + [store.value for _, store in stores]
         values = groups.needed(kernel.body, roots, known)
         if resident:
-            known.update(values)
-            _hand_over(passes, {*roots, *(x for v in values for x in operands_of(kernel.body[v]))})
+            known.update(set(values) - shared)
+            wanted = {*roots, *(x for value in values for x in operands_of(kernel.body[value]))}
+            _hand_over(passes, wanted - shared)
         passes.append(Pass(values, reductions, stores, set()))
     return passes
+
+
+def _shared(kernel: Kernel) -> set[int]:
+    """The values that are the same in every row, if there are several."""
+    kept, found = kernel.reduced[0], set[int]()
+    for value, each in enumerate(kernel.body if kept else ()):
+        varies = isinstance(each, Load) and any(each.access.layout.strides[:kept])
+        if not varies and not isinstance(each, Reduce) and found.issuperset(operands_of(each)):
+            found.add(value)
+    return found
 
 
 def _hand_over(earlier: list[Pass], wanted: set[int]) -> None:

@@ -179,6 +179,18 @@ template <typename To, typename From> OW_INLINE To cast(From x) {
   else return To(x);
 }
 
+// A sum of exponentials less `old`, as one less `now`. Terms that were all -inf came to NaN
+// against their own maximum, and are 0 against any other.
+template <typename T> OW_INLINE T rescaled(T total, T old, T now) {
+  const T factor = exp(old - now);
+  return old == now ? total : factor == T(0) ? T(0) : total * factor;
+}
+
+// Where the extremum `old` was first found, if it has held or is NaN; otherwise the largest I.
+template <typename I, typename T> OW_INLINE I still_first(I position, T old, T now) {
+  return old == now || old != old ? position : I(~Bits<I>(0) >> 1);
+}
+
 // A long sum that keeps what each addition rounds away (Knuth's two-sum), so that its error
 // does not grow with its length.
 template <typename T> struct Total {

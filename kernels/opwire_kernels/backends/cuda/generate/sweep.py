@@ -9,26 +9,17 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ....compiler.plan import Access, Apply, Constant, Kernel, Load, Store
-from ....dtypes import DType
-from . import groups
-from .geometry import VECTOR_BYTES, power_of_two
+from .groups import Count
+from .packing import Packing
 from .work import Memory
 from .writer import C_TYPES, Writer
 
-_LOADS_IN_FLIGHT = 32
-"""The most registers for a thread's pending loads."""
-_MOST_LOADED = 48
-"""Registers for one pack of each operand, beyond which single elements are loaded."""
-_MOST_UNROLLED = 4096
-_FUNCTION_COST = 20
-"""Both in simple instructions."""
-
 
 class Walk(NamedTuple):
-    """How a thread finds its packs: `items` of them, each of `vector` elements."""
+    """How a thread finds its packs: `items` of them, each as `packing` says."""
 
     items: int
-    vector: int
+    packing: Packing
     inside: str
     """Whether pack number `item` exists."""
     position: str | None
@@ -37,77 +28,29 @@ class Walk(NamedTuple):
     """Where an operand has it, given the name of its pointer."""
 
 
-def choose_vector(
-    kernel: Kernel, axis: int, considered: Callable[[Access], bool], tail: bool = False
-) -> int:
-    """How many neighbours along `axis` to move at once; 1 if some operand does not allow more.
+def along(element: str) -> Callable[[str, Access], str]:
+    """Addresses of the element with this number on the last axis, with strides in the text."""
 
-    The widest store of elements is one instruction. Two would each write halves of memory
-    sectors, which costs bandwidth; two loads do not, as the first-level cache has the other half.
-    """
-    touched = groups.accesses(kernel)
-    stored = [x for x in touched[: len(kernel.stores)] if considered(x[0])]
-    loaded = [
-        x for x in touched[len(kernel.stores) :] if considered(x[0]) and x[0].layout.strides[axis]
-    ]
-    moving = stored + loaded
-    if not moving:
-        return 1
-    widths = [dtype.itemsize for _, dtype in moving]
-    written = [x.itemsize for access, x in stored if not groups.is_per_row(access, kernel.reduced)]
-    vector = VECTOR_BYTES // max(min(widths), max(widths) // 2, *written)
-    crowded = sum(registers(dtype, vector) for _, dtype in loaded) > _MOST_LOADED
-    if crowded or vector > most_elements(kernel) or (kernel.shape[axis] % vector and not tail):
-        return 1
-    for (_, (_, strides, offset)), dtype in moving:
-        alignment = min(vector, VECTOR_BYTES // dtype.itemsize)
-        starts = (offset, *strides[:axis], *strides[axis:][1:])
-        if strides[axis] != 1 or any(start % alignment for start in starts):
-            return 1
-    return vector
+    def address(name: str, access: Access) -> str:
+        step = access.layout.strides[-1]
+        return f"{name} + {element}" if step == 1 else f"{name} + {element} * {step}"
 
-
-def most_elements(kernel: Kernel) -> int:
-    """How many copies of its body a kernel may have. Each costs compile time, and a long body is
-    bound by arithmetic, which copies do not help."""
-    applied = [x.primitive for x in kernel.body if isinstance(x, Apply)]
-    cost = sum(1 if primitive.exact else _FUNCTION_COST for primitive in applied)
-    return max(1, _MOST_UNROLLED // max(cost, 1))
-
-
-def registers(dtype: DType, count: int = 1) -> int:
-    """The 32-bit registers that a pack of `count` elements takes."""
-    return max(1, dtype.itemsize * count // 4)
-
-
-def choose_items(kernel: Kernel, axis: int, vector: int, most: int) -> int:
-    """How many packs a thread loads at a time: a power of two, up to `most`."""
-    loaded = sum(
-        registers(load.dtype, pack_size(load.access, axis, vector))
-        for load, per_row in zip(kernel.body, kernel.per_row, strict=True)
-        if isinstance(load, Load) and not per_row
-    )
-    items = min(most, _LOADS_IN_FLIGHT // max(loaded, 1), most_elements(kernel) // vector)
-    return power_of_two(items // 2 + 1)
-
-
-def pack_size(access: Access, axis: int, vector: int) -> int:
-    """An operand that repeats along the packs' axis is read as one element."""
-    return vector if vector > 1 and access.layout.strides[axis] else 1
+    return address
 
 
 class Sweeper:
-    """Writes one kernel's loads, arithmetic and stores. Packs lie along `axis`."""
+    """Writes one kernel's loads, arithmetic and stores."""
 
-    def __init__(self, writer: Writer, kernel: Kernel, memory: Memory, axis: int) -> None:
+    def __init__(self, writer: Writer, kernel: Kernel, memory: Memory) -> None:
         self.writer = writer
         self.kernel = kernel
         self._unaligned = memory.unaligned
-        self._axis = axis
         self.names: dict[int, str] = {}
         """The text for each value that is known outside the current loop."""
         for value, instruction in enumerate(kernel.body):
-            if isinstance(instruction, Load):
+            if isinstance(instruction, Count):
+                writer.scalar(f"in{value}", instruction.access.layout.offset, instruction.dtype)
+            elif isinstance(instruction, Load):
                 writer.reads(f"in{value}", *memory.operand(instruction.access))
         for number, store in enumerate(kernel.stores):
             writer.writes(f"out{number}", *memory.operand(store.access))
@@ -126,13 +69,25 @@ class Sweeper:
         found = [(value, self.kernel.body[value]) for value in values]
         return [(value, load) for value, load in found if isinstance(load, Load)]
 
-    def read(self, access: Access, vector: int, address: str) -> str:
-        size = pack_size(access, self._axis, vector)
-        function = "load_apart" if size > 1 and access.buffer in self._unaligned else "load"
-        return f"ow::{function}<{size}>({address})"
+    def declare(self, value: int, packing: Packing, items: int) -> None:
+        """Room for `items` packs of a load. Its elements are then known by `item` and `k`."""
+        load = self.kernel.body[value]
+        assert isinstance(load, Load)
+        size = packing.size(load.access)
+        kind = f"Pack<{self.c_type(value)}, {size}>"
+        if isinstance(load, Count):
+            kind = f"Counter<{self.c_type(value)}, {_step(load, packing)}>"
+        self.writer.line(f"ow::{kind} x{value}[{items}];")
+        self.names[value] = f"x{value}[{'item' if items > 1 else 0}][{'k' if size > 1 else 0}]"
 
-    def element(self, pack: str, access: Access, vector: int) -> str:
-        return f"{pack}[{'k' if pack_size(access, self._axis, vector) > 1 else 0}]"
+    def read(self, load: Load, packing: Packing, address: str) -> str:
+        """One pack of `load`."""
+        if isinstance(load, Count):
+            return f"{{{C_TYPES[load.dtype]}({address})}}"
+        size = packing.size(load.access)
+        if size > 1 and (load.access in packing.apart or load.access.buffer in self._unaligned):
+            return f"ow::load_apart<{size}, {_step(load, packing)}>({address})"
+        return f"ow::load<{size}>({address})"
 
     def expression(self, value: int) -> str:
         instruction = self.kernel.body[value]
@@ -142,12 +97,10 @@ class Sweeper:
 
     def load(self, walk: Walk, values: Iterable[int], deferred: Collection[int] = ()) -> None:
         """Issues the loads among `values` before anything waits for one; `deferred` ones wait."""
-        loads = self.loads(values)
-        for value, (access, _) in loads:
-            size = pack_size(access, self._axis, walk.vector)
-            self.writer.line(f"ow::Pack<{self.c_type(value)}, {size}> x{value}[{walk.items}];")
-            self.names[value] = self.element(f"x{value}[item]", access, walk.vector)
-        if early := [value for value, _ in loads if value not in deferred]:
+        early = [value for value, _ in self.loads(values) if value not in deferred]
+        for value in early:
+            self.declare(value, walk.packing, walk.items)
+        if early:
             with self._each_item(walk, locate=True):
                 self._fetch(walk, early)
 
@@ -157,20 +110,22 @@ class Sweeper:
         values: Sequence[int],
         stores: Sequence[tuple[int, Store]],
         kept: Collection[int] = (),
-        then: Sequence[str] = (),
+        then: Callable[[], Sequence[str]] = tuple,
         deferred: Collection[int] = (),
     ) -> None:
-        """For each element: `values`, the lines `then`, and `stores`. `kept` outlive the loop."""
-        write = self.writer.line
+        """For each element: `values`, the lines from `then`, `stores`. `kept` outlive the loop."""
+        write, vector = self.writer.line, walk.packing.vector
         applied = [value for value in values if isinstance(self.kernel.body[value], Apply)]
         held = [value for value in applied if value in kept]
-        write(*(f"{self.c_type(v)} kept{v}[{walk.items}][{walk.vector}];" for v in held))
+        write(*(f"{self.c_type(v)} kept{v}[{walk.items}][{vector}];" for v in held))
         with self._each_item(walk, locate=bool(stores or deferred)):
-            self._fetch(walk, deferred)
-            write(*(f"ow::Pack<{self.c_type(s.value)}, {walk.vector}> y{n};" for n, s in stores))
-            with self.writer.block(f"OW_EACH(k, {walk.vector})"):
+            for value in deferred:
+                self.declare(value, walk.packing, items=1)
+            self._fetch(walk, deferred, "0")
+            write(*(f"ow::Pack<{self.c_type(s.value)}, {vector}> y{n};" for n, s in stores))
+            with self.writer.block(f"OW_EACH(k, {vector})"):
                 write(*(f"const {self.c_type(v)} v{v} = {self.expression(v)};" for v in applied))
-                write(*(f"kept{value}[item][k] = v{value};" for value in held), *then)
+                write(*(f"kept{value}[item][k] = v{value};" for value in held), *then())
                 write(*(f"y{number}.set(k, {self.name(store.value)});" for number, store in stores))
             for number, store in stores:
                 write(f"ow::store({walk.address(f'out{number}', store.access)}, y{number});")
@@ -183,7 +138,12 @@ class Sweeper:
                 self.writer.line(f"const auto at = {walk.position};")
             yield
 
-    def _fetch(self, walk: Walk, values: Iterable[int]) -> None:
-        for value, (access, _) in self.loads(values):
-            read = self.read(access, walk.vector, walk.address(f"in{value}", access))
-            self.writer.line(f"x{value}[item] = {read};")
+    def _fetch(self, walk: Walk, values: Iterable[int], item: str = "item") -> None:
+        for value, load in self.loads(values):
+            read = self.read(load, walk.packing, walk.address(f"in{value}", load.access))
+            self.writer.line(f"x{value}[{item}] = {read};")
+
+
+def _step(load: Load, packing: Packing) -> int:
+    """The distance between the elements of a pack."""
+    return load.access.layout.strides[packing.axis] if packing.vector > 1 else 0

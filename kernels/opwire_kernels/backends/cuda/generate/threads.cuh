@@ -121,6 +121,12 @@ template <int Count, typename T> OW_INLINE void store(T* to, const Pack<T, Count
   else OW_EACH(k, P::bytes / 16) store16((char*)to + 16 * k, pack.words.at + k * P::per_vector);
 }
 
+// A pack of positions, which are worked out and not loaded.
+template <typename T, int Step> struct Counter {
+  T first;
+  OW_INLINE T operator[](int k) const { return first + k * Step; }
+};
+
 // Stores `element(k)` for each k, converted, as one pack.
 template <int Count, typename T, typename Element> OW_INLINE void store_each(T* to, Element element) {
   Pack<T, Count> pack;

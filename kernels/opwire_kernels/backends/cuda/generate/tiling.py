@@ -10,18 +10,29 @@ from typing import NamedTuple
 from ....compiler.plan import Kernel, Load, Reduce
 from ..device import WARP_SIZE, Dim3
 from . import groups
-from .geometry import BLOCK, USUAL_BOUNDS, Bounds, ceil_div, power_of_two
+from .geometry import BLOCK, MULTIPROCESSORS, USUAL_BOUNDS, Bounds, ceil_div, power_of_two
+from .packing import (
+    Packing,
+    any_packs,
+    choose_items,
+    loaded_registers,
+    most_elements,
+    ragged_packs,
+    registers,
+    whole_packs,
+)
 from .passes import plan_passes
-from .sweep import choose_items, choose_vector, most_elements, pack_size, registers
 
 WIDE_BLOCK = 512
 """The most threads on one row. It leaves each of them 128 registers."""
 
-_RESIDENT_TIERS = ((4, 32), (8, 64), (16, 64))
+_RESIDENT_TIERS = ((4, 64), (8, 64), (16, 64))
 """Ways to hold a row in registers, tried in turn: the most packs, and registers, of a thread."""
 _MOST_ACCUMULATORS = 32
 _LIGHT_INSTRUCTIONS = 24
 _LIGHT_REGISTERS = 32
+_NEAR_WINDOWS = 4
+_SHORT_COLUMN = 64
 
 
 class Tiling(NamedTuple):
@@ -31,7 +42,7 @@ class Tiling(NamedTuple):
     """Whether neighbouring threads, and the elements of a pack, are in neighbouring rows."""
     resident: bool
     """Whether `items` packs for each lane cover the row; if not, each pass is a loop."""
-    vector: int
+    packing: Packing
     items: int
     lanes: int
     teams: int
@@ -42,7 +53,7 @@ class Tiling(NamedTuple):
 
     @property
     def rows_per_thread(self) -> int:
-        return self.vector if self.down_columns else 1
+        return self.packing.vector if self.down_columns else 1
 
     @property
     def block(self) -> Dim3:
@@ -60,67 +71,78 @@ class Tiling(NamedTuple):
 
 def choose_tiling(kernel: Kernel) -> Tiling:
     """For an arranged kernel, so that its largest operand is read in whole cache lines."""
-    guide, first = groups.largest_access(kernel), kernel.reduced[0]
+    first = kernel.reduced[0]
     rows, width = math.prod(kernel.shape[:first]), math.prod(kernel.shape[first:])
-    if first and groups.distance(guide, first - 1) <= groups.distance(guide, -1):
+    if first and _lies_in_columns(kernel):
         return _columns(kernel, rows, width)
-    vector = choose_vector(kernel, -1, lambda access: not groups.is_per_row(access, kernel.reduced))
-    width //= vector
-    items = choose_items(kernel, -1, vector, most=4 if vector > 1 else 8)
-    resident, bounds = False, USUAL_BOUNDS
-    if groups.count_passes(kernel) > 1:
-        bounds = Bounds(WIDE_BLOCK)
-        held = _held_registers(kernel, vector)
-        fitting = _resident_items(held, vector, width)
-        if fitting and fitting * vector <= most_elements(kernel):
-            resident, items = True, fitting
-            bounds = Bounds(WIDE_BLOCK, 2 if vector > 1 and _is_light(kernel, held * items) else 1)
+    packs = any_packs if len(kernel.reduced) > 1 else whole_packs
+    packing = packs(kernel, -1, lambda access: not groups.is_per_row(access, kernel.reduced))
+    several = groups.count_passes(kernel) > 1
+    held = _held_registers(kernel, packing)
+    items = _resident_items(held, packing.vector, width // packing.vector) if several else 0
+    running = any(isinstance(x, Reduce) and x.leader is not None for x in kernel.body)
+    resident = 0 < items * packing.vector <= most_elements(kernel) and not running
+    if not resident:
+        packing = (packing.vector == 1 and ragged_packs(kernel)) or packing
+        items = choose_items(kernel, packing, most=4 if packing.vector > 1 else 8)
+        held = loaded_registers(kernel, packing)
+    light = packing.vector > 1 and _is_light(kernel, held * items)
+    bounds = Bounds(WIDE_BLOCK, 2 if light else 1) if several else USUAL_BOUNDS
+    width //= packing.vector
     lanes = min(ceil_div(width, items), bounds.most_threads)
     lanes = power_of_two(lanes) if lanes < WARP_SIZE else ceil_div(lanes, WARP_SIZE) * WARP_SIZE
     # Shuffles need whole warps, even where there are too few rows for one.
     teams = max(1, WARP_SIZE // lanes, min(BLOCK // lanes, power_of_two(rows)))
-    return Tiling(False, resident, vector, items, lanes, teams, rows, width, bounds)
+    return Tiling(False, resident, packing, items, lanes, teams, rows, width, bounds)
+
+
+def _lies_in_columns(kernel: Kernel) -> bool:
+    """Whether neighbouring threads do better in neighbouring rows."""
+    guide, last_kept = groups.largest_access(kernel), kernel.reduced[0] - 1
+    between, within = groups.distance(guide, last_kept), groups.distance(guide, -1)
+    if len(kernel.reduced) > 1 and max(between, within) <= _NEAR_WINDOWS:
+        # An image's windows are about as close either way, so the longer axis decides.
+        return kernel.shape[last_kept] >= kernel.shape[-1]
+    return between <= within
 
 
 def _columns(kernel: Kernel, rows: int, width: int) -> Tiling:
-    axis = kernel.reduced[0] - 1
-    vector = choose_vector(kernel, axis, lambda _: True)
+    packing = any_packs(kernel, kernel.reduced[0] - 1, lambda _: True)
     accumulators = sum(registers(x.dtype) for x in kernel.body if isinstance(x, Reduce))
-    if vector * accumulators > _MOST_ACCUMULATORS:
-        vector = 1
-    rows //= vector
-    items = choose_items(kernel, axis, vector, most=4 if vector > 1 else 8)
+    if packing.vector * accumulators > _MOST_ACCUMULATORS:
+        packing = Packing(packing.axis)
+    rows //= packing.vector
+    items = choose_items(kernel, packing, most=4 if packing.vector > 1 else 8)
     lanes = min(BLOCK // min(WARP_SIZE, power_of_two(rows)), power_of_two(ceil_div(width, items)))
+    if width <= _SHORT_COLUMN and rows >= 2 * MULTIPROCESSORS * BLOCK:
+        lanes = 1  # The device is full as it is, and a thread that works alone needs no barrier.
     teams = min(BLOCK // lanes, power_of_two(rows))
-    return Tiling(True, False, vector, items, lanes, teams, rows, width)
+    return Tiling(True, False, packing, items, lanes, teams, rows, width)
 
 
-def _held_registers(kernel: Kernel, vector: int) -> int:
+def _held_registers(kernel: Kernel, packing: Packing) -> int:
     """The most that each pack of a resident row occupies at one time."""
 
-    def size(value: int) -> int:
-        instruction = kernel.body[value]
-        if isinstance(instruction, Load):
-            return registers(instruction.dtype, pack_size(instruction.access, -1, vector))
-        return registers(instruction.dtype) * vector
+    def size(values: set[int]) -> int:
+        return sum(packing.registers(kernel.body[value]) for value in values)
 
     busiest, inherited = 1, set[int]()
     for step in plan_passes(kernel, resident=True):
         loads = {value for value in step.values if isinstance(kernel.body[value], Load)}
         loads.difference_update(step.deferred(kernel))
         # A pass's loads all arrive before it gives up anything that it inherited.
-        busiest = max(busiest, sum(map(size, inherited | loads)), sum(map(size, step.outliving)))
+        busiest = max(busiest, size(inherited | loads), size(step.outliving))
         inherited = step.outliving
     return busiest
 
 
-def _resident_items(held: int, vector: int, width: int) -> int | None:
-    """The packs for each thread with which one block holds a row in registers, if it can."""
+def _resident_items(held: int, vector: int, width: int) -> int:
+    """The packs for each thread with which one block holds a row in registers, or 0."""
     for most_packs, most_registers in _RESIDENT_TIERS:
         items = min(most_packs if vector > 1 else 2 * most_packs, most_registers // held)
         if items * WIDE_BLOCK >= width:
             return items
-    return None
+    return 0
 
 
 def _is_light(kernel: Kernel, held: int) -> bool:

@@ -65,6 +65,8 @@ class Memory:
     buffers: list[Buffer]
     unaligned: frozenset[int] = frozenset()
     """Borrowed inputs that vector loads cannot read."""
+    counting: set[int] = field(default_factory=set)
+    """Buffers of positions, which kernels work out. They get no memory."""
     checks: list[Check] = field(default_factory=list)
 
     def operand(self, access: Access) -> tuple[Pointer, DType]:
