@@ -1,5 +1,6 @@
 """Turns what users pass into tensors: arrays, lists, scalars, other frameworks' tensors."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,12 @@ def is_scalar(value: object) -> bool:
 
 
 def is_cupy(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] == "cupy"
+    return _is_from_cupy(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(64)
+def _is_from_cupy(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cupy"
 
 
 def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
@@ -66,7 +72,8 @@ def op_tensors(op: Op, values: Sequence[Any]) -> list[Tensor | None]:
 
 
 def _is_ready(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype in NAMES and value.ndim <= MAX_RANK
+    is_array = type(value) is np.ndarray or is_cupy(value)
+    return is_array and value.dtype in NAMES and value.ndim <= MAX_RANK
 
 
 def _scalar_dtype(scalars: Sequence[Any]) -> DType:

@@ -146,7 +146,7 @@ def test_cupy_arrays_are_borrowed_and_exported_in_place(device, cupy):
     array = device.export(Buffer(4096 + 256, 48, pointer), (4, 6), dtypes.BFLOAT16)
     assert (array.data.ptr, array.data.mem, array.dtype) == (4096 + 256, memory, dtypes.BFLOAT16)
     buffer, layout = device.borrow(array)
-    assert (buffer.address, buffer.nbytes, layout) == (4096 + 256, 48, ((4, 6), (6, 1), 0))
+    assert (buffer.address, buffer.nbytes, layout) == (4096 + 256, 48, None)
     buffer, layout = device.borrow(array[::-1, 1::2].T)
     assert (buffer.address, buffer.nbytes, layout) == (4096 + 258, 46, ((3, 4), (2, -6), 18))
     assert device.borrow(array[:0])[0].nbytes == 0
@@ -157,7 +157,7 @@ def test_cupy_arrays_are_borrowed_and_exported_in_place(device, cupy):
 
 def test_errors_are_translated_and_sticky_ones_remembered(device, cupy):
     def fail(error):
-        with device._calling():
+        with device.in_use():
             raise error
 
     status = cupy.cuda.runtime.CUDARuntimeError

@@ -1,22 +1,20 @@
 """Runs plans on a `CudaDevice`, a batch at a time: one upload, the launches, one download."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 from ...compiler.plan import Plan
+from ...dtypes import Array
 from ...errors import OpwireError, as_opwire_error
 from ...jobs import Allocate, KernelJob, Outcome, Result
 from .. import Task
-from .device import CudaDevice, StickyFault
+from .device import CudaDevice, Source, StickyFault
 from .generate.writer import PRELUDE
-from .task import PendingTask, Prepared
+from .task import PendingTask, Prepared, queue
 
 BATCH_BYTES = 64 << 20
 """Tasks share a batch until their inputs and results come to this much device memory."""
-
-_Value = TypeVar("_Value")
 
 
 class CudaBackend:
@@ -30,18 +28,26 @@ class CudaBackend:
         return Prepared(plan)
 
     def run(self, tasks: Sequence[Task], allocate: Allocate) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        pending: dict[int, PendingTask] = {}
+        outcomes: list[Outcome] = []
+        refused: list[tuple[int, Outcome]] = []
+        batch: list[PendingTask] = []
+        used = 0
         for position, (prepared, tensors) in enumerate(tasks):
-            task = _attempt(partial(PendingTask, self.cuda, prepared, tensors, allocate))
-            if isinstance(task, OpwireError):
-                outcomes[position] = task
-            else:
-                pending[position] = task
-        for positions in _batches(pending):
-            batch = [pending[position] for position in positions]
-            outcomes.update(zip(positions, self._run_apart(batch), strict=True))
-        return [outcomes[position] for position in range(len(tasks))]
+            try:
+                task = PendingTask(self.cuda, prepared, tensors, allocate)
+            except Exception as error:
+                refused.append((position, _detached(error)))
+                continue
+            if batch and used + task.nbytes > BATCH_BYTES:
+                outcomes += self._run_apart(batch)
+                batch, used = [], 0
+            batch.append(task)
+            used += task.nbytes
+        if batch:
+            outcomes += self._run_apart(batch)
+        for position, refusal in refused:
+            outcomes.insert(position, refusal)
+        return outcomes
 
     def launch(self, job: KernelJob, allocate: Allocate) -> Result:
         from .user import launch
@@ -53,36 +59,51 @@ class CudaBackend:
 
     def _run_apart(self, batch: Sequence[PendingTask]) -> list[Outcome]:
         """A device's error does not say whose it is: halve the batch until that is known."""
-        outcomes = _attempt(partial(self._run_together, batch))
-        if not isinstance(outcomes, OpwireError):
-            return outcomes
+        try:
+            with self.cuda.in_use():
+                return self._run_together(batch)
+        except Exception as error:
+            failure = _detached(error)
         if len(batch) == 1:
-            return [outcomes]
-        if isinstance(outcomes, StickyFault):
-            return [StickyFault(outcomes.message) for _ in batch]
+            return [failure]
+        if isinstance(failure, StickyFault):
+            return [StickyFault(failure.message) for _ in batch]
         half = len(batch) // 2
         return self._run_apart(batch[:half]) + self._run_apart(batch[half:])
 
     def _run_together(self, batch: Sequence[PendingTask]) -> list[Outcome]:
         cuda = self.cuda
-        sources = list(dict.fromkeys(source for task in batch for source in task.sources))
-        kernels = dict(zip(sources, cuda.load(sources, PRELUDE), strict=True))
+        sources: dict[Source, None] = {}
+        arrays: dict[int, Array] = {}
+        wanted: list[Array] = []
+        for task in batch:
+            for source in task.sources:
+                sources[source] = None
+            for array in task.uploads.values():
+                arrays[id(array)] = array
+            wanted += task.downloads.values()
+        kernels = dict(zip(sources, cuda.load(list(sources), PRELUDE), strict=True))
         started = time.perf_counter()
 
-        arrays = {id(array): array for task in batch for array in task.uploads.values()}
-        uploaded = dict(zip(arrays, cuda.upload(list(arrays.values())), strict=True))
-        wanted = [array for task in batch for array in task.downloads.values()]
+        uploaded = dict(zip(arrays, cuda.upload([*arrays.values()]), strict=True)) if arrays else {}
         places = cuda.allocate_many([array.nbytes for array in wanted]) if wanted else []
         unclaimed = iter(places)
         memories = []
         for task in batch:
-            buffers = {number: uploaded[id(array)] for number, array in task.uploads.items()}
-            buffers.update({number: next(unclaimed) for number in task.downloads})
-            task.enqueue(buffers, kernels)
+            buffers = {}
+            for number, array in task.uploads.items():
+                buffers[number] = uploaded[id(array)]
+            for number in task.downloads:
+                buffers[number] = next(unclaimed)
             memories.append(buffers)
-        # Results that stay on the device are not waited for, as with CuPy's own functions.
+            rest = task.enqueue(buffers, kernels)
+            if rest and not (wanted and task is batch[-1]):
+                queue(cuda, task.schedule, rest, buffers, kernels)
+        # Results that stay on the device are not waited for, as with CuPy's own functions. The
+        # last task's work after its index checks keeps the device busy while the host reads those.
         if wanted:
-            cuda.download(list(zip(places, wanted, strict=True)))
+            meanwhile = partial(queue, cuda, task.schedule, rest, buffers, kernels)
+            cuda.download(list(zip(places, wanted, strict=True)), meanwhile)
 
         seconds = (time.perf_counter() - started) / len(batch)
         return [
@@ -90,23 +111,7 @@ class CudaBackend:
         ]
 
 
-def _attempt(action: Callable[[], _Value]) -> _Value | OpwireError:
-    """The value, or a fresh error: a traceback's frames would keep device memory alive."""
-    try:
-        return action()
-    except Exception as error:
-        known = as_opwire_error(error)
-        return type(known)(known.message)
-
-
-def _batches(tasks: Mapping[int, PendingTask]) -> Iterator[list[int]]:
-    positions: list[int] = []
-    used = 0
-    for position, task in tasks.items():
-        if positions and used + task.nbytes > BATCH_BYTES:
-            yield positions
-            positions, used = [], 0
-        positions.append(position)
-        used += task.nbytes
-    if positions:
-        yield positions
+def _detached(error: Exception) -> OpwireError:
+    """A fresh error: a traceback's frames would keep device memory alive."""
+    known = as_opwire_error(error)
+    return type(known)(known.message)

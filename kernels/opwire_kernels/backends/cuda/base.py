@@ -1,6 +1,8 @@
 """All of `CudaDevice` that a GPU and the simulator can share, so that the simulator tests it."""
 
 import abc
+import contextlib
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -20,7 +22,6 @@ from .cache import DiskCache, digest
 from .device import Argument, Buffer, Dim3, Kernel, Matrices, Product, Source, check_launch
 from .generate.elementwise import conversion
 from .generate.geometry import VECTOR_BYTES
-from .generate.work import Pointer
 from .generate.writer import PRELUDE
 from .headers import with_headers
 from .transfers import Transfers, Wait, footprint
@@ -78,26 +79,32 @@ class BaseDevice(abc.ABC):
     def memory(self) -> tuple[int, int]:
         """Bytes in use, and bytes in all."""
 
+    def in_use(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
     def allocate(self, nbytes: int) -> Buffer:
         return self.allocate_many((nbytes,))[0]
 
     def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
         return self._transfers.upload(arrays)
 
-    def download(self, targets: Sequence[tuple[Buffer, Array]]) -> None:
+    def download(
+        self, targets: Sequence[tuple[Buffer, Array]], meanwhile: Callable[[], object] = tuple
+    ) -> None:
         for buffer, array in targets:
             if array.nbytes > buffer.nbytes or not array.flags.c_contiguous:
                 raise Internal(f"cannot download {buffer.nbytes} bytes into shape {array.shape}")
-        self._transfers.download(targets)
+        self._transfers.download(targets, meanwhile)
 
     def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
-        found = {source: self._kernels.get((prelude, source)) for source in sources}
-        absent = [source for source, kernel in found.items() if kernel is None]
-        self._hits += len(found) - len(absent)
-        if absent:
-            with self._compiling:
-                found.update(self._load_absent(absent, prelude))
-        return [kernel for source in sources if (kernel := found[source])]
+        kernels: list[Any] = [self._kernels.get((prelude, source)) for source in sources]
+        self._hits += len(kernels) - kernels.count(None)
+        if None not in kernels:
+            return kernels
+        found = dict(zip(sources, kernels, strict=True))
+        with self._compiling:
+            found |= self._load_absent([x for x in found if found[x] is None], prelude)
+        return [found[source] for source in sources]
 
     def binary(self, parts: Sequence[str], build: Callable[[], bytes]) -> bytes:
         """What `build` gives, from the disk if it has run for the same `parts` before."""
@@ -124,7 +131,7 @@ class BaseDevice(abc.ABC):
         shared_bytes: int = 0,
     ) -> None:
         check_launch(grid, block)
-        if all(grid):
+        if 0 not in grid:
             self.start(kernel, grid, block, args, shared_bytes)
 
     def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
@@ -140,7 +147,7 @@ class BaseDevice(abc.ABC):
         self.multiply(a, b, wide, product._replace(result=FLOAT32))
         self._convert(wide, FLOAT32, out, product.result, count)
 
-    def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
+    def borrow(self, tensor: object) -> tuple[Buffer, Layout | None] | None:
         return None
 
     def export(self, buffer: Buffer, shape: Shape, dtype: np.dtype[Any]) -> Any:
@@ -212,9 +219,9 @@ class BaseDevice(abc.ABC):
         return matrices._replace(buffer=wide)
 
     def _convert(self, x: Buffer, dtype: DType, out: Buffer, result: DType, count: int) -> None:
-        source, grid, block, args = conversion(dtype, result, count, x.address % VECTOR_BYTES == 0)
-        bound = [(x, out)[arg.buffer] if isinstance(arg, Pointer) else arg for arg in args]
-        self.launch(self.load([source], PRELUDE)[0], grid, block, bound)
+        work = conversion(dtype, result, count, x.address % VECTOR_BYTES == 0)
+        (kernel,) = self.load([work.source], PRELUDE)
+        self.launch(kernel, work.grid, work.block, work.arguments({0: x, 1: out}))
 
 
 def _tensor_cores_wanted() -> bool:
@@ -229,7 +236,4 @@ def _tensor_cores_wanted() -> bool:
 
 def offsets_of(sizes: Sequence[int]) -> list[int]:
     """Where each of `allocate_many`'s buffers starts, and then where another would."""
-    offsets = [0]
-    for size in sizes:
-        offsets.append(offsets[-1] + footprint(size))
-    return offsets
+    return [0, *itertools.accumulate(map(footprint, sizes))]

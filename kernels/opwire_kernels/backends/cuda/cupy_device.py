@@ -5,8 +5,9 @@ it is ordered with the caller's own CuPy work exactly as a CuPy function would b
 """
 
 import contextlib
+import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ from .device import (
     Product,
     StickyFault,
 )
-from .transfers import Wait
+from .transfers import Wait, footprint
 
 # Statuses, which the runtime and the driver number alike.
 _STICKY = {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}
@@ -49,7 +50,49 @@ _DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT = 68, 70, -1
 # Without it, cuBLAS may split a long product and add up the parts in the result's half type.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
+_PLAIN = {np.int32, np.int64, np.float32, np.float64}
+"""Scalars that CuPy passes as they are, and five times as fast as an array."""
 _ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in (FLOAT32, FLOAT64)}
+
+
+class _InUse(threading.local):
+    """Within it a GPU is the thread's current one, and CuPy's errors become ours. It nests."""
+
+    def __init__(self, cupy: Any, index: int, translated: Callable[[Any], OpwireError]) -> None:
+        self._cuda, self._index, self._translated = cupy.cuda, index, translated
+        self._depth = 0
+        self._switch: Any = None
+
+    def __enter__(self) -> None:
+        if not self._depth:
+            if driver.is_lost():
+                raise StickyFault(
+                    "an earlier fault has ended this process's use of the GPU; restart it"
+                )
+            try:
+                self._switch = self._cuda.Device(self._index)
+                self._switch.__enter__()
+            except RuntimeError as error:
+                raise self._ours(error) or error from None
+        self._depth += 1
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            try:
+                self._switch.__exit__(None, None, None)
+            except RuntimeError as late:
+                error = error or late
+        if error and (ours := self._ours(error)):
+            raise ours from None
+
+    def _ours(self, error: BaseException) -> OpwireError | None:
+        if isinstance(error, OpwireError):
+            return None
+        if isinstance(error, MemoryError):
+            return OutOfMemory(f"cuda:{self._index}: {error}")
+        known = isinstance(error, RuntimeError) and hasattr(error, "status")
+        return self._translated(error) if known else None
 
 
 class CupyDevice(BaseDevice):
@@ -62,8 +105,9 @@ class CupyDevice(BaseDevice):
         self._cupy = nvrtc.import_cupy()
         self._runtime = self._cupy.cuda.runtime
         self._index = index
+        self._calling = _InUse(self._cupy, index, self._translated)
         try:
-            with self._calling():
+            with self._calling:
                 self._properties = self._runtime.getDeviceProperties(index)
                 # Makes the context, so that a full or exclusive GPU is refused now.
                 self._runtime.memGetInfo()
@@ -84,34 +128,37 @@ class CupyDevice(BaseDevice):
         self._blas_handle = 0
         super().__init__(repr((versions, nvrtc.STRICT)), has_tensor_cores=self.arch >= 80)
 
+    def allocate(self, nbytes: int) -> Buffer:
+        if nbytes > self._properties["totalGlobalMem"]:
+            raise OutOfMemory(f"{nbytes:,} bytes are more than the {self.info.name} has")
+        with self._calling:
+            owner = self._cupy.cuda.alloc(footprint(nbytes))
+        return Buffer(owner.ptr, nbytes, owner)
+
     def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
         *offsets, total = offsets_of(sizes)
-        if total > self._properties["totalGlobalMem"]:
-            raise OutOfMemory(f"{total:,} bytes are more than the {self.info.name} has")
-        with self._calling():
-            owner = self._cupy.cuda.alloc(total)
-        return [
-            Buffer(owner.ptr + at, size, owner) for at, size in zip(offsets, sizes, strict=True)
-        ]
+        whole = self.allocate(total)
+        start, owner = whole.address, whole.owner
+        return [Buffer(start + at, size, owner) for at, size in zip(offsets, sizes, strict=True)]
 
     def pinned(self, nbytes: int) -> Array:
-        with self._calling():
+        with self._calling:
             return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
 
     def copy(self, target: int, source: int, nbytes: int, *, to_device: bool) -> None:
         runtime = self._runtime
         kind = runtime.memcpyHostToDevice if to_device else runtime.memcpyDeviceToHost
-        with self._calling():
+        with self._calling:
             stream = self._cupy.cuda.get_current_stream()
             runtime.memcpyAsync(target, source, nbytes, kind, stream.ptr)
 
     def mark(self) -> Wait:
-        with self._calling():
+        with self._calling:
             event = self._cupy.cuda.Event(disable_timing=True)
             event.record()
 
         def wait() -> None:
-            with self._calling():
+            with self._calling:
                 event.synchronize()
 
         return wait
@@ -124,12 +171,12 @@ class CupyDevice(BaseDevice):
         return compiled.cubin if self.arch == self._capability else compiled.ptx.encode()
 
     def open(self, binary: bytes) -> Callable[[str], Any]:
-        with self._calling():
+        with self._calling:
             module = self._cupy.cuda.Module()
             module.load(binary)
 
         def find(name: str) -> Any:
-            with self._calling():
+            with self._calling:
                 return module.get_function(name)
 
         return find
@@ -137,13 +184,19 @@ class CupyDevice(BaseDevice):
     def start(
         self, kernel: Kernel, grid: Dim3, block: Dim3, args: Sequence[Argument], shared_bytes: int
     ) -> None:
-        with self._calling():
+        with self._calling:
             if shared_bytes:
                 self._grant_shared_memory(kernel.handle.ptr, shared_bytes)
             stream = self._cupy.cuda.get_current_stream()
-            kernel.handle(
-                tuple(grid), tuple(block), list(map(_by_value, args)), shared_bytes, stream
-            )
+            values = [
+                np.uint64(x.address)
+                if type(x) is Buffer
+                else x
+                if type(x) in _PLAIN
+                else _by_value(x)
+                for x in args
+            ]
+            kernel.handle(grid, block, values, shared_bytes, stream)
 
     def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
         """cuBLAS is column-major, so it is asked for the transpose: b's times a's."""
@@ -153,7 +206,7 @@ class CupyDevice(BaseDevice):
         working = compute_dtype(dtype)
         one = _ONE_AND_ZERO[working].ctypes.data
         blas = self._blas()
-        with self._blas_lock, self._calling():
+        with self._blas_lock, self._calling:
             if not self._blas_handle:
                 # Not CuPy's handle, on which other code may have turned TF32 on.
                 handle = blas.create()
@@ -171,20 +224,22 @@ class CupyDevice(BaseDevice):
 
     def memory(self) -> tuple[int, int]:
         used = 0
-        with contextlib.suppress(StickyFault), self._calling():
+        with contextlib.suppress(StickyFault), self._calling:
             used = self._cupy.get_default_memory_pool().used_bytes()
         return used, self._properties["totalGlobalMem"]
 
-    def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
+    def borrow(self, tensor: object) -> tuple[Buffer, Layout | None] | None:
         if not isinstance(tensor, self._cupy.ndarray):
             return None
         data, size = tensor.data, tensor.itemsize
         if not tensor.size:
-            return Buffer(data.ptr, 0, data), Layout.dense(tensor.shape)
+            return Buffer(data.ptr, 0, data), None
         if data.device_id != self._index:
             raise InvalidArgument(
                 f"expected a CuPy array on cuda:{self._index}, got one on cuda:{data.device_id}"
             )
+        if tensor.flags.c_contiguous and data.ptr % size == 0:
+            return Buffer(data.ptr, tensor.nbytes, data), None
         if any(value % size for value in (data.ptr, *tensor.strides)):
             raise InvalidArgument("expected a CuPy array whose elements are aligned; copy it")
         strides = tuple(stride // size for stride in tensor.strides)
@@ -213,29 +268,15 @@ class CupyDevice(BaseDevice):
         except ImportError as error:
             raise DeviceUnavailable(f"cuBLAS cannot be loaded ({error}); {nvrtc.INSTALL}") from None
 
-    @contextlib.contextmanager
-    def _calling(self) -> Iterator[None]:
-        """Makes this GPU current for a while, and translates CuPy's errors."""
-        if driver.is_lost():
-            raise StickyFault(
-                "an earlier fault has ended this process's use of the GPU; restart it"
-            )
-        try:
-            with self._cupy.cuda.Device(self._index):
-                yield
-        except MemoryError as error:
-            raise OutOfMemory(f"cuda:{self._index}: {error}") from None
-        except RuntimeError as error:
-            if not hasattr(error, "status"):
-                raise
-            raise self._translated(error) from None
+    def in_use(self) -> "_InUse":
+        return self._calling
 
     def _translated(self, error: Any) -> OpwireError:
         if type(error).__name__ == "CUBLASError":
             if error.status == _CUBLAS_NO_MEMORY:
                 return self._out_of_memory(f"cuBLAS: {error}")
             # cuBLAS also fails when an earlier kernel has; only the runtime can say if one did.
-            with self._calling():
+            with self._calling:
                 self._runtime.deviceSynchronize()
             return DeviceFault(f"cuBLAS: {error}")
         if error.status in _STICKY:
@@ -259,8 +300,11 @@ class CupyDevice(BaseDevice):
         return OutOfMemory(message)
 
 
-def _by_value(arg: Argument) -> object:
+def _by_value(arg: object) -> object:
     """CuPy passes the bytes of a one-element array as they are, whatever its dtype."""
-    if isinstance(arg, Buffer):
-        return np.uint64(arg.address)
-    return np.frombuffer(arg, f"V{len(arg)}") if isinstance(arg, bytes) else np.asarray(arg)
+    return _struct(arg) if isinstance(arg, bytes) else np.asarray(arg)
+
+
+@functools.lru_cache(1024)
+def _struct(content: bytes) -> Array:
+    return np.frombuffer(content, f"V{len(content)}")

@@ -5,7 +5,9 @@ call, and at the latest at `download`. Every method may be called from any threa
 `OpwireError`s.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -30,7 +32,7 @@ DEFAULT_SHARED_BYTES = 48 * 1024
 Dim3: TypeAlias = tuple[int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Buffer:
     """A range of device memory. It is freed, in queue order, when its last `Buffer` is dropped."""
 
@@ -100,6 +102,9 @@ class CudaDevice(Protocol):
     multiplies_halves: bool
     """Whether half operands go to the tensor cores. If not, `matmul` widens them first."""
 
+    def in_use(self) -> AbstractContextManager[object]:
+        """Calls from this thread within it share the cost of making the GPU current."""
+
     def allocate(self, nbytes: int) -> Buffer:
         """Uninitialised memory."""
 
@@ -109,8 +114,13 @@ class CudaDevice(Protocol):
     def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
         """Dense copies of host arrays with any strides. Small ones share one copy. No waiting."""
 
-    def download(self, targets: Sequence[tuple[Buffer, Array]]) -> None:
-        """Fills each dense host array from the start of its buffer, and synchronises."""
+    def download(
+        self, targets: Sequence[tuple[Buffer, Array]], meanwhile: Callable[[], object] = tuple
+    ) -> None:
+        """Fills each dense host array from the start of its buffer, and waits for that.
+
+        `meanwhile` may queue more work, though no transfer. That work is not waited for.
+        """
 
     def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
         """Compiles the kernels that no cache has, together, after one copy of `prelude`.
@@ -132,11 +142,11 @@ class CudaDevice(Protocol):
     def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
         """Queues `out = a @ b`, with `out` dense. Never in TF32, never accumulated in half."""
 
-    def borrow(self, tensor: object) -> tuple[Buffer, Layout] | None:
+    def borrow(self, tensor: object) -> tuple[Buffer, Layout | None] | None:
         """The memory of a CuPy array, without a copy; None for anything else.
 
-        The buffer spans all its elements. For a dense array it starts at the first, which may
-        be aligned to no more than the element's size.
+        The buffer spans all its elements. A dense array needs no layout, and its buffer starts
+        at the first, which may be aligned to no more than the element's size.
         """
 
     def export(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
@@ -147,6 +157,7 @@ class CudaDevice(Protocol):
         `device_memory_total_bytes`, `uploads`, `downloads` (copies) and `synchronisations`."""
 
 
+@functools.lru_cache(1024)
 def check_launch(grid: Dim3, block: Dim3) -> None:
     """Holds a launch to the limits that all CUDA GPUs share."""
     if not all(0 <= size <= most for size, most in zip(grid, MAX_GRID, strict=True)):

@@ -46,6 +46,8 @@ class Schedule:
     """Of each buffer: the plan's, then scratch."""
     stages: tuple[Stage, ...]
     checks: tuple[Check, ...]
+    checked: int
+    """How many stages it takes until every index has been checked."""
     sources: tuple[Source, ...]
     """Distinct ones."""
     launches: int
@@ -56,7 +58,8 @@ def schedule(plan: Plan, unaligned: frozenset[int] = frozenset()) -> Schedule:
     """`unaligned` inputs get the same arithmetic, in the same order, without vector loads."""
     memory = Memory(list(plan.buffers), unaligned)
     results = set(plan.results)
-    stages = []
+    stages: list[Stage] = []
+    checked = 0
     for step, creates, frees in zip(plan.steps, plan.creates, plan.frees, strict=True):
         buffers_before, checks_before = len(memory.buffers), len(memory.checks)
         work = tuple(_generate(step, memory))
@@ -66,12 +69,14 @@ def schedule(plan: Plan, unaligned: frozenset[int] = frozenset()) -> Schedule:
         released = [x for x in frees if x not in memory.counting]
         if work:
             stages.append(Stage(step, work, (*allocates, *scratch), (*released, *scratch)))
+        checked = len(stages) if reports else checked
     everything = [work for stage in stages for work in stage.work]
     return Schedule(
         plan,
         tuple(math.prod(shape) * dtype.itemsize for shape, dtype in memory.buffers),
         tuple(stages),
         tuple(memory.checks),
+        checked,
         tuple(dict.fromkeys(work.source for work in everything if isinstance(work, Launch))),
         len(everything),
     )

@@ -1,5 +1,6 @@
 """One task on its way through a device: where its tensors are, and how its work is queued."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -13,8 +14,8 @@ from ...layout import Layout
 from ...primitives.library import index_error
 from .device import Buffer, CudaDevice, Kernel, Matrices, Source
 from .generate.geometry import VECTOR_BYTES
-from .generate.work import Launch, Operand, Pointer, Work
-from .schedule import Schedule, schedule
+from .generate.work import Launch, Operand
+from .schedule import Schedule, Stage, schedule
 
 
 class Prepared:
@@ -22,76 +23,95 @@ class Prepared:
 
     def __init__(self, plan: plans.Plan) -> None:
         self.usual = schedule(plan)
-        self._latest = frozenset[int](), self.usual
-
-    def schedule(self, unaligned: frozenset[int]) -> Schedule:
-        if not unaligned:
-            return self.usual
-        latest = self._latest
-        if latest[0] != unaligned:
-            latest = self._latest = unaligned, schedule(self.usual.plan, unaligned)
-        return latest[1]
+        self.variant = functools.lru_cache(1)(functools.partial(schedule, plan))
+        """Called with the inputs that are not aligned. The latest is kept."""
 
 
 class PendingTask:
-    """Holds no device memory of its own, so it can be queued again after a failure."""
+    """Holds no device memory of its own, so it can be queued again after a failure.
+
+    A batch may have thousands of these, so each does as little as it can.
+    """
+
+    __slots__ = (
+        "_borrowed",
+        "_device",
+        "_outputs",
+        "_strided",
+        "downloads",
+        "nbytes",
+        "schedule",
+        "sources",
+        "uploads",
+    )
 
     def __init__(
         self, device: CudaDevice, prepared: Prepared, tensors: Sequence[Tensor], allocate: Allocate
     ) -> None:
         self._device = device
+        self.schedule = prepared.usual
+        plan = self.schedule.plan
+        self.nbytes = plan.result_bytes
+        """The device memory that it holds until its batch is over."""
         self.uploads: dict[int, Array] = {}
+        self.downloads: dict[int, Array] = {}
         self._borrowed: dict[int, Buffer] = {}
         self._strided: dict[int, Schedule] = {}
         """For a borrowed input that is not dense, what makes a dense copy of it."""
-        plan = prepared.usual.plan
+        unaligned = []
         for number, tensor in enumerate(tensors):
             if isinstance(tensor, np.ndarray):
                 self.uploads[number] = tensor
-            else:
-                self._borrow(number, tensor, plan.buffers[number].dtype)
-        self.schedule = prepared.schedule(self._unaligned())
-        self._on_device = len(self.uploads) < len(tensors)
-        self._outputs = (
-            [] if self._on_device else [allocate(*plan.buffers[b]) for b in plan.results]
-        )
-        self.downloads = dict(zip(plan.results, self._outputs, strict=False))
+                self.nbytes += tensor.nbytes
+            elif self._borrow(number, tensor) % VECTOR_BYTES:
+                unaligned.append(number)
+        if unaligned:
+            self.schedule = prepared.variant(frozenset(unaligned))
+        self.sources = self.schedule.sources
+        self._outputs: list[Array] = []
+        if self._borrowed:
+            for copy in self._strided.values():
+                self.sources += copy.sources
+        else:
+            for number in plan.results:
+                output = self.downloads[number] = allocate(*plan.buffers[number])
+                self._outputs.append(output)
         for check in self.schedule.checks:
             self.downloads[check.buffer] = np.empty(self.schedule.nbytes[check.buffer] // 8, INT64)
 
-    @property
-    def nbytes(self) -> int:
-        """The device memory that it holds until its batch is over."""
-        return self.schedule.plan.result_bytes + sum(x.nbytes for x in self.uploads.values())
-
-    @property
-    def sources(self) -> list[Source]:
-        return [x for each in (*self._strided.values(), self.schedule) for x in each.sources]
-
-    def _borrow(self, number: int, tensor: Tensor, dtype: DType) -> None:
+    def _borrow(self, number: int, tensor: Tensor) -> int:
+        """Gives the address at which kernels will read it, or 0 if they read a copy."""
         found = self._device.borrow(tensor)
         if found is None:
             raise InvalidArgument(
                 f"expected a NumPy array on {self._device.info.kind}, got {type(tensor).__name__}"
             )
         self._borrowed[number], layout = found
-        if math.prod(layout.shape) and not layout.is_dense:
-            self._strided[number] = schedule(_copy_plan(layout.collapsed(), dtype))
+        if layout and math.prod(layout.shape) and not layout.is_dense:
+            self._strided[number] = schedule(_copy_plan(layout.collapsed(), tensor.dtype))
+            return 0
+        return found[0].address
 
-    def _unaligned(self) -> frozenset[int]:
-        odd = {number for number, x in self._borrowed.items() if x.address % VECTOR_BYTES}
-        return frozenset(odd - self._strided.keys())
+    def enqueue(
+        self, buffers: dict[int, Buffer], kernels: Mapping[Source, Kernel]
+    ) -> Sequence[Stage]:
+        """Queues what `downloads` wait for, and gives the stages that are left to queue.
 
-    def enqueue(self, buffers: dict[int, Buffer], kernels: Mapping[Source, Kernel]) -> None:
-        """`buffers` has those of `uploads` and `downloads`. It ends up with the results too."""
-        device, plan = self._device, self.schedule.plan
+        `buffers` has those of `uploads` and `downloads`. It ends up with the results too.
+        """
+        device, whole = self._device, self.schedule
+        if not self._borrowed:
+            queue(device, whole, whole.stages, buffers, kernels)
+            return ()
         buffers.update(self._borrowed)
         for number, copy in self._strided.items():
-            buffers[number] = device.allocate(self.schedule.nbytes[number])
-            _enqueue(device, copy, {0: self._borrowed[number], 1: buffers[number]}, kernels)
-        if self._on_device:
-            buffers.update({b: device.allocate(self.schedule.nbytes[b]) for b in plan.results})
-        _enqueue(device, self.schedule, buffers, kernels)
+            buffers[number] = device.allocate(whole.nbytes[number])
+            ends = {0: self._borrowed[number], 1: buffers[number]}
+            queue(device, copy, copy.stages, ends, kernels)
+        for number in whole.plan.results:
+            buffers[number] = device.allocate(whole.nbytes[number])
+        queue(device, whole, whole.stages[: whole.checked], buffers, kernels)
+        return whole.stages[whole.checked :]
 
     def outcome(self, buffers: Mapping[int, Buffer], seconds: float) -> Outcome:
         """Once `downloads` have arrived."""
@@ -100,7 +120,7 @@ class PendingTask:
                 if found:
                     return index_error(index, **check.params)
         plan, outputs = self.schedule.plan, self._outputs
-        if self._on_device:
+        if self._borrowed:
             outputs = [self._device.export(buffers[b], *plan.buffers[b]) for b in plan.results]
         return Result(outputs, None, self.schedule.launches + len(self._strided), seconds)
 
@@ -114,33 +134,26 @@ def _copy_plan(layout: Layout, dtype: DType) -> plans.Plan:
     return plans.Plan((buffer, buffer), 1, (kernel,), ((1,),), ((),), (1,), nbytes, nbytes)
 
 
-def _enqueue(
+def queue(
     device: CudaDevice,
     schedule: Schedule,
+    stages: Sequence[Stage],
     buffers: dict[int, Buffer],
     kernels: Mapping[Source, Kernel],
 ) -> None:
-    for stage in schedule.stages:
-        for number in stage.allocates:
+    """Queues some of a schedule's stages, with their memory."""
+    for _, works, allocates, frees in stages:
+        for number in allocates:
             buffers[number] = device.allocate(schedule.nbytes[number])
-        for work in stage.work:
-            _start(device, work, buffers, kernels)
-        for number in stage.frees:
+        for work in works:
+            if isinstance(work, Launch):
+                device.launch(kernels[work.source], work.grid, work.block, work.arguments(buffers))
+            else:
+                a, b = _matrices(work.a, buffers), _matrices(work.b, buffers)
+                device.matmul(a, b, buffers[work.out], work.product)
+        for number in frees:
             del buffers[number]
 
 
-def _start(
-    device: CudaDevice, work: Work, buffers: Mapping[int, Buffer], kernels: Mapping[Source, Kernel]
-) -> None:
-    def resolve(pointer: Pointer) -> Buffer:
-        buffer = buffers[pointer.buffer]
-        return buffer.at(pointer.offset) if pointer.offset else buffer
-
-    def matrices(operand: Operand) -> Matrices:
-        return Matrices(resolve(operand.start), *operand[1:])
-
-    if isinstance(work, Launch):
-        args = [resolve(arg) if isinstance(arg, Pointer) else arg for arg in work.args]
-        device.launch(kernels[work.source], work.grid, work.block, args)
-    else:
-        device.matmul(matrices(work.a), matrices(work.b), buffers[work.out], work.product)
+def _matrices(operand: Operand, buffers: Mapping[int, Buffer]) -> Matrices:
+    return Matrices(buffers[operand.start.buffer].at(operand.start.offset), *operand[1:])

@@ -56,30 +56,39 @@ class _Stage:
 class _Fetch:
     """One filling of a stage from the device."""
 
-    copies: list[tuple[int, int, int]] = field(default_factory=list)
-    """Each is an offset in the stage, a device address and a size."""
+    copies: list[list[int]] = field(default_factory=list)
+    """Each is an offset in the stage, a device address, and the offset at which it ends."""
     pieces: list[tuple[int, Array]] = field(default_factory=list)
-    """Each is an offset in the stage and the host bytes that belong there."""
+    """Each is an offset in the stage and the host array that is filled from there."""
+
+
+def _pieces(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[tuple[Buffer, Array]]:
+    """`targets`, with those that one stage cannot hold cut up, and without the empty ones."""
+    for buffer, array in targets:
+        if array.nbytes > STAGE_BYTES:
+            flat = as_bytes(array)
+            for start in range(0, flat.size, STAGE_BYTES):
+                yield buffer.at(start), flat[start : start + STAGE_BYTES]
+        elif array.size:
+            yield buffer, array
 
 
 def _fetches(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[_Fetch]:
-    fetch, owner = _Fetch(), None
-    for buffer, array in targets:
-        flat = as_bytes(array)
-        for start in range(0, flat.size, STAGE_BYTES):
-            piece, address = flat[start : start + STAGE_BYTES], buffer.address + start
-            offset, first, size = fetch.copies[-1] if fetch.copies else (0, 0, 0)
-            joins = buffer.owner is owner and size <= address - first <= footprint(size)
-            position = offset + (address - first if joins else size)
-            if position + piece.size > STAGE_BYTES:
-                yield fetch
-                fetch, position, joins = _Fetch(), 0, False
-            if joins:
-                fetch.copies[-1] = (offset, first, address - first + piece.size)
-            else:
-                fetch.copies.append((position, address, piece.size))
-            fetch.pieces.append((position, piece))
-            owner = buffer.owner
+    """Neighbours in one allocation share a copy, with the gaps between them."""
+    fetch, owner, shift, end = _Fetch(), None, 0, 0
+    for buffer, array in _pieces(targets):
+        position = buffer.address + shift
+        joins = buffer.owner is owner and end <= position < end + ALIGNMENT + GAP_BYTES
+        if not joins:
+            position = end + -end % ALIGNMENT
+        if position + array.nbytes > STAGE_BYTES:
+            yield fetch
+            fetch, position, joins = _Fetch(), 0, False
+        if not joins:
+            owner, shift = buffer.owner, position - buffer.address
+            fetch.copies.append([position, buffer.address, 0])
+        end = fetch.copies[-1][2] = position + array.nbytes
+        fetch.pieces.append((position, array))
     yield fetch
 
 
@@ -98,25 +107,29 @@ class Transfers:
             group: list[Array] = []
             used = 0
             for array in arrays:
-                if group and used + footprint(array.nbytes) > STAGE_BYTES:
+                size = footprint(array.nbytes)
+                if group and used + size > STAGE_BYTES:
                     buffers += self._upload_group(group)
                     group, used = [], 0
                 group.append(array)
-                used += footprint(array.nbytes)
+                used += size
             return buffers + self._upload_group(group) if group else buffers
 
-    def download(self, targets: Sequence[tuple[Buffer, Array]]) -> None:
+    def download(
+        self, targets: Sequence[tuple[Buffer, Array]], meanwhile: Callable[[], object]
+    ) -> None:
         with self._lock:
             earlier = None
             for fetch in _fetches(targets):
                 stage = self._next_stage()
-                for offset, address, size in fetch.copies:
-                    self._link.copy(stage.address + offset, address, size, to_device=False)
+                for offset, address, end in fetch.copies:
+                    self._link.copy(stage.address + offset, address, end - offset, to_device=False)
                 self.counts["downloads"] += len(fetch.copies)
                 stage.wait = self._link.mark()
                 if earlier:
                     self._deliver(*earlier)
                 earlier = stage, fetch
+            meanwhile()
             if earlier:
                 self._deliver(*earlier)
 
@@ -147,7 +160,7 @@ class Transfers:
         self._settle(stage)
         self.counts["synchronisations"] += 1
         for offset, piece in fetch.pieces:
-            piece[:] = stage.memory[offset : offset + piece.size]
+            piece[...] = np.ndarray(piece.shape, piece.dtype, stage.memory, offset)
 
     def _next_stage(self) -> _Stage:
         """The stage used longest ago, once the device has finished with it."""

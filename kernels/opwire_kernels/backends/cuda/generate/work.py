@@ -9,6 +9,7 @@ import numpy as np
 from ....compiler.plan import Access, Buffer
 from ....dtypes import DType
 from ....program import Shape
+from .. import device
 from ..device import Dim3, Product, Source
 
 
@@ -27,6 +28,15 @@ class Launch(NamedTuple):
     grid: Dim3
     block: Dim3
     args: tuple[Pointer | np.generic | bytes, ...]
+    pointers: tuple[tuple[int, int, int], ...]
+    """For each `Pointer` among `args`: its position, its buffer and its offset."""
+
+    def arguments(self, buffers: Mapping[int, device.Buffer]) -> list[device.Argument]:
+        """`args`, now that there is memory."""
+        args: list[Any] = list(self.args)
+        for position, buffer, offset in self.pointers:
+            args[position] = buffers[buffer].at(offset) if offset else buffers[buffer]
+        return args
 
 
 class Operand(NamedTuple):

@@ -118,7 +118,8 @@ class Writer:
         digest = hashlib.blake2b((head + rest).encode(), digest_size=8).hexdigest()
         name = f"{self._template}_{digest}"
         arguments = tuple(parameter.argument for parameter in passed)
-        return Launch(Source(name, f"{head} {name}{rest}"), grid, block, arguments)
+        pointers = tuple((at, *x) for at, x in enumerate(arguments) if isinstance(x, Pointer))
+        return Launch(Source(name, f"{head} {name}{rest}"), grid, block, arguments, pointers)
 
 
 def _definition(declaration: str, table: Table) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from ....cache import BoundedCache
 from ....errors import CompileError
 from ....jobs import Allocate, KernelJob, Out, Result
+from ....layout import Layout
 from ..base import BaseDevice
 from ..device import CudaDevice
 from . import runners
@@ -53,6 +54,7 @@ def _on_host(device: CudaDevice, job: KernelJob) -> tuple[KernelJob, bool]:
     for position, arg in enumerate(args):
         if borrowed := device.borrow(arg):
             (buffer, layout), dtype, resident = borrowed, arg.dtype, True
+            layout = layout or Layout.dense(arg.shape)
             span = np.empty(buffer.nbytes, np.uint8)
             device.download([(buffer, span)])
             strides = [stride * dtype.itemsize for stride in layout.strides]
