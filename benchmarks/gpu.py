@@ -1,181 +1,140 @@
-"""The `cuda` place on tensors that stay on the GPU, beside a copy, PyTorch and plain CuPy."""
+"""The `cuda` place on tensors that stay on the GPU, beside a copy, PyTorch and plain CuPy.
+
+Exit status: 0 measured, 1 an answer was wrong, 2 could not run.
+"""
 
 import argparse
-import functools
-import importlib
-import importlib.util
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import numpy as np
+import statistics
+import sys
+from collections.abc import Sequence
 
 import opwire as ow
-from benchmarks.gpu_workloads import WORKLOADS, Workload
-from benchmarks.harness import interleaved, machine, milliseconds, ratio, table, verdict
+from benchmarks.gpu_calls import CALLS, call_times
+from benchmarks.gpu_device import Device
+from benchmarks.gpu_measure import CUPY, EAGER, OPWIRE, PEERS, Measurement, copy_bandwidth, measure
+from benchmarks.gpu_models import model_workloads
+from benchmarks.gpu_work import Workload
+from benchmarks.gpu_workloads import basic_workloads
+from benchmarks.harness import machine, milliseconds, ratio, table
 
-TILE = 256
-"""Big tensors repeat this many random rows, so the CPU can work out the answers."""
-QUEUED = 5
-"""Calls between two waits, so that the host prepares one while the device runs another."""
-EAGER, COMPILED, CUPY = PEERS = ("PyTorch eager", "torch.compile", "CuPy")
-
-Run = Callable[[], Sequence[Any]]
-
-
-class Bench:
-    """The tensors and the contenders. On the simulator, NumPy and the CPU stand in for the rest."""
-
-    def __init__(self, device: str, nbytes: int, width: int) -> None:
-        self.place = ow.place(device)
-        self.on_gpu = self.place.device.kind == "cuda"
-        self.arrays: Any = importlib.import_module("cupy" if self.on_gpu else "numpy")
-        self.nbytes, self.width = nbytes, width
-        self.torch = _torch(self.on_gpu)
-        self.tensor = functools.cache(self._tensor)
-
-    def _tensor(self, name: str, dtype: str) -> tuple[np.ndarray, Any]:
-        """What the host needs to know of an input, and the input. It travels as bytes."""
-        shapes = {"x": (TILE, self.width), "dy": (TILE, self.width), "matrix": (self.width,) * 2}
-        random = np.random.default_rng(list(name.encode()))
-        host = random.standard_normal(shapes.get(name, self.width), np.float32).astype(dtype)
-        whole = np.tile(host, (self.nbytes // host.nbytes, 1)) if name in ("x", "dy") else host
-        return host, self.arrays.asarray(whole.view(np.uint8)).view(host.dtype)
-
-    def contenders(self, work: Workload) -> Iterator[tuple[str, Run]]:
-        inputs = [self.tensor(name, work.dtype)[1] for name in work.inputs]
-        yield "opwire", lambda: work.opwire(self.place, *inputs)
-        yield "copy", lambda: [self.copied(inputs[0])]
-        if self.torch:
-            dtype = getattr(self.torch, work.dtype)
-            tensors = [self.torch.from_dlpack(x.view(np.uint8)).view(dtype) for x in inputs]
-            eager = functools.partial(work.torch, self.torch)
-            # Past a few functions it would quietly stop compiling.
-            self.torch.compiler.reset()
-            compiled = self.torch.compile(eager, dynamic=False)
-            yield EAGER, lambda: eager(*tensors)
-            yield COMPILED, lambda: compiled(*tensors)
-        yield CUPY, lambda: work.cupy(self.arrays, *inputs)
-
-    def copied(self, tensor: Any) -> Any:
-        """By the driver's own copy: CuPy's `copy` is an elementwise kernel, and slower."""
-        if not self.on_gpu:
-            return tensor.copy()
-        copy = self.arrays.empty_like(tensor)
-        copy.data.copy_from_device_async(tensor.data, tensor.nbytes)
-        return copy
-
-    def waited_for(self, run: Run) -> Sequence[Any]:
-        for _ in range(QUEUED - 1):
-            run()
-        answer = run()
-        if self.on_gpu:
-            self.arrays.cuda.runtime.deviceSynchronize()
-        return answer
-
-    def to_host(self, tensor: Any) -> np.ndarray:
-        if self.torch and self.torch.is_tensor(tensor):
-            return tensor.float().cpu().numpy()
-        raw = tensor.view(np.uint8)
-        return (raw.get() if self.on_gpu else raw).view(tensor.dtype).astype(np.float32)
-
-    def checker(self, work: Workload) -> Callable[[str, Sequence[Any]], None]:
-        """Holds the first and last rows of an answer to the `cpu` place's, loosely."""
-        tiles = [self.tensor(name, work.dtype)[0] for name in work.inputs]
-        repeats = self.nbytes // tiles[0].nbytes
-        answers = [
-            answer.astype(np.float32) * (repeats if number in work.totals else 1)
-            for number, answer in enumerate(work.opwire(ow.place("cpu"), *tiles))
-        ]
-        tolerance = 1e-4 if work.dtype == "float32" else 2e-2
-
-        def check(name: str, outputs: Sequence[Any]) -> None:
-            expected = [tiles[0].astype(np.float32)] if name == "copy" else answers
-            for output, right in zip(outputs, expected, strict=True):
-                for part in (output[: len(right)], output[-len(right) :]):
-                    close = np.abs(self.to_host(part) - right) <= tolerance * np.abs(right).max()
-                    if 1 - close.mean() > work.strays:
-                        raise AssertionError(f"{name} gave a wrong answer for {work.name}")
-
-        return check
-
-    def measure(self, work: Workload, rounds: int) -> tuple[dict[str, float], float]:
-        """Each contender's seconds for one call, and the least bytes that a call can move."""
-        runs = {name: run for name, run in self.contenders(work) if _works(name, run, work)}
-        moved = sum(self.tensor(name, work.dtype)[1].nbytes for name in work.inputs)
-        moved += sum(output.nbytes for output in runs["opwire"]())
-        timed = {name: functools.partial(self.waited_for, run) for name, run in runs.items()}
-        times = interleaved(timed, self.checker(work), rounds)
-        return {name: seconds / QUEUED for name, seconds in times.items()}, moved
+HEADER = (
+    *("work", "first input", "opwire, ms", "GB/s", "of a copy's bandwidth"),
+    *(f"speed against {peer}" for peer in PEERS),
+    *("opwire's peak, MiB", f"{EAGER}'s peak, MiB", "answer"),
+)
 
 
-def _torch(on_gpu: bool) -> Any:
-    if not importlib.util.find_spec("torch"):
-        print(f"Skipped {EAGER} and {COMPILED}: PyTorch is not installed.\n")
-        return None
-    torch = importlib.import_module("torch")
-    if on_gpu and not torch.cuda.is_available():
-        print(f"Skipped {EAGER} and {COMPILED}: this PyTorch cannot use the GPU.\n")
-        return None
-    return torch
+def workloads(options: argparse.Namespace) -> list[Workload]:
+    models = model_workloads()
+    if options.device == "cuda-sim":
+        models = [work.shrunk() for work in models]
+    return [*basic_workloads(options.mebibytes << 20, options.width), *models]
 
 
-def _works(name: str, run: Run, work: Workload) -> bool:
-    """A peer may lack a compiler, or a dtype. Our own failures end the benchmark."""
-    try:
-        run()
-    except Exception as error:
-        if name not in PEERS:
-            raise
-        print(f"Skipped {name} for {work.name}: {type(error).__name__}: {error!s:.200}\n")
-        return False
-    return True
+def row(found: Measurement, copy: float | None) -> list[str]:
+    work, first = found.work, found.work.inputs[0]
+    cells = [work.name, f"{'×'.join(map(str, first.shape))} {first.dtype}"]
+    if not found.seconds:
+        return [*cells, "does not fit", *[""] * (len(HEADER) - 4), _answer(found)]
+    ours = found.seconds[OPWIRE]
+    cells += [milliseconds(ours), f"{found.moved / ours / 1e9:,.0f}"]
+    cells += [f"{found.moved / ours / copy:.0%}" if work.memory_bound and copy else ""]
+    for peer in PEERS:
+        absent = "" if peer == CUPY and not work.cupy else "skipped"
+        cells += [ratio(found.seconds[peer] / ours) if peer in found.seconds else absent]
+    peaks = [found.peaks.get(name) for name in (OPWIRE, EAGER)]
+    cells += ["" if peak is None else f"{peak / 2**20:,.0f}" for peak in peaks]
+    return [*cells, _answer(found)]
 
 
-def row(work: Workload, times: dict[str, float], moved: float, nbytes: int) -> list[str]:
-    ours = times["opwire"]
-    bandwidth = moved / ours / (2 * nbytes / times["copy"])
-    targets = [verdict(bandwidth >= 0.85) if work.streams else ""]
-    targets += [verdict(times[EAGER] / ours >= work.speedup) if EAGER in times else "skipped"]
-    speeds = [ratio(times[peer] / ours) if peer in times else "skipped" for peer in PEERS]
-    return [
-        work.name,
-        milliseconds(ours),
-        f"{bandwidth:.0%}" if work.streams else "",
-        *speeds,
-        *targets,
+def _answer(found: Measurement) -> str:
+    if differing := [name for name, same in found.agreement.items() if not same]:
+        return f"**differs from {', '.join(differing)}**"
+    return f"agrees with {next(iter(found.agreement))}" if found.agreement else "unchecked"
+
+
+def summary(measured: Sequence[Measurement]) -> str:
+    speeds = [
+        found.seconds[EAGER] / found.seconds[OPWIRE]
+        for found in measured
+        if found.work.memory_bound and EAGER in found.seconds
     ]
+    bound = sum(found.work.memory_bound for found in measured)
+    mean = ratio(statistics.geometric_mean(speeds)) if speeds else "skipped"
+    over = f"{len(speeds)} of the {bound} workloads that are bound by memory"
+    return f"Geometric mean of the speed against {EAGER}, over {over}: {mean}."
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def compare(
+    device: Device, chosen: Sequence[Workload], options: argparse.Namespace
+) -> list[Measurement]:
+    """Prints each row as it comes, so that a run that is cut short still shows what it has."""
+    copy = copy_bandwidth(device, options.mebibytes << 20, options.rounds)
+    speed = f"moves {copy / 1e9:,.0f} GB/s" if copy else "does not fit in memory"
+    print(f"A copy of {options.mebibytes} MiB {speed}.\n\n{table(HEADER, [])}", flush=True)
+    measured = []
+    for work in chosen:
+        measured.append(measure(device, work, options.rounds, not options.no_compile))
+        print(f"| {' | '.join(row(measured[-1], copy))} |", flush=True)
+    notes = [note for found in measured for note in found.notes]
+    print("", *(f"{line}\n" for line in [*notes, summary(measured)]), sep="\n", flush=True)
+    return measured
+
+
+def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="run only the workloads named by one of these")
-    parser.add_argument("--device", choices=["cuda", "cuda-sim"], default="cuda")
-    parser.add_argument("--mebibytes", type=int, default=1024, help="the size of a big tensor")
-    parser.add_argument("--width", type=int, default=4096, help="the length of its rows")
-    parser.add_argument("--rounds", type=int, default=7)
+    add = parser.add_argument
+    add("words", nargs="*", help="run only the workloads named by one of these")
+    add("--device", choices=["cuda", "cuda-sim"], default="cuda", help="cuda-sim is a rehearsal")
+    add("--mebibytes", type=int, help="a basic workload's big tensor: 1024, or 1 in a rehearsal")
+    add("--width", type=int, help="the length of its rows: 4096, or 256 in a rehearsal")
+    add("--rounds", type=int, help="timed rounds for each figure: 7, or 1 in a rehearsal")
+    add("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = command_line()
+    if parser.parse_args(arguments).device == "cuda":
+        parser.set_defaults(mebibytes=1024, width=4096, rounds=7)
+    else:
+        parser.set_defaults(mebibytes=1, width=256, rounds=1)
     options = parser.parse_args(arguments)
-    nbytes = options.mebibytes << 20
-    if nbytes < 1 or options.width < 1 or nbytes % (TILE * options.width * 4):
-        parser.error(f"--mebibytes must hold a whole number of float32 tiles of {TILE}×--width")
+    if min(options.mebibytes, options.width, options.rounds) < 1:
+        parser.error("--mebibytes, --width and --rounds must be at least 1")
+    if options.mebibytes << 20 < options.width * 4:
+        parser.error("--mebibytes must hold at least one float32 row of --width")
+    words = options.words or [""]
+    chosen = [work for work in workloads(options) if any(word in work.name for word in words)]
+    calls = [title for title in CALLS if any(word in title for word in words)]
+    if not chosen and not calls:
+        parser.error(f"no workload is named by {' or '.join(map(repr, words))}")
     try:
-        bench = Bench(options.device, nbytes, options.width)
+        device = Device(options.device)
     except ow.DeviceUnavailable as error:
         parser.exit(2, f"not measured: {error}\n")
 
-    switch = os.environ.get("OPWIRE_TENSOR_CORES", "0")
-    print(f"{bench.place.device}, OPWIRE_TENSOR_CORES={switch}, on {machine()}\n")
-    if not bench.on_gpu:
-        print(
-            "A rehearsal, with NumPy for CuPy: answers are checked, and the times mean nothing.\n"
-        )
-    words = options.words or [""]
-    chosen = [work for work in WORKLOADS if any(word in work.name for word in words)]
-    rows = [row(work, *bench.measure(work, options.rounds), nbytes) for work in chosen]
-    header = [f"{options.mebibytes} MiB, rows of {options.width}", "opwire, ms", "copy's bandwidth"]
-    header += [*(f"speed against {peer}" for peer in PEERS), "85% of the copy", "PyTorch target"]
-    print(table(header, rows))
+    heading = [str(device.place.device)]
+    if device.torch:
+        heading.append(f"PyTorch {device.torch.__version__}")
+    if switch := os.environ.get("OPWIRE_TENSOR_CORES"):
+        heading.append(f"OPWIRE_TENSOR_CORES={switch}")
+    print(f"{', '.join(heading)}, on {machine()}\n")
+    if not device.on_gpu:
+        print("A rehearsal at small sizes, with NumPy for CuPy: the times mean nothing.\n")
+
+    measured = compare(device, chosen, options) if chosen else []
+    if calls:
+        device.release()
+        times = call_times(device, calls, options.rounds)
+        rows = [[title, f"{seconds * 1e6:,.0f}"] for title, seconds in times]
+        print(table(["float32 `neg` of 32×8, waited for", "µs"], rows))
+    wrong = [found.work.name for found in measured if not all(found.agreement.values())]
+    if wrong:
+        print(f"The answers differ for: {'; '.join(wrong)}.", file=sys.stderr)
+    return int(bool(wrong))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

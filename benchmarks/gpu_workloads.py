@@ -1,46 +1,15 @@
-"""The GPU benchmark's work, as each contender's user would write it. Each gives a list."""
+"""The GPU benchmark's basic work, at any size, with a version in plain CuPy for each."""
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 import opwire as ow
+from benchmarks.gpu_work import Function, Op, Tensor, Workload, program
 
-Function = Callable[..., Sequence[Any]]
-
-
-class Workload(NamedTuple):
-    name: str
-    inputs: tuple[str, ...]
-    opwire: Function
-    """Called with a place, then the inputs; the others with their module."""
-    torch: Function
-    cupy: Function
-    dtype: str = "float32"
-    totals: tuple[int, ...] = ()
-    """The outputs that are sums over all rows."""
-    streams: bool = True
-    """Whether memory bandwidth is its limit."""
-    speedup: float = 1.0
-    """The target, against PyTorch eager."""
-    strays: float = 0.0
-    """The share of elements that may differ."""
-
-
-@functools.cache
-def _chain_program(shape: tuple[int, ...]) -> ow.Program:
-    specs = {"x": ow.Spec(shape, "float32"), "bias": ow.Spec(shape[1:], "float32")}
-    return ow.trace(lambda x, bias: ow.ceil(-ow.sin(ow.bias_add(x, bias)) * 3.0), **specs)
-
-
-def _chain(place: ow.Place, x: Any, bias: Any) -> list[Any]:
-    return [place.run(_chain_program(x.shape), {"x": x, "bias": bias}).outputs["out"]]
-
-
-def _vjp(op: str, place: ow.Place, *tensors: Any) -> list[Any]:
-    y, gradients = place.vjp(op, *tensors[:-1], grad_output=tensors[-1])
-    return [y, *gradients]
+DTYPES = ("float32", "float16", "bfloat16")
 
 
 def _gelu(xp: Any, x: Any) -> list[Any]:
@@ -71,86 +40,68 @@ def _layer_norm(xp: Any, x: Any, weight: Any, bias: Any) -> list[Any]:
     return [centred / xp.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * weight + bias]
 
 
-def _same(name: str, inputs: str, opwire: Function, peers: Function, **rest: Any) -> Workload:
-    """For work that PyTorch and CuPy spell alike."""
-    return Workload(name, tuple(inputs.split()), opwire, peers, peers, **rest)
-
-
-def _sin(module: Any, x: Any) -> list[Any]:
-    return [module.sin(x)]
-
-
-def _matmul(module: Any, a: Any, b: Any) -> list[Any]:
-    return [module.matmul(a, b)]
-
-
 def _sum(axis: int, module: Any, x: Any) -> list[Any]:
     return [module.sum(x, axis)]
 
 
-_DTYPES = ("float32", "float16", "bfloat16")
+def _alike(
+    name: str, inputs: tuple[Tensor, ...], opwire: Function, peers: Function, **fields: Any
+) -> Workload:
+    """For work that PyTorch and CuPy spell alike."""
+    return Workload(name, inputs, opwire, peers, peers, **fields)
 
-WORKLOADS = [
-    *(_same(f"sin, {dtype}", "x", _sin, _sin, dtype=dtype) for dtype in _DTYPES),
-    _same(
-        "bias_add", "x bias", lambda place, x, b: [place.bias_add(x, b)], lambda _, x, b: [x + b]
-    ),
-    Workload(
-        "gelu",
-        ("x",),
-        lambda place, x: [place.gelu(x)],
-        lambda torch, x: [torch.nn.functional.gelu(x)],
-        _gelu,
-    ),
-    Workload(
-        "softmax",
-        ("x",),
-        lambda place, x: [place.softmax(x)],
-        lambda _, x: [x.softmax(-1)],
-        _softmax,
-    ),
-    Workload(
-        "layer_norm",
-        ("x", "weight", "bias"),
-        lambda place, *tensors: [place.layer_norm(*tensors)],
-        lambda torch, x, weight, bias: [torch.layer_norm(x, x.shape[1:], weight, bias)],
-        _layer_norm,
-    ),
-    _same("sum, axis 0", "x", *[functools.partial(_sum, 0)] * 2, totals=(0,)),
-    _same("sum, axis 1", "x", *[functools.partial(_sum, 1)] * 2),
-    *(
-        _same(
-            f"matmul, {dtype}",
-            "x matrix",
-            _matmul,
-            _matmul,
-            dtype=dtype,
-            streams=False,
-            speedup=1 / 1.1,
-        )
-        for dtype in _DTYPES
-    ),
-    _same(
-        "chain: bias_add, sin, neg, mul, ceil",
-        "x bias",
-        _chain,
-        lambda module, x, bias: [module.ceil(-module.sin(x + bias) * 3.0)],
-        speedup=3.0,
-        strays=1e-4,  # A last-bit difference in `sin` can move `ceil` by 1.
-    ),
-    _same(
-        "bias_add and its gradients",
-        "x bias dy",
-        functools.partial(_vjp, "bias_add"),
-        # As autograd does it: the gradient of x is dy itself, which opwire must copy.
-        lambda _, x, bias, dy: [x + bias, dy, dy.sum(0)],
-        totals=(2,),
-    ),
-    Workload(
-        "softmax and its gradient",
-        ("x", "dy"),
-        functools.partial(_vjp, "softmax"),
-        _torch_softmax_gradient,
-        _softmax_gradient,
-    ),
-]
+
+def basic_workloads(nbytes: int, width: int) -> list[Workload]:
+    """On tensors of `nbytes` with rows of `width`, in float32 unless named."""
+
+    def big(dtype: str) -> Tensor:
+        return Tensor((nbytes // (width * np.dtype(dtype).itemsize), width), dtype)
+
+    x, row = big("float32"), Tensor((width,), "float32", shared=True)
+    sin = Op("sin", lambda module, x: module.sin(x))
+    bias_add = Op("bias_add", lambda _, x, bias: x + bias)
+    gelu = Op("gelu", lambda torch, x: torch.nn.functional.gelu(x))
+    softmax = Op("softmax", lambda _, x: x.softmax(-1))
+    layer_norm = Op("layer_norm", lambda torch, x, w, b: torch.layer_norm(x, x.shape[1:], w, b))
+    matmul = Op("matmul", lambda module, a, b: module.matmul(a, b))
+    return [
+        *(sin.forward(f"sin, {dtype}", big(dtype), cupy=sin.torch) for dtype in DTYPES),
+        bias_add.forward("bias_add", x, row, cupy=bias_add.torch),
+        gelu.forward("gelu", x, cupy=_gelu),
+        softmax.forward("softmax", x, cupy=_softmax),
+        layer_norm.forward("layer_norm", x, row, row, cupy=_layer_norm),
+        _alike("sum, axis 0", (x,), *[functools.partial(_sum, 0)] * 2, by_rows=False),
+        _alike("sum, axis 1", (x,), *[functools.partial(_sum, 1)] * 2),
+        *(
+            matmul.forward(
+                f"matmul, {dtype}",
+                big(dtype),
+                Tensor((width, width), dtype, shared=True),
+                cupy=matmul.torch,
+                memory_bound=False,
+            )
+            for dtype in DTYPES
+        ),
+        _alike(
+            "chain: bias_add, sin, neg, mul, ceil",
+            (x, row),
+            program(lambda a, b: ow.ceil(-ow.sin(ow.bias_add(a, b)) * 3.0)),
+            lambda module, x, bias: [module.ceil(-module.sin(x + bias) * 3.0)],
+            tolerance=1e-2,  # A last-bit difference in `sin` can move `ceil` by 1.
+        ),
+        _alike(
+            "bias_add and its gradients",
+            (x, row, x),
+            bias_add.vjp,
+            # As autograd does it: the gradient of x is dy itself, which opwire must copy.
+            lambda _, x, bias, dy: [x + bias, dy, dy.sum(0)],
+            by_rows=False,
+        ),
+        Workload(
+            "softmax and its gradient",
+            (x, x),
+            softmax.vjp,
+            _torch_softmax_gradient,
+            _softmax_gradient,
+        ),
+    ]

@@ -1,0 +1,50 @@
+"""What a small job costs on the GPU benchmark's device: alone, and in a remote batch."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import opwire as ow
+from benchmarks import remote
+from benchmarks.gpu_device import Device
+from benchmarks.harness import interleaved
+from tests.servers import running
+
+RESIDENT, HOSTED, REMOTE, BATCHED = CALLS = (
+    "one small call, on the device",
+    "one small call, from the host and back",
+    "one small remote call",
+    "1,000 small remote jobs in one batch",
+)
+
+
+def call_times(device: Device, titles: Sequence[str], rounds: int) -> Iterator[tuple[str, float]]:
+    """The median seconds of a float32 `neg` of 32×8, waited for. A wrong answer raises."""
+    with contextlib.ExitStack() as stack:
+        if {REMOTE, BATCHED} & set(titles):
+            flags = ("--device", device.place.device.kind)
+            server = stack.enter_context(running(*flags, token=remote.TOKEN))
+            served = stack.enter_context(ow.connect(server.url, token=remote.TOKEN))
+        for title in titles:
+            work = remote.BATCH if title == BATCHED else remote.SMALL
+            arrays = remote.inputs(work)
+            if title == RESIDENT:
+                call = functools.partial(_waited_for, device, device.arrays.asarray(arrays[0]))
+            else:
+                place = device.place if title == HOSTED else served
+                call = functools.partial(remote.through, place, arrays)
+            calls = work.calls if device.on_gpu else 1
+            yield title, interleaved({title: call}, _checker(device, arrays), rounds, calls)[title]
+
+
+def _waited_for(device: Device, array: Any) -> list[Any]:
+    answer = device.place.neg(array)
+    device.wait()
+    return [answer]
+
+
+def _checker(device: Device, arrays: Sequence[np.ndarray]) -> Callable[[str, Any], None]:
+    return lambda _, answers: remote.check(arrays, [device.to_host(one) for one in answers])
