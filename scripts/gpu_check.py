@@ -19,14 +19,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-TENSOR_CORES = {"OPWIRE_TENSOR_CORES": "1"}
 NEEDED = ("pytest", "hypothesis", "mpmath", "yaml", "fastapi", "uvicorn")
-# A server compiles one op's kernels at a time, which for all dtypes would take minutes.
+PYTEST = ("-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider")
+HUGE_TENSORS = "tests/cuda/test_huge_tensors.py"
+# A server compiles one op's kernels at a time: at level standard, 2 minutes for a float dtype.
 DTYPE_GROUPS = (
-    ("float16", "bfloat16"),
-    ("float32", "float64"),
-    ("int8", "int16", "int32", "int64", "uint8", "bool"),
+    ("float16",),
+    ("bfloat16",),
+    ("float32",),
+    ("float64",),
+    ("int8", "int16"),
+    ("int32", "int64"),
+    ("uint8", "bool"),
 )
+SEED = 5
+CORES_FOR_STANDARD = 12
+"""With fewer, the servers and the tests compete for them, and only level quick ends in time."""
 
 PROBE = """
 import sys
@@ -53,32 +61,44 @@ class Verdict(NamedTuple):
     output: str
 
 
-def correctness_checks() -> list[Check]:
-    """These run side by side: most of their time is NVRTC's, on the CPU."""
-    pytest = ["-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider"]
-    workers = str(min(8, max(1, (os.cpu_count() or 1) - 2)))
+class Stage(NamedTuple):
+    checks: Sequence[Check]
+    """They run side by side, and no other stage's run with them."""
+    ends: float
+    """The share of the time allowed by which it must be over, so that later stages get theirs."""
+
+
+def stages(level: str) -> list[Stage]:
+    return [
+        Stage(correctness_checks(level), 0.65),
+        Stage([Check("tensors past 2^32 elements", [*PYTEST, HUGE_TENSORS])], 0.8),
+        Stage([Check("benchmark", ["-m", "benchmarks.gpu", "--no-compile"])], 1),
+    ]
+
+
+def correctness_checks(level: str) -> list[Check]:
+    """These need little of the GPU: most of their time is NVRTC's, on the CPU."""
+    pytest = [*PYTEST, f"--ignore={HUGE_TENSORS}"]
+    workers = str(min(8, max(1, cores() - 2)))
     spread = ["--numprocesses", workers] if importlib.util.find_spec("xdist") else []
     products = "matmul or matrix or product or attention or conv2d or self_test"
     return [
         Check("tests", [*pytest, *spread]),
-        Check("half types on tensor cores", [*pytest, "-k", products], TENSOR_CORES),
-        *map(validation, DTYPE_GROUPS),
+        Check(
+            "products without tensor cores", [*pytest, "-k", products], {"OPWIRE_TENSOR_CORES": "0"}
+        ),
+        *(validation(dtypes, level) for dtypes in DTYPE_GROUPS),
     ]
 
 
-def validation(dtypes: Sequence[str]) -> Check:
-    arguments = ["-m", "opwire", "validate", "--device", "cuda", "--level", "quick"]
+def validation(dtypes: Sequence[str], level: str) -> Check:
+    arguments = ["-m", "opwire", "validate", "--device=cuda", f"--level={level}", f"--seed={SEED}"]
     arguments += [f"--dtype={name}" for name in dtypes]
-    return Check(f"validation through a server: {', '.join(dtypes)}", arguments)
+    return Check(f"{level} validation through a server: {', '.join(dtypes)}", arguments)
 
 
-def benchmarks() -> list[Check]:
-    """Each has the GPU to itself. A wrong answer fails; a missed target is only reported."""
-    halves = ["matmul, float16", "matmul, bfloat16"]
-    return [
-        Check("benchmark", ["-m", "benchmarks.gpu"]),
-        Check("benchmark on tensor cores", ["-m", "benchmarks.gpu", *halves], TENSOR_CORES),
-    ]
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def environment() -> dict[str, str]:
@@ -121,6 +141,15 @@ def stop(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
+def run_stages(planned: Sequence[Stage], started: float, allowed: float) -> list[Verdict]:
+    verdicts = []
+    for checks, ends in planned:
+        with ThreadPoolExecutor(len(checks)) as pool:
+            running = [pool.submit(run, check, started + allowed * ends) for check in checks]
+            verdicts += [shown(future.result()) for future in running]
+    return verdicts
+
+
 def shown(verdict: Verdict) -> Verdict:
     print(f"\n## {verdict.title}\n\n{verdict.output}", flush=True)
     return verdict
@@ -139,7 +168,14 @@ def commit() -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=460, help="the time allowed in all")
-    allowed, started = parser.parse_args().seconds, time.monotonic()
+    parser.add_argument(
+        "--level",
+        choices=["quick", "standard", "thorough"],
+        default="standard" if cores() >= CORES_FOR_STANDARD else "quick",
+        help=f"of the validation: standard with {CORES_FOR_STANDARD} cores or more, else quick",
+    )
+    options = parser.parse_args()
+    allowed, started = options.seconds, time.monotonic()
 
     card = run(Check("GPU", ["-c", PROBE]), started + allowed)
     if card.failure:
@@ -151,12 +187,7 @@ def main() -> int:
     heading = f"card: {card.output}\ncommit: {commit()}"
     print(heading, flush=True)
 
-    # The benchmarks get at least the last third, whatever the others do.
-    with ThreadPoolExecutor() as pool:
-        running = [pool.submit(run, x, started + allowed * 2 / 3) for x in correctness_checks()]
-        verdicts = [shown(future.result()) for future in running]
-    verdicts += [shown(run(check, started + allowed)) for check in benchmarks()]
-
+    verdicts = run_stages(stages(options.level), started, allowed)
     print(f"\n{heading}")
     for title, failure, seconds, _ in verdicts:
         print(f"{title}: {f'FAILED ({failure})' if failure else 'passed'}, {seconds:.0f} s")

@@ -194,3 +194,29 @@ def test_gpu_check_validates_every_dtype():
 def test_gpu_check_stops_a_check_at_its_deadline():
     endless = gpu_check.Check("", ["-c", "import time; time.sleep(600)"])
     assert gpu_check.run(endless, time.monotonic() + 0.2).failure == "out of time"
+
+
+def test_gpu_check_runs_the_huge_tensors_alone():
+    assert (gpu_check.ROOT / gpu_check.HUGE_TENSORS).exists()
+    together, huge, _ = gpu_check.stages("standard")
+    assert [check.arguments[-1] for check in huge.checks] == [gpu_check.HUGE_TENSORS]
+    tests = [check.arguments for check in together.checks if "pytest" in check.arguments]
+    assert [f"--ignore={gpu_check.HUGE_TENSORS}" in arguments for arguments in tests] == [True] * 2
+
+
+def test_gpu_check_starts_a_stage_when_the_last_is_over(tmp_path):
+    def check(script):
+        prelude = f"import os, time; os.chdir({str(tmp_path)!r})\n"
+        return gpu_check.Check("", ["-c", prelude + script])
+
+    waits = check("while not os.path.exists('a'): time.sleep(0.01)\nos.mkdir('b')")
+    planned = [
+        gpu_check.Stage([waits, check("os.mkdir('a')")], 0.5),
+        gpu_check.Stage([check("print(*sorted(os.listdir()))")], 1),
+    ]
+    verdicts = gpu_check.run_stages(planned, time.monotonic(), 120)
+    assert [(each.failure, each.output) for each in verdicts] == [
+        (None, ""),
+        (None, ""),
+        (None, "a b"),
+    ]
