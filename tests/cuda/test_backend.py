@@ -161,6 +161,45 @@ def test_the_self_test_passes_and_catches_a_wrong_answer(device, monkeypatch):
         self_test(backend)
 
 
+@pytest.mark.sim
+def test_tensor_cores_that_fail_the_self_test_are_left_out(monkeypatch):
+    backend = open_backend("cuda-sim")
+    multiply, operands = backend.cuda.multiply, []
+
+    def forgetful(a, b, out, product):
+        operands.append(product.dtype.name)
+        multiply(a, b, out, product._replace(inner=product.inner - (product.dtype.itemsize == 2)))
+
+    monkeypatch.setattr(backend.cuda, "multiply", forgetful)
+    self_test(backend)
+    assert "tensor cores are off" in backend.device.note
+    assert "matmul in float16: it gave a wrong answer" in backend.device.note
+    x = np.ones((3, 3), "bfloat16")
+    (result,) = backend.run([task(backend, "matmul", x, x)], np.empty)
+    assert (result.outputs[0] == 3).all() and operands[-1] == "float32"
+
+
+@pytest.mark.gpu
+def test_this_cards_tensor_cores_pass_the_self_test():
+    assert open_backend("cuda").device.note == ""
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize(
+    ("text", "used"), [("", True), ("1", True), ("0", False), (" 0\r\n", False), ("False", False)]
+)
+def test_tensor_cores_are_used_unless_turned_off(monkeypatch, text, used):
+    monkeypatch.setenv("OPWIRE_TENSOR_CORES", text)
+    assert Simulator().multiplies_halves == used
+
+
+@pytest.mark.sim
+def test_an_unclear_switch_for_tensor_cores_is_refused(monkeypatch):
+    monkeypatch.setenv("OPWIRE_TENSOR_CORES", "maybe")
+    with pytest.raises(ow.InvalidArgument, match="OPWIRE_TENSOR_CORES to be 0 or 1, got 'maybe'"):
+        Simulator()
+
+
 class Resident(NamedTuple):
     """Stands in for a CuPy array: a NumPy view of the simulator's memory."""
 
@@ -201,6 +240,8 @@ BORROWERS = [
     ("sum", (), {}),
     ("add", (np.ones(64, np.float32),), {}),
     ("take", (np.array([5, 0, 5]),), {}),
+    ("pad", (), {"widths": [(1, 0), (2, 6)]}),
+    ("cumsum", (), {}),
 ]
 BASE = np.random.default_rng(0).standard_normal(4096).astype(np.float32)
 
@@ -219,6 +260,33 @@ def test_borrowed_inputs_give_the_same_bits_and_only_strided_ones_are_copied(pic
     for resident, host in zip(outcomes[::2], outcomes[1::2], strict=True):
         assert resident.outputs[0].view.tobytes() == host.outputs[0].tobytes()
         assert resident.kernels == host.kernels + copies
+
+
+@pytest.mark.sim
+def test_a_job_on_the_device_waits_for_its_index_check_and_no_more(monkeypatch):
+    backend, events = CudaBackend(LendingSimulator()), []
+    lent = backend.cuda.lend(BASE, VIEWS["dense"][0])
+    picks = [backend.cuda.lend(np.array([5, last]), lambda x: x) for last in (0, 32)]
+    launch = backend.cuda.launch
+
+    def launched(kernel, *rest):
+        events.append(kernel.name.rpartition("_")[0])
+        launch(kernel, *rest)
+
+    def mark():
+        events.append("mark")
+        return lambda: events.append("wait")
+
+    monkeypatch.setattr(backend.cuda, "launch", launched)
+    monkeypatch.setattr(backend.cuda, "mark", mark)
+    (result,) = backend.run([task(backend, "take", lent, picks[0])], np.empty)
+    assert events[:4] == ["check_index", "mark", "gather", "wait"]
+    np.testing.assert_array_equal(result.outputs[0].view, lent.view[[5, 0]])
+    bad, good, last = backend.run(
+        [task(backend, "take", lent, picks[n]) for n in (1, 0, 1)], np.empty
+    )
+    assert "got 32" in bad.message == last.message
+    np.testing.assert_array_equal(good.outputs[0].view, lent.view[[5, 0]])
 
 
 @pytest.mark.gpu

@@ -4,16 +4,15 @@ import functools
 import itertools
 import re
 
-import numpy as np
 import pytest
 
 import opwire as ow
 from opwire import reference
 from opwire_kernels.backends.cuda import explain, nvrtc
-from opwire_kernels.backends.cuda.generate.work import Launch, Pointer
-from opwire_kernels.backends.cuda.generate.writer import PARAMETER_BYTES, PRELUDE
+from opwire_kernels.backends.cuda.generate.work import Launch
 from opwire_kernels.backends.cuda.schedule import schedule
 from opwire_kernels.compiler.pipeline import plan_op
+from tests.cuda.ptx import SIXTEEN_BYTES, check_unit, compiled, entry
 from tests.cuda.samples import SAMPLES, chain, crowded, indices, sample
 from tests.support import FULL
 
@@ -29,58 +28,12 @@ HUGE = [
     sample(lambda x, i: ow.take(x, i), (2**19 + 1, 4096), indices(999), grad=True),
     crowded(),
 ]
-SIXTEEN_BYTES = r"\.global(?:\.nc)?\.(?:v4\.[a-z]32|v2\.[a-z]64)"
-
-
-def compiled(launches, arch):
-    sources = dict.fromkeys(launch.source for launch in launches)
-    text = "\n".join([PRELUDE, *(source.text for source in sources)])
-    return nvrtc.compile_source(text, arch, verbose=True)
 
 
 @functools.cache
 def sample_unit(arch):
     launches = [launch for each in SAMPLES + HUGE for launch in each.launches]
     return launches, compiled(launches, arch)
-
-
-def entry(unit, launch):
-    return unit.ptx.partition(f".entry {launch.source.name}(")[2].partition(".entry")[0]
-
-
-def check_arguments(unit, launch):
-    signature = entry(unit, launch).partition(")")[0]
-    declared = re.findall(
-        r"\.param (?:\.align \d+ )?\.([a-z])(\d+) .*?(?:\[(\d+)\])?,?\n", signature
-    )
-    assert len(declared) == len(launch.args), launch.source.text
-    end = 0
-    for (kind, bits, count), arg in zip(declared, launch.args, strict=True):
-        size = int(bits) // 8 * int(count or 1)
-        assert size == (8 if isinstance(arg, Pointer) else np.asarray(arg).nbytes)
-        assert (kind == "f") == isinstance(arg, np.float32 | np.float64)
-        end += -end % min(size, 8) + size
-    assert end <= PARAMETER_BYTES
-
-
-def check_resources(unit, launch):
-    report = re.search(
-        rf"properties for {launch.source.name}\n.* (\d+) bytes spill stores.*\n.*Used (\d+) reg",
-        unit.log,
-    )
-    spilled, registers = map(int, report.groups())
-    assert spilled == 0, launch.source.text
-    assert registers * np.prod(launch.block) <= 65536
-    most_threads = re.search(r"\.maxntid (\d+)", entry(unit, launch))[1]
-    assert np.prod(launch.block) <= int(most_threads)
-
-
-def check_unit(unit, launches):
-    assert "warning" not in unit.log
-    assert not re.search(r"\b(atom|red)\.", unit.ptx), "atomics would make the order vary"
-    for launch in launches:
-        check_arguments(unit, launch)
-        check_resources(unit, launch)
 
 
 @pytest.mark.parametrize("arch", ARCHS)

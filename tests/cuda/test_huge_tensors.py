@@ -79,7 +79,7 @@ def max_of_rows(place, xp, x):
     return place.max(x, axis=1)[-2:], np.float16([0, 16])
 
 
-@case(5)
+@case(1)
 def argmax(place, xp, x):
     return place.argmax(x), x.size - WIDTH + LAST.argmax()
 
@@ -94,7 +94,7 @@ def take(place, xp, x):
     return place.take(x, xp.asarray(np.int32([len(x) - 1])))[0], LAST
 
 
-@case(6)
+@case(2)
 def cumsum(place, xp, x):
     return place.cumsum(x.reshape(-1))[-WIDTH:], cpu().cumsum(LAST)
 

@@ -8,8 +8,8 @@ import pytest
 
 import opwire as ow
 from opwire import reference
-from opwire.validation.compare import compare
 from opwire_kernels.ops import OPS
+from tests.engine.conformance import assert_conforms, submit_eager
 from tests.support import FULL
 
 MODES = ("eager", "fused", "unfused")
@@ -26,14 +26,6 @@ def matrix():
                 if FULL or (sampled and mode == "eager"):
                     yield pytest.param(name, dtype.name, "cuda-sim", mode, marks=pytest.mark.sim)
                     yield pytest.param(name, dtype.name, "cuda", mode, marks=pytest.mark.gpu)
-
-
-def submit_eager(batch, case):
-    inputs = [list(case.inputs)] if OPS[case.op].variadic else case.inputs
-    if case.grad_output is None:
-        pending = batch.call(case.op, *inputs, **case.attrs)
-        return lambda: (pending.result(), ())
-    return batch.vjp(case.op, *inputs, grad_output=case.grad_output, **case.attrs).result
 
 
 def submit_traced(batch, case, fuse):
@@ -69,17 +61,7 @@ def test_op_conforms(op, dtype, device, mode):
             for case in cases
         ]
     for case, result in zip(cases, results, strict=True):
-        output, grads = result()
-        checks = [("output", output, reference.expect(op, case.inputs, case.attrs))]
-        if case.grad_output is not None:
-            wanted = reference.expect_gradients(op, case.inputs, case.attrs, case.grad_output)
-            checks += [
-                (f"gradient {n}", *pair) for n, pair in enumerate(zip(grads, wanted, strict=True))
-            ]
-        for what, got, expected in checks:
-            assert (got is None) == (expected is None), f"{case.label}, {what}"
-            mismatch = expected and compare(got, expected, strict=True)
-            assert not mismatch, f"{case.label} {case.attrs}, {what}: {mismatch.message}"
+        assert_conforms(case, *result())
 
 
 def test_every_op_has_a_reference_with_its_dtypes_and_defaults():

@@ -61,11 +61,11 @@ def test_results_are_limited_over_the_whole_request(tight):
 
 
 def test_working_memory_and_program_limits(tight):
-    tall = np.ones((8192, 1), np.float32)
+    few, many = np.ones((256, 1), np.float32), np.ones((2**17, 1), np.float32)
     nodes = [{"op": "neg", "inputs": [number]} for number in range(4)]
     spec = {"name": "x", "dtype": "float32", "shape": [2, 3]}
     program = {"inputs": [spec], "nodes": nodes, "outputs": {"y": 4}}
-    jobs = c.job("attention", tall, tall, tall), {"program": program, "inputs": [c.tensor(c.X)]}
+    jobs = c.job("attention", few, many, many), {"program": program, "inputs": [c.tensor(c.X)]}
     flags = "--max-job-memory-bytes", "--max-program-nodes"
     for outcome, flag in zip(c.results(tight, *jobs), flags, strict=True):
         assert outcome["error"]["code"] == "too_large" and flag in outcome["error"]["message"]

@@ -188,14 +188,7 @@ class CupyDevice(BaseDevice):
             if shared_bytes:
                 self._grant_shared_memory(kernel.handle.ptr, shared_bytes)
             stream = self._cupy.cuda.get_current_stream()
-            values = [
-                np.uint64(x.address)
-                if type(x) is Buffer
-                else x
-                if type(x) in _PLAIN
-                else _by_value(x)
-                for x in args
-            ]
+            values = [np.uint64(x.address) if type(x) is Buffer else _by_value(x) for x in args]
             kernel.handle(grid, block, values, shared_bytes, stream)
 
     def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
@@ -302,6 +295,8 @@ class CupyDevice(BaseDevice):
 
 def _by_value(arg: object) -> object:
     """CuPy passes the bytes of a one-element array as they are, whatever its dtype."""
+    if type(arg) in _PLAIN:
+        return arg
     return _struct(arg) if isinstance(arg, bytes) else np.asarray(arg)
 
 
