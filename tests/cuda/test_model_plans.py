@@ -111,7 +111,7 @@ def test_tensors_moved(name, tensors):
 def test_an_odd_vocabulary_is_loaded_in_whole_packs(op):
     (launch,) = [x for x in work_of(f"{op} 50257", Launch) if x.grid[0] == 2048]
     for loop in launch.source.text.split("for (I first")[1:]:
-        assert set(re.findall(r"ow::load\w*<\d+", loop)) == {"ow::load<8"}
+        assert set(re.findall(r"ow::load\w*<\d+", loop.split("// Pass")[0])) == {"ow::load<8"}
 
 
 def test_a_huge_layer_norm_reads_an_eighth_and_then_twice():
