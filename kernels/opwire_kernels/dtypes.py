@@ -1,6 +1,7 @@
-"""The ten dtypes, their names and their families."""
+"""The dtypes: one record for each, and the names and families that follow from those."""
 
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -21,11 +22,44 @@ INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
 BOOL: DType = np.dtype(np.bool_)
 
-HALVES = (FLOAT16, BFLOAT16)
-FLOATS = (*HALVES, FLOAT32, FLOAT64)
-INTEGERS = (INT8, INT16, INT32, INT64, UINT8)
+
+@dataclass(frozen=True, slots=True)
+class DTypeRecord:
+    """All that opwire knows about one dtype."""
+
+    dtype: DType
+    kind: Literal["float", "integer", "bool"]
+    compute: DType
+    """The dtype in which arithmetic on it is done."""
+    c_type: str
+    """Its name in generated CUDA source."""
+    has_infinity: bool = False
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+
+RECORDS = {
+    record.dtype: record
+    for record in (
+        DTypeRecord(FLOAT16, "float", FLOAT32, "ow::float16", has_infinity=True),
+        DTypeRecord(BFLOAT16, "float", FLOAT32, "ow::bfloat16", has_infinity=True),
+        DTypeRecord(FLOAT32, "float", FLOAT32, "float", has_infinity=True),
+        DTypeRecord(FLOAT64, "float", FLOAT64, "double", has_infinity=True),
+        DTypeRecord(INT8, "integer", INT8, "signed char"),
+        DTypeRecord(INT16, "integer", INT16, "short"),
+        DTypeRecord(INT32, "integer", INT32, "int"),
+        DTypeRecord(INT64, "integer", INT64, "long long"),
+        DTypeRecord(UINT8, "integer", UINT8, "unsigned char"),
+        DTypeRecord(BOOL, "bool", BOOL, "bool"),
+    )
+}
+
+ALL = tuple(RECORDS)
+FLOATS = tuple(dtype for dtype in ALL if RECORDS[dtype].kind == "float")
+INTEGERS = tuple(dtype for dtype in ALL if RECORDS[dtype].kind == "integer")
 NUMBERS = FLOATS + INTEGERS
-ALL = (*NUMBERS, BOOL)
 
 # Tables, because `str(dtype)` and `dtype.name` cost microseconds.
 NAMES: dict[DType, str] = {dtype: dtype.name for dtype in ALL}
@@ -45,4 +79,9 @@ def as_dtype(value: object) -> DType:
 
 def compute_dtype(dtype: DType) -> DType:
     """The dtype in which arithmetic on `dtype` is done: half types widen to float32."""
-    return FLOAT32 if dtype in HALVES else dtype
+    return RECORDS[dtype].compute
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether `dtype` only stores values, which are widened for arithmetic, as half types are."""
+    return dtype in RECORDS and RECORDS[dtype].compute != dtype

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from opwire_kernels.dtypes import ALL, BOOL, FLOATS, HALVES, INTEGERS, NUMBERS
+from opwire_kernels.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, is_narrow
 from tests.cuda.samples import on_cuda, place
 
 
@@ -23,7 +23,7 @@ def edges(dtype):
 
 def hard_to_round(dtype):
     """Ties of every narrower type, and their neighbours in `dtype`, over the whole range."""
-    if dtype in HALVES:
+    if is_narrow(dtype):
         return np.arange(2**16, dtype=np.uint16).view(dtype)
     if dtype == BOOL:
         return edges(dtype)

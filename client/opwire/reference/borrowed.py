@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOAT64, FLOATS, HALVES, Array, as_dtype
+from opwire_kernels.dtypes import FLOAT64, FLOATS, Array, as_dtype, is_narrow
 from opwire_kernels.errors import InvalidArgument
 from opwire_kernels.program import Attrs
 
@@ -87,7 +87,7 @@ def _estimates(
     if not precision.is_float:
         return [_exact(each, model) for each, model in zip(results, models, strict=True)]
     shifts = _sensitivities(call, tensors, results, _INPUT_STEPS * precision.step)
-    half = format_of(precision.dtype).unit * (precision.dtype in HALVES)
+    half = format_of(precision.dtype).unit * (is_narrow(precision.dtype))
     estimates: list[Estimate | None] = []
     for result, model, shift in zip(results, models, shifts, strict=True):
         if result is None or model is None or result.dtype.kind in "biu":

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, HALVES, Array, DType, as_dtype
+from opwire_kernels.dtypes import FLOATS, Array, DType, as_dtype, is_narrow
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype
 from opwire_kernels.program import Attrs, Shape
 
@@ -134,7 +134,7 @@ def _gradients(
     )
     estimates = reference.gradient(precision, *tensors, **attrs)[: len(inputs)]
     coarse = estimates
-    if precision.dtype in HALVES:
+    if is_narrow(precision.dtype):
         # Frameworks build a backward pass from ordinary ops, each of which rounds to the half type.
         coarse = reference.gradient(precision.stepwise, *tensors, **attrs)
     return [

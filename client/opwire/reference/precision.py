@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opwire_kernels.dtypes import FLOAT64, FLOATS, HALVES, Array, DType, compute_dtype
+from opwire_kernels.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype, is_narrow
 
 LIBRARY_ULPS = 5
 """CUDA publishes up to 4 ulps from the rounded result, and vectorised CPU libraries up to 4."""
@@ -77,7 +77,7 @@ class Precision:
     @property
     def function(self) -> float:
         """The relative error of a library function. Half ones are rounded from float32."""
-        return self.step * (1 if self.working in HALVES else LIBRARY_ULPS)
+        return self.step * (1 if is_narrow(self.working) else LIBRARY_ULPS)
 
     @property
     def tiny(self) -> float:
@@ -101,11 +101,11 @@ class Precision:
 
     def last_bit(self, values: Array) -> Array | float:
         """The leeway for a function evaluated in a half type: one ulp of that type."""
-        return ulp(values, self.dtype) if self.dtype in HALVES else 0.0
+        return ulp(values, self.dtype) if is_narrow(self.dtype) else 0.0
 
     def stored(self, *intermediates: Array) -> Array | float:
         """The leeway for intermediates that frameworks store in a half type; otherwise 0."""
-        if self.dtype not in HALVES:
+        if not is_narrow(self.dtype):
             return 0.0
         form = format_of(self.dtype)
         return sum(np.abs(each) * form.unit + form.subnormal / 2 for each in intermediates)

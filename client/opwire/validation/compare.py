@@ -7,7 +7,7 @@ import numpy as np
 
 from opwire.reference.precision import format_of, nearest, ulp, widen
 from opwire.reference.records import Expected
-from opwire_kernels.dtypes import FLOATS, HALVES, Array
+from opwire_kernels.dtypes import FLOATS, Array, is_narrow
 
 SIGNED_ZERO = "signed-zero"
 FLUSH_SUBNORMALS = "flush-subnormals"
@@ -102,7 +102,7 @@ def _faults(
             faults["flushed-subnormal"] = flushed
     if expected.dtype in FLOATS and SIGNED_ZERO not in allow:
         faults["signed-zero"] = judged & ~wrong & _wrong_zeros(found, expected, strict)
-    if expected.dtype in HALVES and not strict and slack <= 1:
+    if is_narrow(expected.dtype) and not strict and slack <= 1:
         faults["truncated"] = _truncated(found, expected, judged)
     return faults
 

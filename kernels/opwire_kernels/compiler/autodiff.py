@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from ..dtypes import FLOATS, compute_dtype
-from ..primitives.base import Value, ancestry, constant, working_for
+from ..errors import Internal
+from ..primitives.base import Value, ancestry, constant, no_gradient, working_for
 
 
 def gradients(seeds: Sequence[tuple[Value, Value]], inputs: Iterable[Value]) -> list[Value | None]:
@@ -12,7 +13,8 @@ def gradients(seeds: Sequence[tuple[Value, Value]], inputs: Iterable[Value]) -> 
     order = ancestry(output for output, _ in seeds)
     active = {x for x in inputs if x.dtype in FLOATS}
     for value in order:
-        if value.primitive.vjp and value.dtype in FLOATS and not active.isdisjoint(value.operands):
+        varies = value.primitive.vjp is not no_gradient and value.dtype in FLOATS
+        if varies and not active.isdisjoint(value.operands):
             active.add(value)
 
     # Running totals stay wide, so a half tensor used many times has its gradient rounded once.
@@ -31,8 +33,11 @@ def gradients(seeds: Sequence[tuple[Value, Value]], inputs: Iterable[Value]) -> 
 
     contribute(seeds)
     for value in reversed(order):
-        if value in totals and (rule := value.primitive.vjp):
-            with working_for(value.op and f"{value.op} gradient"):
-                found = rule(total(value), value, *value.operands, **value.params)
-                contribute(zip(value.operands, found, strict=True))
+        if value not in totals or not value.operands:
+            continue
+        if (rule := value.primitive.vjp) is None:
+            raise Internal(f"{value.op}: the primitive {value.primitive} has no gradient rule")
+        with working_for(value.op and f"{value.op} gradient"):
+            found = rule(total(value), value, *value.operands, **value.params)
+            contribute(zip(value.operands, found, strict=True))
     return [total(x) if x.dtype in FLOATS else None for x in inputs]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..dtypes import HALVES
+from ..dtypes import is_narrow
 from ..errors import InvalidArgument, brief, suggestion
 from ..layout import Layout
 from ..ops import lookup
@@ -66,7 +66,7 @@ def _scratch_bytes(step: Step, buffers: Sequence[Buffer]) -> int:
     if isinstance(step, Call):
         # NumPy, and a GPU without tensor cores, work on float32 copies of half tensors.
         tensors = [*step.inputs, Access(step.output, Layout.dense(step.shape))]
-        halves = [layout for buffer, layout in tensors if buffers[buffer].dtype in HALVES]
+        halves = [layout for buffer, layout in tensors if is_narrow(buffers[buffer].dtype)]
         return 4 * sum(x.distinct for x in halves) if step.primitive.converts else 0
     if not step.rereads_rows:
         return 0

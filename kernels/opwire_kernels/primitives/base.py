@@ -132,13 +132,18 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(reversed(sizes))
 
 
+def no_gradient(g: Value, y: Value, *operands: Value, **params: Any) -> Sequence[None]:
+    """The rule of a primitive whose result does not change with its operands, or only in steps."""
+    return [None] * len(operands)
+
+
 @dataclass(eq=False, repr=False)
 class Primitive:
     """The base kind is a mark in the graph that computes nothing."""
 
     name: str
     vjp: Rule | None = field(default=None, kw_only=True)
-    """None passes no gradient on."""
+    """None where no rule has been written: a gradient that reaches it is an error."""
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -150,9 +155,9 @@ class Primitive:
         return Value(self, operands, operands[0].shape, operands[0].dtype, params)
 
 
-INPUT = Primitive("input")
-CONSTANT = Primitive("constant")
-STOP_GRADIENT = Primitive("stop_gradient")
+INPUT = Primitive("input", vjp=no_gradient)
+CONSTANT = Primitive("constant", vjp=no_gradient)
+STOP_GRADIENT = Primitive("stop_gradient", vjp=no_gradient)
 CUSTOM_GRADIENT = Primitive("custom_gradient", vjp=lambda g, y, *_, rule: (None, *rule(g)))
 BARRIER: Primitive = Primitive("barrier", vjp=lambda g, y, x: (BARRIER(g),))
 """Its operand goes to memory: nothing fuses across it, forward or backward."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from . import casting, special
-from .base import Elementwise, Rule, Value
+from .base import Elementwise, Rule, Value, no_gradient
 
 
 def _function(
@@ -59,13 +59,13 @@ WHERE: Elementwise = Elementwise(
 
 # Arithmetic on floats and integers. Integers wrap, which is why CUDA goes through the prelude.
 NEG = Elementwise("neg", np.negative, "ow::neg({0})", vjp=lambda g, y, x: (-g,))
-SIGN = Elementwise("sign", np.sign, "ow::sign({0})")
+SIGN = Elementwise("sign", np.sign, "ow::sign({0})", vjp=no_gradient)
 ABS = Elementwise("abs", np.abs, "ow::abs({0})", vjp=lambda g, y, x: (g * SIGN(x),))
 ADD = Elementwise("add", np.add, "ow::add({0}, {1})", vjp=lambda g, y, a, b: (g, g))
 SUB = Elementwise("sub", np.subtract, "ow::sub({0}, {1})", vjp=lambda g, y, a, b: (g, -g))
 MUL = Elementwise("mul", np.multiply, "ow::mul({0}, {1})", vjp=lambda g, y, a, b: (g * b, g * a))
 FLOOR_DIVIDE = Elementwise(
-    "floor_divide", np.floor_divide, "ow::floor_divide({0}, {1})", exact=False
+    "floor_divide", np.floor_divide, "ow::floor_divide({0}, {1})", exact=False, vjp=no_gradient
 )
 REMAINDER = Elementwise(
     "remainder",
@@ -84,10 +84,10 @@ MINIMUM = Elementwise(
 
 # Floats only.
 DIV = Elementwise("div", np.divide, "({0} / {1})", vjp=lambda g, y, a, b: (g / b, -g * (y / b)))
-CEIL = Elementwise("ceil", np.ceil, "ceil({0})")
-FLOOR = Elementwise("floor", np.floor, "floor({0})")
-ROUND = Elementwise("round", np.rint, "rint({0})")
-TRUNC = Elementwise("trunc", np.trunc, "trunc({0})")
+CEIL = Elementwise("ceil", np.ceil, "ceil({0})", vjp=no_gradient)
+FLOOR = Elementwise("floor", np.floor, "floor({0})", vjp=no_gradient)
+ROUND = Elementwise("round", np.rint, "rint({0})", vjp=no_gradient)
+TRUNC = Elementwise("trunc", np.trunc, "trunc({0})", vjp=no_gradient)
 POW = Elementwise("pow", special.power, "pow({0}, {1})", exact=False, vjp=_pow_vjp)
 ATAN2 = Elementwise("atan2", np.arctan2, "atan2({0}, {1})", exact=False, vjp=_atan2_vjp)
 SIN: Elementwise = _function("sin", np.sin, lambda g, y, x: g * COS(x))

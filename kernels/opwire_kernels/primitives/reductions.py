@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..dtypes import FLOATS, DType
+from ..dtypes import RECORDS, DType
 from . import special
 from .base import Elementwise, Number, Reduction, Value
 from .elementwise import ADD, AND, EQUAL, MAXIMUM, MINIMUM, MUL, OR, WHERE
@@ -13,11 +13,11 @@ from .movement import flipped, padded, sliced
 
 
 def _lowest(dtype: DType) -> Number:
-    return -math.inf if dtype in FLOATS else int(np.iinfo(dtype).min)
+    return -math.inf if RECORDS[dtype].has_infinity else int(np.iinfo(dtype).min)
 
 
 def _highest(dtype: DType) -> Number:
-    return math.inf if dtype in FLOATS else int(np.iinfo(dtype).max)
+    return math.inf if RECORDS[dtype].has_infinity else int(np.iinfo(dtype).max)
 
 
 def _extremum_vjp(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> tuple[Value]:

@@ -12,11 +12,11 @@ from opwire_kernels.dtypes import (
     FLOAT32,
     FLOAT64,
     FLOATS,
-    HALVES,
     NUMBERS,
     Array,
     DType,
     as_dtype,
+    is_narrow,
 )
 
 from ..inexact import Inexact
@@ -198,7 +198,7 @@ def _to_float(x: Array, target: DType) -> Estimate:
     y = x.astype(FLOAT64)
     if target == FLOAT64:
         return Estimate(y, dtype=target, signed_zero=True)
-    through = nearest(y, FLOAT32) if target in HALVES else y
+    through = nearest(y, FLOAT32) if is_narrow(target) else y
     if x.dtype == np.int64:
         # Fold the bits that float64 has no room for into one, so that only `target` rounds.
         sticky = (x & ~2047) | np.where(x & 2047, 1024, 0)

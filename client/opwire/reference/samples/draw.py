@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opwire_kernels.dtypes import BOOL, FLOATS, HALVES, Array, DType
+from opwire_kernels.dtypes import BOOL, FLOATS, Array, DType, is_narrow
 from opwire_kernels.program import Shape
 
 from ..precision import format_of
@@ -94,7 +94,7 @@ class Draw:
         dtype = dtype or self.dtype
         with np.errstate(all="ignore"):
             # Said in two steps, because libraries differ in whether they take two.
-            return np.asarray(values, np.float32 if dtype in HALVES else None).astype(dtype)
+            return np.asarray(values, np.float32 if is_narrow(dtype) else None).astype(dtype)
 
     def ordinary(self, shape: Shape) -> Array:
         """Modest values of both signs, with every bit of the significand in use."""

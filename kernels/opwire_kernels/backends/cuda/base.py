@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ...cache import BoundedCache
-from ...dtypes import FLOAT32, HALVES, Array, DType
+from ...dtypes import FLOAT32, Array, DType, is_narrow
 from ...errors import Internal, InvalidArgument, brief
 from ...jobs import Device
 from ...layout import Layout
@@ -135,7 +135,7 @@ class BaseDevice(abc.ABC):
             self.start(kernel, grid, block, args, shared_bytes)
 
     def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
-        if product.dtype in HALVES and not self.multiplies_halves:
+        if is_narrow(product.dtype) and not self.multiplies_halves:
             a = self._widened(a, product, product.rows, product.inner)
             b = self._widened(b, product, product.inner, product.columns)
             product = product._replace(dtype=FLOAT32)

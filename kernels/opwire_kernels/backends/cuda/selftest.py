@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...compiler.pipeline import plan_op
-from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES, Array
+from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
 from ...errors import DeviceUnavailable, OpwireError
 from ...program import Attrs, Spec
 from .backend import CudaBackend
@@ -46,7 +46,7 @@ def _half_products() -> Iterator[_Known]:
     terms = np.arange(16 * 4096).reshape(16, 4096) % 13 + 1
     a = np.hstack([terms, terms, np.ones((16, 8))])
     b = np.hstack([terms, -terms, np.arange(128).reshape(16, 8) % 5]).T
-    for half in HALVES:
+    for half in (FLOAT16, BFLOAT16):
         yield _Known("matmul", [a.astype(half), b.astype(half)], {}, (a @ b).astype(half))
 
 

@@ -12,7 +12,7 @@ from ...compiler.plan import (
     Step,
     operands_of,
 )
-from ...dtypes import FLOAT32, HALVES, Array
+from ...dtypes import FLOAT32, Array, is_narrow
 from ...primitives.casting import cast
 from .split import SplitReduction
 from .tabulated import Tabulated, worth_a_table
@@ -44,7 +44,7 @@ def _library_call(call: Call, buffers: Sequence[Buffer]) -> Runner:
     def run(arrays: list[Any]) -> None:
         inputs = [_widened(view(arrays)) if converts else view(arrays) for view in viewers]
         out = arrays[call.output].reshape(call.shape)
-        wide = np.empty(out.shape, FLOAT32) if converts and out.dtype in HALVES else out
+        wide = np.empty(out.shape, FLOAT32) if converts and is_narrow(out.dtype) else out
         function(*inputs, out=wide, **call.params)
         if wide is not out:
             cast(wide, out)
@@ -54,7 +54,7 @@ def _library_call(call: Call, buffers: Sequence[Buffer]) -> Runner:
 
 def _widened(x: Array) -> Array:
     """A half tensor in float32. What it repeats is converted once."""
-    if x.dtype not in HALVES:
+    if not is_narrow(x.dtype):
         return x
     once = x[*(slice(None if stride else 1) for stride in x.strides)]
     return np.broadcast_to(once.astype(FLOAT32), x.shape)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .... import dtypes
-from ....dtypes import DType
+from ....dtypes import RECORDS, DType
 from ....primitives.base import Number
 from ..device import Dim3, Source
 from .geometry import USUAL_BOUNDS, Bounds, Table
@@ -22,18 +21,7 @@ PRELUDE = "\n".join(
 )
 """The `ow::` namespace, which every generated kernel needs before it."""
 
-C_TYPES = {
-    dtypes.FLOAT16: "ow::float16",
-    dtypes.BFLOAT16: "ow::bfloat16",
-    dtypes.FLOAT32: "float",
-    dtypes.FLOAT64: "double",
-    dtypes.INT8: "signed char",
-    dtypes.INT16: "short",
-    dtypes.INT32: "int",
-    dtypes.INT64: "long long",
-    dtypes.UINT8: "unsigned char",
-    dtypes.BOOL: "bool",
-}
+C_TYPES = {dtype: record.c_type for dtype, record in RECORDS.items()}
 
 PARAMETER_BYTES = 4096
 """The most that all GPUs and drivers pass to a kernel."""

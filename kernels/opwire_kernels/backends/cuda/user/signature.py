@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....dtypes import BFLOAT16, HALVES, DType
+from ....dtypes import BFLOAT16, DType, is_narrow
 from ....errors import Internal, InvalidArgument
 from ....jobs import Out
 from .. import headers
@@ -117,7 +117,7 @@ def _pointer_mismatch(parameter: Parameter, arg: Value) -> str | None:
     opaque = parameter.kind in "rs" or (
         whole and parameter.lanes * parameter.size >= 8 > parameter.size
     )
-    as_bits = whole and parameter.size == 2 and arg.dtype in HALVES
+    as_bits = whole and parameter.size == 2 and is_narrow(arg.dtype)
     if opaque or as_bits or _same_family(parameter, arg.dtype):
         return None
     return f"a buffer of {parameter._replace(lanes=1).element}"
