@@ -51,7 +51,8 @@ def method(op: Op) -> str:
     if op.variadic:
         call = f"call({op.name!r}, {', '.join(op.tensors + op.attributes)})"
     body = f'"""{doc}"""\nreturn self.{call}'
-    text = f"def {op.name}({', '.join(parameters)}) -> OpResult:\n{textwrap.indent(body, '    ')}"
+    result = "Any" if op.has_several_results else "OpResult"
+    text = f"def {op.name}({', '.join(parameters)}) -> {result}:\n{textwrap.indent(body, '    ')}"
     return textwrap.indent(text, "    ")
 
 

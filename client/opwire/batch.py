@@ -1,24 +1,19 @@
 """Batches: jobs that travel together and fail alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 import msgspec
 from numpy import ndarray
 
-from opwire_kernels.dtypes import NAMES, Array
+from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
-from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, OpJob, Outcome, ProgramJob
-from opwire_kernels.ops import OPS
-from opwire_kernels.program import MAX_RANK, Attrs
+from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, Outcome
 
-from .calls import Calls, Finish, Gradients, RunResult, first_output
+from .calls import Calls, Finish, Gradients, RunResult
 from .convert import is_cupy
 
 T = TypeVar("T")
-
-_NO_ATTRIBUTES = frozenset(name for name, op in OPS.items() if not op.attributes)
-_EMPTY: Attrs = {}
 
 
 # A Struct, since a long batch makes many and its constructor is native.
@@ -53,25 +48,14 @@ class _Queue(
     Calls[Pending[Array], Pending[Gradients], Pending[RunResult], Pending[tuple[Array, ...]]]
 ):
     def __init__(self, takes_cupy: bool = False) -> None:
-        self._takes_cupy = takes_cupy
+        self._on_gpu = takes_cupy
         self._jobs: list[Job] = []
         self._pending: list[Pending[Any]] = []
         self._open = False
 
-    def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-        """Most of a long batch is arrays with no attributes, which need no conversion."""
-        if attrs or not self._open or name not in _NO_ATTRIBUTES:
-            return super()._op(name, values, attrs)
-        tensors = []
-        for x in values:
-            if type(x) is not ndarray or x.dtype not in NAMES or x.ndim > MAX_RANK:
-                return super()._op(name, values, attrs)
-            tensors.append(x.copy() if x.flags.writeable else x)
-        pending: Pending[Array] = Pending(first_output)
-        # The garbage collector stops tracking a tuple of arrays, but never a list.
-        self._jobs.append(OpJob(name, tuple(tensors), _EMPTY))
-        self._pending.append(pending)
-        return pending
+    @property
+    def _takes_cupy(self) -> bool:
+        return self._on_gpu
 
     def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
         if not self._open:
@@ -158,9 +142,9 @@ class AsyncBatch(_Queue):
 async def run_async(
     executor: AsyncExecutor, jobs: Sequence[Job]
 ) -> tuple[list[Outcome], Callable[[], Any]]:
-    """The outcomes, and the device where a program's result will ask for it."""
+    """The outcomes, and the device that answered, for results that ask for it."""
     outcomes = await executor.run(jobs)
     device: Device | None = None
-    if any(isinstance(job, ProgramJob) for job in jobs):
+    if not all(isinstance(outcome, OpwireError) for outcome in outcomes):
         device = await executor.device()
     return outcomes, lambda: device

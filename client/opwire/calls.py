@@ -1,17 +1,18 @@
 """All that can be asked of a place, as jobs. Places and batches differ only in when jobs run."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from opwire_kernels.compiler.expand import infer
 from opwire_kernels.dtypes import NAMES, Array
 from opwire_kernels.errors import InvalidArgument, OpwireError, brief, suggestion
 from opwire_kernels.jobs import Device, Job, KernelJob, OpJob, Out, ProgramJob, Result, Tensor
-from opwire_kernels.ops import OPS, lookup
-from opwire_kernels.program import Program, Spec
+from opwire_kernels.jobs.launches import errors_of
+from opwire_kernels.ops import OPS, Op, lookup
+from opwire_kernels.program import Program
 
 from ._ops import OpResult, Ops
 from .convert import Symbolic, as_tensor, is_cupy, is_scalar, op_tensors
@@ -45,18 +46,21 @@ class RunResult:
 class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchResult]):
     """The ops, `call`, `vjp`, `run` and `launch`."""
 
-    _takes_cupy = False
+    @property
+    def _takes_cupy(self) -> bool:
+        return False
 
     def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
         """Runs or queues the job `build(*arguments)`, which may raise for bad arguments."""
         raise NotImplementedError
 
     def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        op = lookup(name)
         for value in values:
             if isinstance(value, Symbolic):
-                op = lookup(name)
                 return record(op, op_tensors(op, values), op.check_attrs(attrs))
-        return self._submit(first_output, self._op_job, name, values, attrs)
+        finish = _outputs if op.has_several_results else _first_output
+        return self._submit(finish, self._op_job, op, values, attrs)
 
     def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
         """Runs the op named `op`, with the arguments of its method."""
@@ -64,7 +68,7 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
             values, attrs = _bind(op, inputs, attrs)
         except OpwireError as error:
             # In a batch this is the job's error, not the block's.
-            return self._submit(first_output, _refuse, error)  # type: ignore[no-any-return]
+            return self._submit(_first_output, _refuse, error)  # type: ignore[no-any-return]
         return self._op(op, values, attrs)  # type: ignore[no-any-return]
 
     def vjp(self, op: str, /, *inputs: Any, grad_output: Any, **attrs: Any) -> VjpResult:
@@ -72,7 +76,9 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
 
         `grad_output` has the output's shape and dtype. Other arguments are those of the op.
         """
-        return self._submit(_output_and_grads, self._vjp_job, op, inputs, attrs, grad_output)  # type: ignore[no-any-return]
+        several = isinstance(op, str) and op in OPS and OPS[op].has_several_results
+        finish = functools.partial(_with_gradients, _outputs if several else _first_output)
+        return self._submit(finish, self._vjp_job, op, inputs, attrs, grad_output)  # type: ignore[no-any-return]
 
     def run(
         self,
@@ -114,20 +120,25 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         arguments = (source, name, grid, block, args, shared_bytes, options)
         return self._submit(_outputs, self._kernel_job, *arguments)  # type: ignore[no-any-return]
 
-    def _op_job(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpJob:
-        op = lookup(name)
+    def _op_job(self, op: Op, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpJob:
         tensors = self._concrete(op_tensors(op, values))
-        return OpJob(name, tensors, op.check_attrs(attrs) if op.attributes or attrs else attrs)
+        return OpJob(op.name, tensors, op.check_attrs(attrs) if op.attributes or attrs else attrs)
 
     def _vjp_job(
         self, name: str, inputs: Sequence[Any], attrs: Mapping[str, Any], grad_output: Any
     ) -> OpJob:
-        job = self._op_job(name, *_bind(name, inputs, attrs))
-        dtype = None
-        if is_scalar(grad_output):
-            specs = [None if x is None else Spec(x.shape, x.dtype) for x in job.inputs]
-            dtype = infer(name, specs, job.attrs).dtype
-        job.grad_outputs = self._concrete([_tensor(f"{name}: grad_output", grad_output, dtype)])
+        values, attrs = _bind(name, inputs, attrs)
+        op, what = lookup(name), f"{name}: grad_output"
+        job = self._op_job(op, values, attrs)
+        given = _listed(what, grad_output) if op.has_several_results else [grad_output]
+        specs = job.result_specs() if any(map(is_scalar, given)) else ()
+        dtypes = dict(enumerate(spec.dtype for spec in specs))
+        job.grad_outputs = self._concrete(
+            [
+                None if x is None and op.has_several_results else _tensor(what, x, dtypes.get(at))
+                for at, x in enumerate(given)
+            ]
+        )
         return job
 
     def _program_job(
@@ -157,14 +168,12 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
     def _kernel_job(
         self, source: str, name: str, grid: Any, block: Any, args: Any, shared: int, options: Any
     ) -> KernelJob:
-        from opwire_kernels.backends.cuda.user.request import check_job, errors_of
-
         values = [_kernel_argument(at, x) for at, x in enumerate(_listed("launch", args))]
         options = (options,) if isinstance(options, str) else options
         # Checked here too, so that what the wire cannot carry fails as it does on a local place.
         on_host = [np.empty(0) if is_cupy(x) else x for x in self._concrete(values)]
         with errors_of(name):
-            valid = check_job(KernelJob(source, name, grid, block, on_host, shared, options))
+            valid = KernelJob(source, name, grid, block, on_host, shared, options).checked()
         return KernelJob(source, name, valid.grid, valid.block, values, valid.shared_bytes, options)
 
     def _concrete(self, tensors: list[Any]) -> list[Any]:
@@ -247,7 +256,7 @@ def _kernel_argument(position: int, value: Any) -> Any:
     return _tensor(f"launch: argument {position}", value)
 
 
-def first_output(result: Result, _: object) -> Any:
+def _first_output(result: Result, _: object) -> Any:
     return result.outputs[0]
 
 
@@ -255,8 +264,8 @@ def _outputs(result: Result, _: object) -> tuple[Any, ...]:
     return tuple(result.outputs)
 
 
-def _output_and_grads(result: Result, _: object) -> Gradients:
-    return result.outputs[0], tuple(result.grads or ())
+def _with_gradients(outputs: Finish, result: Result, device: Callable[[], Device]) -> Gradients:
+    return outputs(result, device), tuple(result.grads or ())
 
 
 def supported_dtypes(op: str) -> list[str]:

@@ -12,11 +12,12 @@ from .places import place
 class _Auto(Calls[Any, Gradients, RunResult, Any]):
     """`place("auto")`, opened by the first call with data: looking for a GPU can take seconds."""
 
+    @property
+    def _takes_cupy(self) -> bool:
+        return place("auto")._takes_cupy
+
     def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
-        auto = place("auto")
-        # From here on, calls go straight to that place.
-        vars(self).update(_takes_cupy=auto._takes_cupy, _op=auto._op, _submit=auto._submit)
-        return self._submit(finish, build, *arguments)
+        return place("auto")._submit(finish, build, *arguments)
 
 
 AUTO = _Auto()

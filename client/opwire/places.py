@@ -7,14 +7,13 @@ from typing import Any, Self, TypeAlias, TypeVar
 from opwire_kernels.compiler.pipeline import plan_program
 from opwire_kernels.devices import parse_device
 from opwire_kernels.dtypes import Array
-from opwire_kernels.errors import OpwireError, as_opwire_error
+from opwire_kernels.errors import OpwireError
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, Outcome
 from opwire_kernels.program import Program
 
 from .batch import AsyncBatch, Batch, run_async
 from .calls import Calls, Finish, Gradients, RunResult, fetch_names, supported_dtypes
-from .shortcuts import Shortcuts, call_key
 
 T = TypeVar("T")
 Later: TypeAlias = Coroutine[Any, Any, T]
@@ -55,10 +54,10 @@ class Place(_Questions, Calls[Array, Gradients, RunResult, tuple[Array, ...]]):
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._shortcuts: Shortcuts | None = None
-        if isinstance(executor, LocalExecutor):
-            self._takes_cupy = executor.device.kind == "cuda"
-            self._shortcuts = Shortcuts(executor) if executor.device.kind == "cpu" else None
+
+    @property
+    def _takes_cupy(self) -> bool:
+        return isinstance(self._executor, LocalExecutor) and self.device.kind == "cuda"
 
     @property
     def device(self) -> Device:
@@ -82,19 +81,6 @@ class Place(_Questions, Calls[Array, Gradients, RunResult, tuple[Array, ...]]):
     def __repr__(self) -> str:
         local = isinstance(self._executor, LocalExecutor)
         return f"<Place {self.device if local else repr(self._executor)}>"
-
-    def _op(self, name: str, values: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-        shortcuts = self._shortcuts
-        if shortcuts is None or (key := call_key(name, values, attrs)) is None:
-            return super()._op(name, values, attrs)
-        if shortcut := shortcuts.get(key):
-            try:
-                return shortcut(values)[0]
-            except MemoryError as error:
-                raise as_opwire_error(error) from None
-        output = super()._op(name, values, attrs)
-        shortcuts.learn(key, values, attrs, self._op_job(name, values, attrs))
-        return output
 
     def _submit(self, finish: Finish, build: Callable[..., Job], *arguments: Any) -> Any:
         (outcome,) = self._executor.run([build(*arguments)])

@@ -41,7 +41,7 @@ def trace(function: Callable[..., Any], /, **specs: Spec) -> Program:
         recorder.open = False
 
 
-def record(op: Op, tensors: Sequence[Any], attrs: Attrs) -> Traced:
+def record(op: Op, tensors: Sequence[Any], attrs: Attrs) -> Any:
     """Adds an op, of whose tensors at least one is traced, to the trace that it belongs to."""
     recorder = next(x._recorder for x in tensors if isinstance(x, Traced))
     return recorder.node(op, tensors, attrs)
@@ -73,21 +73,22 @@ class _Recorder:
         self._counts = {"input": 0, "constant": 0, "node": 0}
         self._constants: list[Array] = []
         self._known: dict[tuple[Spec, bytes], Traced] = {}
-        self._nodes: list[tuple[str, list[Traced | None], Attrs, Spec]] = []
-        self._specs: BoundedCache[Spec] = BoundedCache(1024)
+        self._nodes: list[tuple[str, list[Traced | None], Attrs, Spec | tuple[Spec, ...]]] = []
+        self._specs: BoundedCache[tuple[Spec, ...]] = BoundedCache(1024)
 
     def new(self, kind: str, spec: Spec) -> Traced:
         self._counts[kind] += 1
         return Traced(self, kind, self._counts[kind] - 1, spec)
 
-    def node(self, op: Op, tensors: Sequence[Any], attrs: Attrs) -> Traced:
+    def node(self, op: Op, tensors: Sequence[Any], attrs: Attrs) -> Traced | tuple[Traced, ...]:
         inputs = [None if x is None else self._own(x) for x in tensors]
         specs = [None if x is None else x._spec for x in inputs]
         key = (op.name, repr(attrs), *specs)
-        if (spec := self._specs.get(key)) is None:
-            self._specs.put(key, spec := infer(op.name, specs, attrs))
-        self._nodes.append((op.name, inputs, attrs, spec))
-        return self.new("node", spec)
+        if (results := self._specs.get(key)) is None:
+            self._specs.put(key, results := infer(op.name, specs, attrs))
+        several, values = op.has_several_results, tuple(self.new("node", x) for x in results)
+        self._nodes.append((op.name, inputs, attrs, results if several else results[0]))
+        return values if several else values[0]
 
     def _own(self, tensor: Any) -> Traced:
         if isinstance(tensor, Traced):
@@ -121,7 +122,8 @@ class _Recorder:
 
 def _apply(name: str, *values: Any, **attrs: Any) -> Traced:
     op = lookup(name)
-    return record(op, op_tensors(op, values), op.check_attrs(attrs))
+    result: Traced = record(op, op_tensors(op, values), op.check_attrs(attrs))
+    return result
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:

@@ -63,15 +63,20 @@ class Node:
     inputs: tuple[int | None, ...]
     """Numbers of earlier values; None for an absent optional input."""
     attrs: Attrs
-    spec: Spec | None = field(default=None, repr=False)
-    """The result's spec, known after tracing. It does not travel and is never trusted."""
+    spec: Spec | tuple[Spec, ...] | None = field(default=None, repr=False)
+    """What the op gives, known after tracing. It does not travel and is never trusted."""
+
+    @property
+    def specs(self) -> tuple[Spec | None, ...]:
+        """One for each result."""
+        return self.spec if isinstance(self.spec, tuple) else (self.spec,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """A traced function, made by `trace`. `print` it for a listing.
 
-    Values are numbered in order: the inputs, then the constants, then one per node.
+    Values are numbered in order: the inputs, then the constants, then each node's results.
     """
 
     inputs: Mapping[str, Spec]
@@ -87,8 +92,8 @@ class Program:
 
     def _output_dtype(self, name: str) -> DType | None:
         values: list[Spec | Array | None] = [*self.inputs.values(), *self.constants]
-        number = self.outputs[name]
-        value = values[number] if number < len(values) else self.nodes[number - len(values)].spec
+        values += (spec for node in self.nodes for spec in node.specs)
+        value = values[self.outputs[name]]
         return None if value is None else value.dtype
 
     def __repr__(self) -> str:
@@ -101,9 +106,11 @@ class Program:
         for index, node in enumerate(self.nodes):
             arguments = ["None" if value is None else names[value] for value in node.inputs]
             arguments += [f"{name}={value!r}" for name, value in node.attrs.items()]
-            names.append(f"%{index}")
-            spec = f": {node.spec}" if node.spec else ""
-            lines.append(f"  %{index}{spec} = {node.op}({', '.join(arguments)})")
+            results = []
+            for at, spec in enumerate(node.specs):
+                names.append(f"%{index}.{at}" if isinstance(node.spec, tuple) else f"%{index}")
+                results.append(f"{names[-1]}: {spec}" if spec else names[-1])
+            lines.append(f"  {', '.join(results)} = {node.op}({', '.join(arguments)})")
         returned = ", ".join(f"{name}={names[value]}" for name, value in self.outputs.items())
         return "\n".join([*lines, f"  return {returned}"])
 

@@ -18,7 +18,6 @@ from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import cupy_device, driver, nvrtc, user
 from opwire_kernels.backends.cuda.device import Buffer, Kernel, Matrices, Product, StickyFault
 from opwire_kernels.backends.cuda.user import runners
-from opwire_kernels.backends.cuda.user.request import Program
 from opwire_kernels.errors import (
     CompileError,
     DeviceFault,
@@ -27,6 +26,7 @@ from opwire_kernels.errors import (
     OutOfMemory,
 )
 from opwire_kernels.jobs import KernelJob, Out
+from opwire_kernels.jobs.launches import KernelSource
 
 pytestmark = pytest.mark.nvrtc
 driverless = pytest.mark.skipif(driver.count_gpus() > 0, reason="checks a machine with no GPU")
@@ -226,7 +226,7 @@ def test_a_worker_makes_its_own_gpu_current(monkeypatch):
 def test_a_users_kernel_is_compiled_and_checked_before_any_gpu_work(device):
     source = "template <class T> __global__ void fill(T* y, T value) {\n*y = value; }"
     for _from_nvrtc_then_from_disk in range(2):
-        runner = runners.compile_for_gpu(device, Program(source, "fill<float>"))
+        runner = runners.compile_for_gpu(device, KernelSource(source, "fill<float>"))
         assert (runner.binary[:4], runner.symbol) == (b"\x7fELF", "_Z4fillIfEvPT_S0_")
         assert list(map(str, runner.parameters)) == ["float32*", "float32"]
 

@@ -9,9 +9,9 @@ import pytest
 
 import opwire as ow
 from opwire_kernels.backends.cuda import explain
-from opwire_kernels.backends.cuda.device import check_launch
 from opwire_kernels.backends.cuda.generate.work import Pointer
 from opwire_kernels.backends.cuda.schedule import schedule
+from opwire_kernels.grids import check_launch
 from tests.cuda.samples import SAMPLES, chain, indices, sample, templates_of
 
 SQUARE, LINE = (4096, 4096), (4096,)

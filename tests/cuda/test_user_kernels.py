@@ -8,10 +8,11 @@ import pytest
 
 from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import headers, nvrtc
-from opwire_kernels.backends.cuda.user import buffers, launching, options, runners, signature
-from opwire_kernels.backends.cuda.user.request import Program
+from opwire_kernels.backends.cuda.user import buffers, launching, runners, signature
 from opwire_kernels.errors import DeviceFault
 from opwire_kernels.jobs import Out
+from opwire_kernels.jobs.compile_options import check_options
+from opwire_kernels.jobs.launches import KernelSource
 from opwire_kernels.layout import Layout
 from tests.cuda.devices import launch, on_both, shared_device
 from tests.cuda.user_corpus import SAMPLES
@@ -24,7 +25,7 @@ __global__ void copy(const char* x, char* y, size_t bytes) {
 
 
 def through_nvrtc(source, name, listed):
-    program = Program(source, name, options.check_options(listed))
+    program = KernelSource(source, name, check_options(listed))
     names = [name, f"&{signature.VARIABLE}"]
     text = signature.instrumented(program)
     return nvrtc.compile_source(text, 90, options=program.options.flags, names=names)
@@ -152,7 +153,7 @@ def test_launches_from_many_threads_compile_once(kind):
 def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     """It uses nothing but the device interface, so the simulator can stand in for the GPU."""
     device = shared_device("cuda-sim")
-    parameters = runners.compile_for_simulator(device, Program(COPY, "copy")).parameters
+    parameters = runners.compile_for_simulator(device, KernelSource(COPY, "copy")).parameters
     runner = runners.Runner(parameters, device.compile(COPY, ["copy"]), "copy")
     monkeypatch.setattr(launching, "_compile", lambda *_: runner)
     monkeypatch.setitem(launching._KINDS, "cuda-sim", launching._KINDS["cuda"])

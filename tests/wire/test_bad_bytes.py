@@ -77,7 +77,7 @@ def test_bytes_that_are_no_request(data, text):
         (GOOD | {"attrs": [1]}, InvalidArgument, "neg: attrs: Expected"),
         (GOOD | {"attrs": {"axis": {"a": 1}}}, InvalidArgument, "attrs['axis']"),
         (GOOD | {"attrs": {"axis": [[[1]]]}}, InvalidArgument, "attrs['axis']"),
-        (GOOD | {"grad_outputs": [None]}, InvalidArgument, "$.grad_outputs[0]"),
+        (GOOD | {"grad_outputs": [7]}, InvalidArgument, "$.grad_outputs[0]"),
         (neg(strides=[1]), InvalidArgument, "unknown field `strides` - at `$.inputs[0]`"),
         (neg(dtype="object"), UnsupportedDtype, "neg: inputs[0]: expected a dtype"),
         (neg(dtype="flaot32"), UnsupportedDtype, "did you mean 'float32'"),

@@ -48,7 +48,7 @@ _jitter = random.SystemRandom().uniform
 
 
 class _Refusal(msgspec.Struct):
-    error: forms.Error
+    error: forms.ErrorForm
 
 
 class Session:

@@ -92,7 +92,7 @@ def _index_bounds(program: Program) -> dict[int, int]:
     specs: list[Spec | None] = [*program.inputs.values()]
     specs += [Spec(constant.shape, constant.dtype) for constant in program.constants]
     first_node = len(specs)
-    specs += [node.spec for node in program.nodes]
+    specs += [spec for node in program.nodes for spec in node.specs]
     bounds: dict[int, int] = {}
 
     def limit(value: int | None, bound: int) -> None:

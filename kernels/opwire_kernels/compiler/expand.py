@@ -12,10 +12,10 @@ def input_value(spec: Spec) -> Value:
     return Value(INPUT, (), spec.shape, spec.dtype)
 
 
-def infer(op: str, specs: Sequence[Spec | None], attrs: Attrs) -> Spec:
-    """The spec of an op's result, or the error that running it would give."""
-    result = lookup(op).apply([input_value(spec) if spec else None for spec in specs], attrs)
-    return Spec(result.shape, result.dtype)
+def infer(op: str, specs: Sequence[Spec | None], attrs: Attrs) -> tuple[Spec, ...]:
+    """The spec of each of an op's results, or the error that running it would give."""
+    results = lookup(op).apply([input_value(spec) if spec else None for spec in specs], attrs)
+    return tuple(Spec(result.shape, result.dtype) for result in results)
 
 
 def expand(program: Program, fuse: bool) -> tuple[list[Value], Mapping[str, Value]]:
@@ -34,8 +34,8 @@ def expand(program: Program, fuse: bool) -> tuple[list[Value], Mapping[str, Valu
     for index, node in enumerate(program.nodes):
         try:
             tensors = [None if number is None else earlier(number) for number in node.inputs]
-            result = lookup(node.op).apply(tensors, node.attrs)
+            results = lookup(node.op).apply(tensors, node.attrs)
         except OpwireError as error:
             raise type(error)(f"{error} (node {index})") from None
-        values.append(result if fuse else BARRIER(result))
+        values += results if fuse else map(BARRIER, results)
     return leaves, {name: earlier(number) for name, number in program.outputs.items()}

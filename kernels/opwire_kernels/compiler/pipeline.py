@@ -1,7 +1,7 @@
 """The compiler's passes, in order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..dtypes import is_narrow
 from ..errors import InvalidArgument, brief, suggestion
@@ -16,15 +16,22 @@ from .plan import Access, Buffer, Call, Plan, Step
 from .simplify import simplify
 
 
-def plan_op(name: str, specs: Sequence[Spec | None], attrs: Attrs, grad: bool = False) -> Plan:
-    """Inputs: the tensors present, then the output's gradient if `grad`.
+def plan_op(
+    name: str,
+    specs: Sequence[Spec | None],
+    attrs: Attrs,
+    grad: bool = False,
+    unseeded: Collection[int] = (),
+) -> Plan:
+    """Inputs: the tensors present, then, if `grad`, the gradient of each output not `unseeded`.
 
-    Results: the output, then, if `grad`, the gradients of the float inputs.
+    Results: the outputs, then, if `grad`, the gradients of the float inputs.
     """
     tensors = [input_value(spec) if spec else None for spec in specs]
-    output = lookup(name).apply(tensors, attrs)
+    outputs = lookup(name).apply(tensors, attrs)
     leaves = [tensor for tensor in tensors if tensor]
-    return _plan(leaves, leaves if grad else [], [output], [output] if grad else [])
+    seeded = [output for at, output in enumerate(outputs) if grad and at not in unseeded]
+    return _plan(leaves, leaves if grad else [], outputs, seeded)
 
 
 def plan_program(

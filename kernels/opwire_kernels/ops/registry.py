@@ -14,7 +14,7 @@ from .attributes import Kind
 Condition: TypeAlias = Annotated[Value, (BOOL,)]
 Indices: TypeAlias = Annotated[Value, (INT64, INT32)]
 
-Definition = TypeVar("Definition", bound=Callable[..., Value])
+Definition = TypeVar("Definition", bound=Callable[..., Value | tuple[Value, ...]])
 
 OPS: dict[str, "Op"] = {}
 
@@ -22,12 +22,15 @@ OPS: dict[str, "Op"] = {}
 class Op:
     """A public op: its definition, and what the definition's signature says about it."""
 
-    def __init__(self, definition: Callable[..., Value], dtypes: Sequence[DType], widen: bool):
+    def __init__(self, definition: Callable[..., Any], dtypes: Sequence[DType], widen: bool):
         self.name = definition.__name__.removesuffix("_")
         self.doc = inspect.getdoc(definition) or ""
         self.dtypes = tuple(dtypes)
         self._definition = definition
         self._widen = widen
+        returned = inspect.signature(definition).return_annotation
+        self.has_several_results = get_origin(returned) is tuple
+        """Whether its definition, and so each call of it, gives a tuple."""
         self.kinds: dict[str, Kind] = {}
         self.own_dtypes: dict[int, tuple[DType, ...]] = {}
         """By position, the dtypes of the tensors that do not carry the op's."""
@@ -107,25 +110,27 @@ class Op:
             )
         return self.kinds[name]
 
-    def apply(self, tensors: Sequence[Value | None], attrs: Attrs) -> Value:
-        """Checks everything, and expands the op into primitives."""
+    def apply(self, tensors: Sequence[Value | None], attrs: Attrs) -> list[Value]:
+        """Checks everything, and expands the op into primitives. It gives each result."""
         attrs = self.check_attrs(attrs)
         try:
             self._check_count(tensors)
             dtype = self._check_dtypes(tensors)
             with working_for(self.name):
-                result = self._expand(tensors, attrs, dtype)
-            as_shape(result.shape)
+                results = self._expand(tensors, attrs, dtype)
+            for result in results:
+                as_shape(result.shape)
         except OpwireError as error:
             raise self.blame(error) from None
-        return result
+        return results
 
-    def _expand(self, tensors: Sequence[Value | None], attrs: Attrs, dtype: DType) -> Value:
+    def _expand(self, tensors: Sequence[Value | None], attrs: Attrs, dtype: DType) -> list[Value]:
         widen = self._widen and is_narrow(dtype)
         if widen:
             tensors = [x and x.astype(compute_dtype(x.dtype)) for x in tensors]
         result = self._definition(*([tensors] if self.variadic else tensors), **attrs)
-        return result.astype(dtype) if widen and result.dtype == FLOAT32 else result
+        results = result if self.has_several_results else [result]
+        return [y.astype(dtype) if widen and y.dtype == FLOAT32 else y for y in results]
 
     def _check_count(self, tensors: Sequence[Value | None]) -> None:
         required = max(len(tensors), 1) if self.variadic else self.required
@@ -167,7 +172,7 @@ def _check_dtype(what: str, dtype: DType, allowed: Sequence[DType]) -> None:
 def op(dtypes: Sequence[DType], widen: bool = True) -> Callable[[Definition], Definition]:
     """Registers a definition under its name, less a trailing underscore.
 
-    With `widen`, it sees half tensors as float32, and its result is rounded back once. The
+    With `widen`, it sees half tensors as float32, and its results are rounded back once. The
     definition itself is returned, so that one op can be written in terms of another.
     """
 

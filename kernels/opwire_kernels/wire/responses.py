@@ -10,14 +10,13 @@ from msgspec import Meta, Raw
 from msgspec.msgpack import Decoder
 
 from ..errors import BadResponse, OpwireError, from_code
-from ..jobs import Device, Job, KernelJob, OpJob, Out, Outcome, Result
+from ..jobs import Device, Job, Outcome, Result
 from . import forms
 from .forms import MALFORMED, cause
-from .repeats import repeated_tensors, stretches
 from .tensors import Buffer, Chunk, Writer, address, array_head, map_head, pack, read_tensor
 
 _pack_timing = struct.Struct(">9sI9sd").pack
-_decode_result = Decoder(forms.Result).decode
+_decode_result = Decoder(forms.ResultForm).decode
 
 
 def encode_response(device: Device, outcomes: Sequence[Outcome]) -> list[Chunk]:
@@ -28,7 +27,7 @@ def encode_response(device: Device, outcomes: Sequence[Outcome]) -> list[Chunk]:
 
 def response_head(device: Device, count: int) -> bytes:
     """The start of a response. `count` results must follow it, from `encode_results`."""
-    form = forms.Device(device.kind, device.name, dict(device.versions), device.note)
+    form = forms.DeviceForm(device.kind, device.name, dict(device.versions), device.note)
     return b"\x82\xa6device" + pack(form) + b"\xa7results" + array_head(count)
 
 
@@ -79,7 +78,7 @@ def _write_result(writer: Writer, result: Result, timed: bool) -> None:
 def _write_error(writer: Writer, error: OpwireError) -> None:
     # A compiler's log can hold bytes that are not UTF-8.
     message = error.message.encode(errors="replace").decode()
-    writer.write(pack({"error": forms.Error(error.code, message)}))
+    writer.write(pack({"error": forms.ErrorForm(error.code, message)}))
 
 
 def decode_response(buffer: Buffer, jobs: Sequence[Job]) -> tuple[Device, list[Outcome]]:
@@ -96,8 +95,11 @@ def decode_response(buffer: Buffer, jobs: Sequence[Job]) -> tuple[Device, list[O
         raise BadResponse(f"expected {len(jobs)} results, got {len(results)}")
     outcomes: list[Outcome] = []
     try:
-        for part in stretches(0, len(jobs)):
-            _read_results(buffer, results[part], jobs[part], outcomes)
+        # Tensors decoded from a `Raw` would be read-only, so each result is found in the buffer.
+        message, start = memoryview(buffer), address(results[0]) - address(buffer) if jobs else 0
+        for raw, job in zip(results, jobs, strict=True):
+            outcomes.append(_read_result(_decode_result(message[start : start + len(raw)]), job))
+            start += len(raw)
     except MALFORMED as error:
         reason = cause(error).replace("`$", f"`$.results[{len(outcomes)}]")
         raise BadResponse(f"the reply is not an opwire response: {reason}") from None
@@ -111,56 +113,22 @@ def decode_response(buffer: Buffer, jobs: Sequence[Job]) -> tuple[Device, list[O
 def _response_decoder(count_bits: int) -> Callable[[Buffer], Any]:
     """Bounded by a power of two, so that a few decoders serve every count of jobs."""
     results = Annotated[list[Raw], Meta(max_length=1 << count_bits)]
-    fields: list[Any] = [("device", forms.Device), ("results", results)]
+    fields: list[Any] = [("device", forms.DeviceForm), ("results", results)]
     return Decoder(msgspec.defstruct("Response", fields)).decode
 
 
-def _read_results(
-    message: Buffer, raws: Sequence[Raw], jobs: Sequence[Job], outcomes: list[Outcome]
-) -> None:
-    """Adds to `outcomes`. Forms are decoded one by one, to die before a garbage collection."""
-    # Tensors decoded from a `Raw` would be read-only.
-    rest = memoryview(message)[address(raws[0]) - address(message) :]
-    stop = len(raws[0])
-    first = _read_result(_decode_result(rest[:stop]), jobs[0])
-    if (
-        len(jobs) > 1
-        and isinstance(first, Result)
-        and all(type(job) is OpJob and job.grad_outputs is None for job in jobs)
-        and (each := repeated_tensors(message, raws, first.outputs))
-    ):
-        outcomes += [Result(outputs, None, first.kernels, first.seconds) for outputs in each]
-        return
-    outcomes.append(first)
-    for raw, job in zip(raws[1:], jobs[1:], strict=True):
-        start, stop = stop, stop + len(raw)
-        outcomes.append(_read_result(_decode_result(rest[start:stop]), job))
-
-
-def _read_result(form: forms.Result, job: Job) -> Outcome:
+def _read_result(form: forms.ResultForm, job: Job) -> Outcome:
     outputs, error = form.outputs, form.error
     if outputs is None or error is not None:
         if error is None or outputs is not None:
             raise BadResponse("expected either `outputs` or `error`")
         return from_code(error.code, error.message)
-    if isinstance(job, OpJob) and len(outputs) == 1:
-        # The garbage collector stops tracking a tuple of arrays, but never a list.
-        result = Result((read_tensor(outputs[0]),), None, form.kernels, form.seconds)
-        if job.grad_outputs is None:
-            return result
-    elif len(outputs) == (count := _output_count(job)):
-        result = Result(list(map(read_tensor, outputs)), None, form.kernels, form.seconds)
-    else:
-        raise BadResponse(f"expected {count} outputs, got {len(outputs)}")
-    if not isinstance(job, KernelJob) and job.grad_outputs is not None:
+    if len(outputs) != job.output_count:
+        raise BadResponse(f"expected {job.output_count} outputs, got {len(outputs)}")
+    result = Result(tuple(map(read_tensor, outputs)), None, form.kernels, form.seconds)
+    if (count := job.gradient_count) is not None:
         grads = form.grads or []
-        if len(grads) != len(job.inputs):
-            raise BadResponse(f"expected {len(job.inputs)} grads, got {len(grads)}")
+        if len(grads) != count:
+            raise BadResponse(f"expected {count} grads, got {len(grads)}")
         result.grads = [None if grad is None else read_tensor(grad) for grad in grads]
     return result
-
-
-def _output_count(job: Job) -> int:
-    if isinstance(job, KernelJob):
-        return sum(isinstance(argument, Out) for argument in job.args)
-    return 1 if isinstance(job, OpJob) else len(job.fetch)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..dtypes import BOOL, NAMES, UINT8, Array, DType, as_dtype
 from ..errors import InvalidArgument, TooLarge, brief
+from ..jobs.forms import Plain, TensorForm
 from ..program import Shape, as_shape
 from . import forms
 
@@ -112,6 +113,22 @@ class Writer:
         self._pieces.append(data)
         self.offset += len(data)
 
+    def value(self, value: object) -> None:
+        """Writes dicts and lists, with their arrays as tensors, and anything else as it is."""
+        if type(value) is dict:
+            self.write(map_head(len(value)))
+            for key, entry in value.items():
+                self.write(pack(key))
+                self.value(entry)
+        elif type(value) is list:
+            self.write(array_head(len(value)))
+            for entry in value:
+                self.value(entry)
+        elif isinstance(value, np.ndarray):
+            self.tensors(b"", (value,))
+        else:
+            self.write(pack(value.value if type(value) is Plain else value))
+
     def tensors(self, prefix: bytes, arrays: Sequence[Array | None], suffix: bytes = b"") -> None:
         """Write `arrays` between `prefix` and `suffix`. One call does all because this is hot."""
         pieces = self._pieces
@@ -159,7 +176,7 @@ def _measure(name: str, shape: Shape) -> tuple[DType, int]:
     return dtype, math.prod(as_shape(shape)) * dtype.itemsize
 
 
-def read_tensor(tensor: forms.Tensor | forms.ResultTensor) -> Array:
+def read_tensor(tensor: TensorForm | forms.ResultTensorForm) -> Array:
     """A view of the tensor's data, or a copy if the writer did not align it."""
     shape, data = tensor.shape, tensor.data
     dtype, nbytes = _measure(tensor.dtype, shape)
@@ -174,7 +191,7 @@ def read_tensor(tensor: forms.Tensor | forms.ResultTensor) -> Array:
     return array if array.flags.aligned else array.copy()
 
 
-def read_scalar(tensor: forms.Tensor) -> np.generic:
+def read_scalar(tensor: TensorForm) -> np.generic:
     """The value of a 0-d tensor, which may also be of an unsigned type."""
     if tensor.shape:
         raise InvalidArgument(f"expected a value of shape (), got shape {tensor.shape}")

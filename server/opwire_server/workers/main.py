@@ -5,7 +5,7 @@ import gc
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from opwire_kernels import wire
 from opwire_kernels.backends.cuda.device import StickyFault
@@ -14,8 +14,7 @@ from opwire_kernels.devices import parse_device
 from opwire_kernels.errors import Busy, DeviceFault, Forbidden, OpwireError
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.isolation import Channel, SharedMemory
-from opwire_kernels.jobs import Job, KernelJob, Limits, OpJob, Outcome, ProgramJob, Result, title
-from opwire_kernels.ops import OPS
+from opwire_kernels.jobs import Job, Limits, Outcome, Result
 
 from . import messages
 from .messages import Board, Faulted, Misrouted, Order, Progress, Ready, Refusal, Report, Setup
@@ -28,7 +27,6 @@ _GROUP_BYTES = 64 << 20
 _HOST_GROUP_JOBS = 256
 # More than a group makes, so that its objects are freed before a collection looks at them.
 _YOUNG_OBJECTS = 10_000
-_ALWAYS_ALONE = (ProgramJob, KernelJob)
 
 _Entry: TypeAlias = Job | OpwireError
 
@@ -112,7 +110,7 @@ class _Worker:
             # Small ops in a group are not worth timing, and alike results decode faster.
             spans = results.encode(head, outcomes, timed=len(group) == 1)
             stats = self._executor.stats() if done == total else None
-            tally = _tally(group, outcomes) if failures else _tally_successes(group)
+            tally = _tally(group, outcomes)
             yield Progress(done, total, spans, results.cursor, results.room, tally, stats)
 
     def _groups(self, request: wire.Request, order: Order) -> Iterator[list[_Entry]]:
@@ -122,7 +120,8 @@ class _Worker:
         group: list[_Entry] = []
         free = _GROUP_BYTES
         for index, (job, size) in enumerate(zip(jobs, sizes, strict=True)):
-            if size > _SMALL_JOB_BYTES or type(job) in _ALWAYS_ALONE or index < suspects:
+            joins = isinstance(job, OpwireError) or (job.joins_groups and not job.runs_user_code)
+            if size > _SMALL_JOB_BYTES or not joins or index < suspects:
                 size = _GROUP_BYTES + 1
             if group and (size > free or len(group) == self._group_jobs):
                 yield group
@@ -132,9 +131,9 @@ class _Worker:
         yield group
 
     def _outcomes(self, group: list[_Entry], results: Results) -> Sequence[Outcome]:
-        if group and isinstance(group[0], KernelJob) and not self._setup.allow_kernels:
+        if group and _runs_user_code(group[0]) and not self._setup.allow_kernels:
             reason = "this server does not run clients' kernels; its operator can allow that"
-            return [Forbidden(f"launch: {reason} with --allow-kernels")]
+            return [Forbidden(f"{_label(group[0])}: {reason} with --allow-kernels")]
         valid = [job for job in group if not isinstance(job, OpwireError)]
         outcomes = self._executor.run(valid, results.allocate)
         if len(valid) == len(group):
@@ -149,7 +148,7 @@ class _Worker:
         if self._on_gpu:
             # After a fault, nothing that this CUDA context computes can be trusted. But what a
             # launch finds in its own buffers harms nothing, and a wrong kernel does it every time.
-            fatal = StickyFault if isinstance(first, KernelJob) else DeviceFault
+            fatal = StickyFault if _runs_user_code(first) else DeviceFault
             for failure in failures:
                 if isinstance(failure, fatal):
                     return Faulted(failure.message.encode(errors="replace").decode())
@@ -158,19 +157,14 @@ class _Worker:
 
 def _label(job: _Entry) -> str:
     """A name for metrics and messages, from a fixed set whatever the client sent."""
-    if isinstance(job, OpwireError):
-        return "malformed"
-    return "unknown" if isinstance(job, OpJob) and job.op not in OPS else title(job)
+    return "malformed" if isinstance(job, OpwireError) else job.label
+
+
+def _runs_user_code(job: _Entry) -> bool:
+    return not isinstance(job, OpwireError) and job.runs_user_code
 
 
 def _tally(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
     codes = ["ok" if isinstance(outcome, Result) else outcome.code for outcome in outcomes]
     counts = Counter(zip(map(_label, group), codes, strict=True))
     return [(op, code, count) for (op, code), count in counts.items()]
-
-
-def _tally_successes(group: list[Any]) -> list[tuple[str, str, int]]:
-    if len(group) == 1:
-        return [(_label(group[0]), "ok", 1)]
-    # Only op jobs share a group, and one that has succeeded names a real op.
-    return [(op, "ok", count) for op, count in Counter([job.op for job in group]).items()]

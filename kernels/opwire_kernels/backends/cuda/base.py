@@ -15,11 +15,12 @@ import numpy as np
 from ...cache import BoundedCache
 from ...dtypes import FLOAT32, Array, DType, is_narrow
 from ...errors import Internal, InvalidArgument, brief
+from ...grids import Dim3, check_launch
 from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
 from .cache import DiskCache, digest
-from .device import Argument, Buffer, Dim3, Kernel, Matrices, Product, Source, check_launch
+from .device import Argument, Buffer, Kernel, Matrices, Product, Source
 from .generate.elementwise import conversion
 from .generate.geometry import VECTOR_BYTES
 from .generate.writer import PRELUDE

@@ -21,21 +21,13 @@ from ...errors import (
     OutOfMemory,
     TooLarge,
 )
+from ...grids import Dim3
 from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
 from . import driver, nvrtc
 from .base import BaseDevice, offsets_of
-from .device import (
-    DEFAULT_SHARED_BYTES,
-    Argument,
-    Buffer,
-    Dim3,
-    Kernel,
-    Matrices,
-    Product,
-    StickyFault,
-)
+from .device import DEFAULT_SHARED_BYTES, Argument, Buffer, Kernel, Matrices, Product, StickyFault
 from .transfers import Wait, footprint
 
 # Statuses, which the runtime and the driver number alike.

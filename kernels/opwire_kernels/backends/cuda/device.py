@@ -5,7 +5,6 @@ call, and at the latest at `download`. Every method may be called from any threa
 `OpwireError`s.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from ...dtypes import Array, DType
-from ...errors import DeviceFault, InvalidArgument
+from ...errors import DeviceFault
+from ...grids import Dim3
 from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
@@ -23,13 +23,8 @@ ALIGNMENT = 256
 """Every allocation and every uploaded array starts at a multiple of this many bytes."""
 
 WARP_SIZE = 32
-MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_BLOCK = (1024, 1024, 64)
-MAX_THREADS = 1024
 DEFAULT_SHARED_BYTES = 48 * 1024
 """The shared memory that every GPU gives a block, and the most that can be static."""
-
-Dim3: TypeAlias = tuple[int, int, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -155,15 +150,3 @@ class CudaDevice(Protocol):
     def stats(self) -> dict[str, int]:
         """Counters: `compile_cache_hits`, `compile_cache_misses`, `device_memory_used_bytes`,
         `device_memory_total_bytes`, `uploads`, `downloads` (copies) and `synchronisations`."""
-
-
-@functools.lru_cache(1024)
-def check_launch(grid: Dim3, block: Dim3) -> None:
-    """Holds a launch to the limits that all CUDA GPUs share."""
-    if not all(0 <= size <= most for size, most in zip(grid, MAX_GRID, strict=True)):
-        raise InvalidArgument(f"expected a grid of at most {MAX_GRID} blocks, got {grid}")
-    within = all(1 <= size <= most for size, most in zip(block, MAX_BLOCK, strict=True))
-    if not within or block[0] * block[1] * block[2] > MAX_THREADS:
-        raise InvalidArgument(
-            f"expected a block of 1 to {MAX_THREADS} threads, at most {MAX_BLOCK}, got {block}"
-        )

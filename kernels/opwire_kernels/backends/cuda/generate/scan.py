@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ....compiler.plan import Call
 from ....dtypes import BOOL, FLOATS, compute_dtype
+from ....grids import Dim3
 from ....primitives.base import Reduction
 from ....primitives.reductions import SUM
 from ....program import Shape
-from ..device import WARP_SIZE, Dim3
+from ..device import WARP_SIZE
 from . import geometry
 from .geometry import BLOCK, MULTIPROCESSORS, VECTOR_BYTES, ceil_div, power_of_two
 from .indexing import begin

@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple
 
 from ....compiler.plan import Kernel, Load, Reduce
-from ..device import WARP_SIZE, Dim3
+from ....grids import Dim3
+from ..device import WARP_SIZE
 from . import groups
 from .geometry import BLOCK, MULTIPROCESSORS, USUAL_BOUNDS, Bounds, ceil_div, power_of_two
 from .packing import (

@@ -8,9 +8,10 @@ import numpy as np
 
 from ....compiler.plan import Access, Buffer
 from ....dtypes import DType
+from ....grids import Dim3
 from ....program import Shape
 from .. import device
-from ..device import Dim3, Product, Source
+from ..device import Product, Source
 
 
 class Pointer(NamedTuple):

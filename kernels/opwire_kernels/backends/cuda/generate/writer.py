@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ....dtypes import RECORDS, DType
+from ....grids import Dim3
 from ....primitives.base import Number
-from ..device import Dim3, Source
+from ..device import Source
 from .geometry import USUAL_BOUNDS, Bounds, Table
 from .work import Launch, Pointer
 

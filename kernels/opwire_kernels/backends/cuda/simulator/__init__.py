@@ -10,9 +10,10 @@ import numpy as np
 
 from ....dtypes import Array, DType, compute_dtype
 from ....errors import DeviceFault, InvalidArgument
+from ....grids import Dim3
 from ....jobs import Device
 from ..base import BaseDevice
-from ..device import Argument, Buffer, Dim3, Kernel, Matrices, Product
+from ..device import Argument, Buffer, Kernel, Matrices, Product
 from ..transfers import Wait
 from . import memory, runtime
 from .compiler import GENERATED, find_compiler

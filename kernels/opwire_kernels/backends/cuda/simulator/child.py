@@ -4,8 +4,8 @@ import ctypes
 import struct
 from typing import NamedTuple
 
+from ....grids import Dim3
 from ....isolation import SharedMemory
-from ..device import Dim3
 from . import runtime
 
 SYMBOL = "opwire_entry"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....errors import CompileError, DeviceFault, DeviceUnavailable, InvalidArgument
-from ..device import Dim3
+from ....grids import Dim3
 
 _Message = ctypes.c_char * 512
 _ARGUMENT_ALIGNMENT = 64

@@ -3,8 +3,8 @@
 import re
 
 from ....errors import CompileError, suggestion
+from ....jobs.launches import KernelSource
 from .. import headers
-from .request import Program
 from .signature import PROBE_FILE
 
 _LOG_CHARACTERS = 6000
@@ -24,7 +24,7 @@ _BRACES = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?.'|[{}]""", 
 _OURS = (PROBE_FILE, "opwire/signature.h", "opwire/exports", "__nv_name_map")
 
 
-def explain(log: str, program: Program, *, simulated: bool) -> str:
+def explain(log: str, program: KernelSource, *, simulated: bool) -> str:
     first = _ERROR.search(log)
     # The compiler only misses a brace in the code that we append, and complains there.
     if first and first["file"] != headers.FILE_NAME and (line := _unclosed_brace(program.source)):
@@ -41,7 +41,7 @@ def explain(log: str, program: Program, *, simulated: bool) -> str:
     return "\n".join(lines)
 
 
-def check_is_kernel(program: Program) -> None:
+def check_is_kernel(program: KernelSource) -> None:
     """NVRTC refuses to launch a function without __global__. The host's compiler cannot tell."""
     name = _bare_name(program)
     on_device = re.search(rf"__device__\s+(inline\s+)?void\s+{name}\s*\(", program.source)
@@ -62,11 +62,11 @@ def _unclosed_brace(source: str) -> int | None:
     return source.count("\n", 0, opened[-1]) + 1 if opened else None
 
 
-def _bare_name(program: Program) -> str:
+def _bare_name(program: KernelSource) -> str:
     return program.name.partition("<")[0].rpartition("::")[2].strip()
 
 
-def _about_the_name(program: Program) -> str:
+def _about_the_name(program: KernelSource) -> str:
     defined = list(dict.fromkeys(_KERNEL.findall(program.source)))[:20]
     bare = _bare_name(program)
     if bare in defined:

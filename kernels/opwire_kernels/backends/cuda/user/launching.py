@@ -11,13 +11,13 @@ import numpy as np
 from ....cache import BoundedCache
 from ....errors import CompileError
 from ....jobs import Allocate, KernelJob, Out, Result
+from ....jobs.launches import KernelSource
 from ....layout import Layout
 from ..base import BaseDevice
 from ..device import CudaDevice
 from . import runners
 from .buffers import guarded_size
 from .diagnostics import explain
-from .request import Program, check_job
 from .signature import check_arguments
 from .trial import Trial
 
@@ -33,7 +33,7 @@ _compiled = weakref.WeakKeyDictionary()
 def run(device: CudaDevice, job: KernelJob, allocate: Allocate) -> Result:
     started = time.perf_counter()
     job, resident = _on_host(device, job)
-    request = check_job(job)
+    request = job.checked()
     runner = _compile(device, request.program)
     check_arguments(runner.parameters, request.args)
     wanted = [arg for arg in request.args if isinstance(arg, Out)]
@@ -63,7 +63,7 @@ def _on_host(device: CudaDevice, job: KernelJob) -> tuple[KernelJob, bool]:
     return dataclasses.replace(job, args=args), resident
 
 
-def _compile(device: CudaDevice, program: Program) -> runners.Runner:
+def _compile(device: CudaDevice, program: KernelSource) -> runners.Runner:
     recent = _compiled.setdefault(device, BoundedCache(256))
     if runner := recent.get(program):
         cast(BaseDevice, device).count_hit()

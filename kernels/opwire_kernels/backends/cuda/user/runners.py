@@ -12,6 +12,7 @@ import numpy as np
 from ....dtypes import Array
 from ....errors import DeviceFault, InvalidArgument, OutOfMemory, Timeout, brief
 from ....isolation import ChildDied, Sandbox, SharedMemory
+from ....jobs.launches import CheckedLaunch, KernelSource
 from .. import nvrtc
 from ..cupy_device import CupyDevice
 from ..device import Argument, Kernel
@@ -22,7 +23,6 @@ from ..simulator.runtime import Doubts, Schedule
 from . import signature
 from .buffers import GUARD_BYTES
 from .diagnostics import check_is_kernel
-from .request import Program, Request
 
 DEFAULT_SECONDS = 30.0
 _COMPILE_SECONDS = 120.0
@@ -55,7 +55,7 @@ class Runner(NamedTuple):
     symbol: str
 
 
-def compile_for_gpu(device: CupyDevice, program: Program) -> Runner:
+def compile_for_gpu(device: CupyDevice, program: KernelSource) -> Runner:
     text = signature.instrumented(program)
     flags = program.options.flags
 
@@ -70,7 +70,9 @@ def compile_for_gpu(device: CupyDevice, program: Program) -> Runner:
     return Runner([signature.Parameter(*fields) for fields in parameters], image, symbol)
 
 
-def stage_on_gpu(device: CupyDevice, runner: Runner, request: Request, sizes: list[int]) -> Stage:
+def stage_on_gpu(
+    device: CupyDevice, runner: Runner, request: CheckedLaunch, sizes: list[int]
+) -> Stage:
     """The buffers go up and come back whole, guards and inputs too."""
     parts = [np.empty(size, np.uint8) for size in sizes]
 
@@ -88,7 +90,7 @@ def stage_on_gpu(device: CupyDevice, runner: Runner, request: Request, sizes: li
     return Stage(parts, run)
 
 
-def compile_for_simulator(device: Simulator, program: Program) -> Runner:
+def compile_for_simulator(device: Simulator, program: KernelSource) -> Runner:
     text = signature.instrumented(program)
     flags = [*device.compiler.watched, *program.options.host_flags]
 
@@ -104,7 +106,7 @@ def compile_for_simulator(device: Simulator, program: Program) -> Runner:
 
 
 def stage_on_simulator(
-    device: Simulator, runner: Runner, request: Request, sizes: list[int]
+    device: Simulator, runner: Runner, request: CheckedLaunch, sizes: list[int]
 ) -> Stage:
     """The buffers are in memory that this process shares with the child that runs the kernel."""
     offsets, end = _spread(sizes)

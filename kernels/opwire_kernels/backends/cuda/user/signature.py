@@ -10,8 +10,8 @@ import numpy as np
 from ....dtypes import BFLOAT16, DType, is_narrow
 from ....errors import Internal, InvalidArgument
 from ....jobs import Out
+from ....jobs.launches import KernelArgument, KernelSource
 from .. import headers
-from .request import Program, Value
 
 PROBE_FILE = "kernel-name"
 """Where a compiler reports errors that come from the kernel's name, not from its source."""
@@ -43,7 +43,7 @@ class Parameter(NamedTuple):
         return {"v": "{}", "w": "{}*", "c": "const {}*"}[self.passing].format(self.element)
 
 
-def instrumented(program: Program) -> str:
+def instrumented(program: KernelSource) -> str:
     """The user's macros and source, with what makes the binary tell `read` the parameters."""
     return "".join(
         [
@@ -67,7 +67,7 @@ def read(binary: bytes) -> list[Parameter]:
     ]
 
 
-def check_arguments(parameters: Sequence[Parameter], args: Sequence[Value]) -> None:
+def check_arguments(parameters: Sequence[Parameter], args: Sequence[KernelArgument]) -> None:
     signature = f"the signature is ({', '.join(map(str, parameters))})"
     if len(args) != len(parameters):
         raise InvalidArgument(f"expected {len(parameters)} arguments, got {len(args)}; {signature}")
@@ -79,7 +79,7 @@ def check_arguments(parameters: Sequence[Parameter], args: Sequence[Value]) -> N
             )
 
 
-def _describe(arg: Value) -> str:
+def _describe(arg: KernelArgument) -> str:
     if isinstance(arg, np.generic):
         return f"the {arg.dtype} scalar {arg}"
     return f"an {'Out' if isinstance(arg, Out) else 'array'} of {arg.dtype}"
@@ -92,7 +92,7 @@ def _same_family(parameter: Parameter, dtype: DType) -> bool:
     return parameter.size == dtype.itemsize and (whole or kind == parameter.kind)
 
 
-def _value_mismatch(parameter: Parameter, arg: Value) -> str | None:
+def _value_mismatch(parameter: Parameter, arg: KernelArgument) -> str | None:
     """What was expected, if `arg` is not that."""
     if parameter.kind == "s" or parameter.lanes > 1:
         return f"a {parameter} by value, which launch cannot pass: pass its fields, or a pointer"
@@ -105,7 +105,7 @@ def _value_mismatch(parameter: Parameter, arg: Value) -> str | None:
     return None
 
 
-def _pointer_mismatch(parameter: Parameter, arg: Value) -> str | None:
+def _pointer_mismatch(parameter: Parameter, arg: KernelArgument) -> str | None:
     if parameter.kind == "p":
         return "a pointer to pointers, which launch cannot pass: use one buffer and offsets"
     if isinstance(arg, np.generic):

@@ -7,9 +7,9 @@ import numpy as np
 from ....dtypes import BOOL, Array
 from ....errors import DeviceFault
 from ....jobs import Out
+from ....jobs.launches import CheckedLaunch
 from ..simulator.runtime import Doubts, Schedule
 from .buffers import Guarded
-from .request import Request
 from .runners import Stage
 
 _USUAL = Schedule()
@@ -19,7 +19,7 @@ _REVERSED = Schedule(reverse=True, poison=0x3C)
 
 
 class Trial:
-    def __init__(self, request: Request, stage: Stage) -> None:
+    def __init__(self, request: CheckedLaunch, stage: Stage) -> None:
         self._stage = stage
         self._empty = not all(request.grid)
         self._buffers = [

@@ -1,21 +1,19 @@
-"""Checks all of a `KernelJob` that can be checked without compiling. It may come from the wire."""
+"""The parts of a launch of a user's kernel, and all their checks that need no compiler."""
 
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from ....dtypes import FLOATS, NAMES, Array, as_dtype
-from ....errors import InvalidArgument, OpwireError, OutOfMemory, brief
-from ....jobs import KernelJob, Out
-from ....program import as_shape
-from ..device import Dim3, check_launch
-from .options import Options, check_options
-
-Value: TypeAlias = Array | np.generic | Out
+from ..dtypes import FLOATS, NAMES, Array, DType, as_dtype
+from ..errors import InvalidArgument, OpwireError, OutOfMemory, brief
+from ..grids import Dim3, check_launch
+from ..program import Shape, as_shape
+from .compile_options import Options, check_options
 
 MAX_SHARED_BYTES = 227 * 1024
 """The most that any GPU gives a block. A smaller GPU refuses less."""
@@ -25,7 +23,30 @@ _MAX_ARGUMENTS = 512
 _NAME = re.compile(r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)* ?(<[\w :,<>*+\-.()]*>)?", re.ASCII)
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True, slots=True, init=False)
+class Out:
+    """An output buffer for `launch`. It starts poisoned, or holds `fill` if that is given."""
+
+    shape: Shape
+    dtype: DType
+    fill: bool | int | float | None
+
+    def __init__(
+        self,
+        shape: Iterable[SupportsIndex] | int,
+        dtype: object,
+        fill: bool | int | float | np.generic | None = None,
+    ) -> None:
+        sizes = (shape,) if isinstance(shape, int | np.integer) else shape
+        object.__setattr__(self, "shape", as_shape(sizes))
+        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "fill", fill.item() if isinstance(fill, np.generic) else fill)
+
+
+KernelArgument: TypeAlias = Array | np.generic | Out
+
+
+class KernelSource(NamedTuple):
     """What to compile."""
 
     source: str
@@ -33,11 +54,13 @@ class Program(NamedTuple):
     options: Options = Options()
 
 
-class Request(NamedTuple):
-    program: Program
+class CheckedLaunch(NamedTuple):
+    """A launch whose parts have passed their checks."""
+
+    program: KernelSource
     grid: Dim3
     block: Dim3
-    args: list[Value]
+    args: list[KernelArgument]
     shared_bytes: int
 
 
@@ -67,23 +90,32 @@ def _check_name(name: object) -> str:
     return name
 
 
-def check_job(job: KernelJob) -> Request:
-    program = Program(_source(job.source), _check_name(job.name), check_options(job.options))
-    grid, block = _dim3(job.grid, "grid"), _dim3(job.block, "block")
-    check_launch(grid, block)
-    if not _is_integer(job.shared_bytes) or not 0 <= job.shared_bytes <= MAX_SHARED_BYTES:
+def check_kernel_launch(
+    source: object,
+    name: object,
+    options: object,
+    grid: object,
+    block: object,
+    args: object,
+    shared_bytes: int,
+) -> CheckedLaunch:
+    """The launch in plain types. Anything may come in, since it may come from the wire."""
+    program = KernelSource(_source(source), _check_name(name), check_options(options))
+    sizes = _dim3(grid, "grid"), _dim3(block, "block")
+    check_launch(*sizes)
+    if not _is_integer(shared_bytes) or not 0 <= shared_bytes <= MAX_SHARED_BYTES:
         raise InvalidArgument(
-            f"expected shared_bytes from 0 to {MAX_SHARED_BYTES}, got {brief(job.shared_bytes)}"
+            f"expected shared_bytes from 0 to {MAX_SHARED_BYTES}, got {brief(shared_bytes)}"
         )
-    if not isinstance(job.args, list | tuple) or len(job.args) > _MAX_ARGUMENTS:
+    if not isinstance(args, list | tuple) or len(args) > _MAX_ARGUMENTS:
         raise InvalidArgument(f"expected args as a list of at most {_MAX_ARGUMENTS} values")
-    args = []
-    for position, arg in enumerate(job.args):
+    values = []
+    for position, arg in enumerate(args):
         try:
-            args.append(_value(arg))
+            values.append(_value(arg))
         except OpwireError as error:
             raise type(error)(f"argument {position}: {error}") from None
-    return Request(program, grid, block, args, int(job.shared_bytes))
+    return CheckedLaunch(program, *sizes, values, int(shared_bytes))
 
 
 def _source(source: object) -> str:
@@ -107,7 +139,7 @@ def _dim3(given: object, what: str) -> Dim3:
     return x, y, z
 
 
-def _value(arg: object) -> Value:
+def _value(arg: object) -> KernelArgument:
     if isinstance(arg, Out):
         _check_fill(arg)
         return arg

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....errors import InvalidArgument, brief
+from ..errors import InvalidArgument, brief
 
 # Each listed spelling, and the pattern of those accepted, once the leading dashes are gone.
 _LONG = {
