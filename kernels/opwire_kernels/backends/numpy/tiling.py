@@ -11,10 +11,10 @@ TILE_ELEMENTS = 1 << 18
 
 
 class Tiling:
-    """Tiles that are each one run of C order. They depend on the shape alone, so bits do too."""
+    """Tiles that follow C order. They depend on the shape alone, so a result's bits do too."""
 
     def __init__(self, shape: Shape, whole: Sequence[int] = (), scale: int = 1) -> None:
-        """No tile cuts the axes in `whole`, which are the last ones. `scale` enlarges tiles."""
+        """No tile cuts the axes in `whole`. `scale` enlarges tiles."""
         extents, room = [], TILE_ELEMENTS * scale
         for axis in reversed(range(len(shape))):
             extent = shape[axis] if axis in whole else max(1, min(shape[axis], room))

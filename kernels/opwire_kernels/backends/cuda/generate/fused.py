@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+from ....compiler import rewrite, stages
 from ....compiler.plan import Kernel, Load
-from . import groups, stages
+from . import groups
 from .elementwise import elementwise
 from .geometry import MULTIPROCESSORS, ceil_div
 from .packing import ragged_packs, whole_packs
@@ -36,7 +37,7 @@ def fused(kernel: Kernel, memory: Memory) -> list[Launch]:
     kernel = replace(kernel, body=tuple(body))
     launches = []
     for start in range(0, len(kernel.stores), _MOST_STORES):
-        part = groups.storing(kernel, kernel.stores[start : start + _MOST_STORES])
+        part = rewrite.storing(kernel, kernel.stores[start : start + _MOST_STORES])
         launches += _along_rows(part, memory) if part.reduced else _elementwise(part, memory)
     return launches
 
@@ -45,7 +46,7 @@ def _elementwise(kernel: Kernel, memory: Memory) -> list[Launch]:
     """Long rows that are not whole packs go to the row template, which can align each."""
     kernel = groups.arranged(kernel, kernel.stores[0].access)
     if len(kernel.shape) > 1 and whole_packs(kernel, -1, lambda _: True).vector == 1:
-        rows = groups.viewed(kernel, kernel.shape, (len(kernel.shape) - 1,), tuple)
+        rows = rewrite.viewed(kernel, kernel.shape, (len(kernel.shape) - 1,), tuple)
         if ragged_packs(rows):
             return _along_rows(rows, memory)
     return [elementwise(kernel, memory)]
@@ -55,19 +56,21 @@ def _along_rows(kernel: Kernel, memory: Memory) -> list[Launch]:
     """One launch, unless rows are too few and too long. Then each pass is split among blocks."""
     kernel = groups.arranged(kernel, groups.largest_access(kernel))
     tiling, running = choose_tiling(kernel), stages.with_running_extrema(kernel)
-    streams = groups.count_passes(running) == 1 and kernel.shape[-1] >= _WORTH_STREAMING
+    streams = rewrite.count_passes(running) == 1 and kernel.shape[-1] >= _WORTH_STREAMING
     if tiling.resident and not streams:
         return [reduction(kernel, memory, tiling)]
     kernel, tiling = running, choose_tiling(running)
-    if groups.count_passes(kernel) > 1:
+    if rewrite.count_passes(kernel) > 1:
         if tiling.blocks < _ENOUGH_WIDE_BLOCKS and math.prod(kernel.shape) >= _WORTH_PEELING:
-            return [x for stage in stages.peel(kernel, memory) for x in _along_rows(stage, memory)]
+            peeled = stages.peel(kernel, memory.scratch)
+            return [launch for stage in peeled for launch in _along_rows(stage, memory)]
     elif tiling.blocks < _ENOUGH_BLOCKS and tiling.trips >= _TRIPS_WORTH_SPLITTING:
         usual = min(_SPLIT_BLOCKS // tiling.blocks, tiling.trips // _TRIPS_PER_PART)
         parts = max(usual, min(ceil_div(MULTIPROCESSORS, tiling.blocks), tiling.trips))
-        first, second = stages.split(kernel, memory, parts)
+        first, second = stages.split(kernel, memory.scratch, parts)
         launches = [reduction(first, memory, choose_tiling(first), parts)]
         if second.stores:
+            second = groups.arranged(second, groups.largest_access(second))
             launches.append(reduction(second, memory, choose_tiling(second)))
         return launches
     return [reduction(kernel, memory, tiling)]

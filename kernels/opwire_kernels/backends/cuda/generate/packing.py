@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ....compiler import rewrite
 from ....compiler.plan import Access, Apply, Instruction, Kernel, Load
 from ....dtypes import DType
 from . import groups
@@ -80,7 +81,7 @@ def ragged_packs(kernel: Kernel) -> Packing | None:
     """For long rows that are not whole packs. The elements at a row's ends then go singly."""
 
     def considered(access: Access) -> bool:
-        return not groups.is_per_row(access, kernel.reduced)
+        return not rewrite.is_per_row(access, kernel.reduced)
 
     guide, vector = groups.largest_access(kernel), _widest(kernel, -1, considered)
     if len(kernel.reduced) > 1 or kernel.shape[-1] < _LEAST_RAGGED or vector == 1:
@@ -105,7 +106,7 @@ def _widest(kernel: Kernel, axis: int, considered: Callable[[Access], bool]) -> 
     widths = [dtype.itemsize for _, dtype in (*stores, *loads)]
     if not widths:
         return 1
-    written = [x.itemsize for access, x in stores if not groups.is_per_row(access, kernel.reduced)]
+    written = [x.itemsize for access, x in stores if not rewrite.is_per_row(access, kernel.reduced)]
     return VECTOR_BYTES // max(min(widths), max(widths) // 2, *written)
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ....compiler import rewrite
 from ....compiler.plan import Constant, Kernel, Load, Reduce, Store, operands_of
-from . import groups
 
 
 class Pass(NamedTuple):
@@ -31,10 +31,10 @@ class Pass(NamedTuple):
 
 def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
     """If the row is `resident`, in registers, only what all rows share is loaded twice."""
-    level, shared = groups.levels(kernel), _shared(kernel)
+    level, shared = rewrite.levels(kernel), _shared(kernel)
     known = {value for value, per_row in enumerate(kernel.per_row) if per_row}
     passes: list[Pass] = []
-    for number in range(groups.count_passes(kernel)):
+    for number in range(rewrite.count_passes(kernel)):
         reductions = [
             (value, instruction)
             for value, instruction in enumerate(kernel.body)
@@ -43,10 +43,10 @@ def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
         stores = [
             (index, store)
             for index, store in enumerate(kernel.stores)
-            if level[store.value] == number and not groups.is_per_row(store.access, kernel.reduced)
+            if level[store.value] == number and not rewrite.is_per_row(store.access, kernel.reduced)
         ]
         roots = [reduce.operand for _, reduce in reductions] + [store.value for _, store in stores]
-        values = groups.needed(kernel.body, roots, known)
+        values = rewrite.needed(kernel.body, roots, known)
         if resident:
             known.update(set(values) - shared)
             wanted = {*roots, *(x for value in values for x in operands_of(kernel.body[value]))}
@@ -76,7 +76,7 @@ def per_row_values(kernel: Kernel, passes_done: int) -> list[int]:
     """The per-row loads and arithmetic that become possible after so many passes."""
     return [
         value
-        for value, level in enumerate(groups.levels(kernel))
+        for value, level in enumerate(rewrite.levels(kernel))
         if level == passes_done
         and kernel.per_row[value]
         and not isinstance(kernel.body[value], Constant | Reduce)

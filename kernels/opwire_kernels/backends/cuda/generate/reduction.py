@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from ....compiler import rewrite
 from ....compiler.plan import Access, Kernel, Load, Reduce, Store
 from ....dtypes import FLOATS
 from ....primitives.elementwise import ADD
@@ -162,7 +163,7 @@ class _Template:
         """Takes the packs that have been loaded into some of a pass's reductions and stores."""
         roots = [reduce.operand for _, reduce in reductions] + [store.value for _, store in stores]
         others = set(range(len(self.kernel.body))).difference(step.values)
-        values = groups.needed(self.kernel.body, roots, others)
+        values = rewrite.needed(self.kernel.body, roots, others)
 
         def accumulate() -> list[str]:
             name = self.sweeper.name
@@ -218,7 +219,7 @@ class _Template:
         stores = [
             (number, store.value)
             for number, store in enumerate(self.kernel.stores)
-            if groups.is_per_row(store.access, self.kernel.reduced)
+            if rewrite.is_per_row(store.access, self.kernel.reduced)
         ]
         if not stores:
             return

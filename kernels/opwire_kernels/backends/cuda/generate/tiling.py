@@ -7,6 +7,7 @@ additions, and so the bits of the result.
 import math
 from typing import NamedTuple
 
+from ....compiler import rewrite
 from ....compiler.plan import Kernel, Load, Reduce
 from ....grids import Dim3
 from ..device import WARP_SIZE
@@ -77,8 +78,8 @@ def choose_tiling(kernel: Kernel) -> Tiling:
     if first and _lies_in_columns(kernel):
         return _columns(kernel, rows, width)
     packs = any_packs if len(kernel.reduced) > 1 else whole_packs
-    packing = packs(kernel, -1, lambda access: not groups.is_per_row(access, kernel.reduced))
-    several = groups.count_passes(kernel) > 1
+    packing = packs(kernel, -1, lambda access: not rewrite.is_per_row(access, kernel.reduced))
+    several = rewrite.count_passes(kernel) > 1
     held = _held_registers(kernel, packing)
     items = _resident_items(held, packing.vector, width // packing.vector) if several else 0
     running = any(isinstance(x, Reduce) and x.leader is not None for x in kernel.body)

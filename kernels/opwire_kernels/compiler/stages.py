@@ -1,13 +1,17 @@
-"""Rewrites of a reduction that let it fill the device, or read its rows less often."""
+"""Turns a reduction into stages that share out long rows, or read them less often."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
-from ....compiler.plan import Access, Apply, Instruction, Kernel, Load, Reduce, Store, operands_of
-from ....layout import Layout
-from .groups import is_per_row, levels, needed, rebuilt, renumbered, storing, viewed
-from .work import Memory
+from ..dtypes import DType
+from ..layout import Layout
+from ..program import Shape
+from .plan import Access, Apply, Instruction, Kernel, Load, Reduce, Store, operands_of
+from .rewrite import is_per_row, levels, needed, rebuilt, renumbered, storing, viewed
+
+Scratch: TypeAlias = Callable[[Shape, DType], int]
+"""Makes a buffer for values that pass between stages, and gives its number."""
 
 
 def with_running_extrema(kernel: Kernel) -> Kernel:
@@ -25,33 +29,39 @@ def with_running_extrema(kernel: Kernel) -> Kernel:
     return replace(kernel, body=tuple(body))
 
 
-def _first_reductions(kernel: Kernel, memory: Memory, parts: int) -> list[Store]:
+def _kept(kernel: Kernel, per_axis: Sequence[int]) -> tuple[int, ...]:
+    return tuple(each for axis, each in enumerate(per_axis) if axis not in kernel.reduced)
+
+
+def _first_reductions(kernel: Kernel, scratch: Scratch, parts: int) -> list[Store]:
     """Stores into new buffers, shaped (parts, rows), for the reductions of the first pass."""
-    kept = kernel.shape[: kernel.reduced[0]]
-    layout = Layout(kernel.shape, Layout.dense(kept).strides + (0,) * len(kernel.reduced))
+    kept = _kept(kernel, kernel.shape)
+    dense = iter(Layout.dense(kept).strides)
+    strides = tuple(0 if a in kernel.reduced else next(dense) for a in range(len(kernel.shape)))
+    layout = Layout(kernel.shape, strides)
     return [
-        Store(value, Access(memory.scratch((parts, *kept), instruction.dtype), layout))
+        Store(value, Access(scratch((parts, *kept), instruction.dtype), layout))
         for value, (instruction, level) in enumerate(zip(kernel.body, levels(kernel), strict=True))
         if isinstance(instruction, Reduce) and level == 1
     ]
 
 
-def split(kernel: Kernel, memory: Memory, parts: int) -> tuple[Kernel, Kernel]:
-    """An arranged kernel of one pass as two: `parts` partial results per row, and their totals.
+def split(kernel: Kernel, scratch: Scratch, parts: int) -> tuple[Kernel, Kernel]:
+    """A kernel of one pass as two: `parts` partial results for each row, and their totals.
 
-    The first must put part `p` of a result `p` times the number of rows further on.
+    The first stores the partial results last. Whoever runs it must put part `p` of a result `p`
+    times the number of rows further on. The second reduces over its first axis, the parts.
     """
-    partials = _first_reductions(kernel, memory, parts)
+    partials = _first_reductions(kernel, scratch, parts)
     per_element = [store for store in kernel.stores if not is_per_row(store.access, kernel.reduced)]
     return storing(kernel, per_element + partials), _totals(kernel, partials, parts)
 
 
 def _totals(kernel: Kernel, partials: Sequence[Store], parts: int) -> Kernel:
     """`kernel`'s per-row stores, with its reductions reading `partials` in place of elements."""
-    kept = kernel.shape[: kernel.reduced[0]]
-    shape, reduced = (*kept, parts), (len(kept),)
-    rows = viewed(kernel, shape, reduced, lambda strides: (*strides[: len(kept)], 0))
-    layout = Layout(shape, (*Layout.dense(kept).strides, math.prod(kept)))
+    shape, reduced = (parts, *_kept(kernel, kernel.shape)), (0,)
+    rows = viewed(kernel, shape, reduced, lambda strides: (0, *_kept(kernel, strides)))
+    layout = Layout.dense(shape)
     body: list[Instruction] = []
     moved: list[int] = []
     parts_of: dict[int, int] = {}
@@ -75,9 +85,9 @@ def _totals(kernel: Kernel, partials: Sequence[Store], parts: int) -> Kernel:
     return rebuilt(kernel, shape, reduced, body, stores)
 
 
-def peel(kernel: Kernel, memory: Memory) -> tuple[Kernel, Kernel]:
-    """An arranged kernel as two: its first reductions, and the rest, which loads their results."""
-    results = _first_reductions(kernel, memory, 1)
+def peel(kernel: Kernel, scratch: Scratch) -> tuple[Kernel, Kernel]:
+    """A kernel as two: its first reductions, and the rest, which loads their results."""
+    results = _first_reductions(kernel, scratch, 1)
     body = list(kernel.body)
     for value, access in results:
         body[value] = Load(access, body[value].dtype)
