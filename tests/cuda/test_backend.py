@@ -10,7 +10,7 @@ import opwire as ow
 from opwire_kernels.backends.cuda import backend as backend_module
 from opwire_kernels.backends.cuda import open_backend
 from opwire_kernels.backends.cuda.backend import CudaBackend
-from opwire_kernels.backends.cuda.device import Buffer, StickyFault
+from opwire_kernels.backends.cuda.device import DeviceBuffer, StickyFault
 from opwire_kernels.backends.cuda.selftest import self_test
 from opwire_kernels.backends.cuda.simulator import Simulator
 from opwire_kernels.compiler.pipeline import plan_op, plan_program
@@ -204,7 +204,7 @@ class Resident(NamedTuple):
     """Stands in for a CuPy array: a NumPy view of the simulator's memory."""
 
     view: np.ndarray
-    buffer: Buffer
+    buffer: DeviceBuffer
     shape: tuple
     dtype: np.dtype
 

@@ -16,7 +16,13 @@ import pytest
 
 from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import cupy_device, driver, nvrtc, user
-from opwire_kernels.backends.cuda.device import Buffer, Kernel, Matrices, Product, StickyFault
+from opwire_kernels.backends.cuda.device import (
+    DeviceBuffer,
+    LoadedKernel,
+    Matrices,
+    Product,
+    StickyFault,
+)
 from opwire_kernels.backends.cuda.user import runners
 from opwire_kernels.errors import (
     CompileError,
@@ -82,7 +88,7 @@ def test_opening_says_why_there_is_no_gpu(monkeypatch):
 def test_every_call_is_well_formed(device, cupy):
     function = cupy.cuda.Function.__new__(cupy.cuda.Function)
     scalars = [dtype.type(1) for dtype in dtypes.ALL]
-    args = [Buffer(2**47, 4, None), bytes(200), np.uint64(2**63), *scalars]
+    args = [DeviceBuffer(2**47, 4, None), bytes(200), np.uint64(2**63), *scalars]
     for call in [
         lambda: device.allocate(100),
         lambda: device.pinned(100),
@@ -91,7 +97,7 @@ def test_every_call_is_well_formed(device, cupy):
         device.mark,
         device.memory,
         lambda: device.open(b"image"),
-        lambda: device.launch(Kernel("k", function), (2**31 - 1, 2, 3), ONE, args),
+        lambda: device.launch(LoadedKernel("k", function), (2**31 - 1, 2, 3), ONE, args),
     ]:
         with reaches_cuda():
             call()
@@ -101,7 +107,7 @@ def test_every_call_is_well_formed(device, cupy):
 
 @driverless
 def test_the_cublas_call_is_well_formed(device, cupy):
-    matrices = Matrices(Buffer(2**47, 8, None), 2, 2**33)
+    matrices = Matrices(DeviceBuffer(2**47, 8, None), 2, 2**33)
     device._blas_handle = 1
     with pytest.raises(DeviceUnavailable) as caught:
         device.multiply(
@@ -132,7 +138,7 @@ def test_cublas_is_asked_for_the_right_product(device, monkeypatch):
     )
     monkeypatch.setattr(device, "_blas", lambda: blas)
     host = np.random.default_rng(0).integers(0, 9, (3, 200)).astype(np.float64)
-    a, b, out = (Buffer(row.ctypes.data, row.nbytes, None) for row in host)
+    a, b, out = (DeviceBuffer(row.ctypes.data, row.nbytes, None) for row in host)
     product = Product(2, 3, 5, 4, dtypes.FLOAT64, dtypes.FLOAT64)
     device.matmul(Matrices(a, 6, 24, transposed=True), Matrices(b, 7), out, product)
     expected = host[0, :48].reshape(2, 4, 6)[..., :3].mT @ host[1, :28].reshape(4, 7)[:, :5]
@@ -143,7 +149,7 @@ def test_cublas_is_asked_for_the_right_product(device, monkeypatch):
 def test_cupy_arrays_are_borrowed_and_exported_in_place(device, cupy):
     memory = cupy.cuda.UnownedMemory(4096, 1000, None, 0)
     pointer = cupy.cuda.MemoryPointer(memory, 0)
-    array = device.export(Buffer(4096 + 256, 48, pointer), (4, 6), dtypes.BFLOAT16)
+    array = device.export(DeviceBuffer(4096 + 256, 48, pointer), (4, 6), dtypes.BFLOAT16)
     assert (array.data.ptr, array.data.mem, array.dtype) == (4096 + 256, memory, dtypes.BFLOAT16)
     buffer, layout = device.borrow(array)
     assert (buffer.address, buffer.nbytes, layout) == (4096 + 256, 48, None)

@@ -8,20 +8,20 @@ import pytest
 
 from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import transfers
-from opwire_kernels.backends.cuda.device import ALIGNMENT, Matrices, Product, Source
+from opwire_kernels.backends.cuda.device import ALIGNMENT, GeneratedSource, Matrices, Product
 from opwire_kernels.errors import CompileError, InvalidArgument, OutOfMemory
 from tests.cuda.devices import KINDS, new_device, shared_device
 
 ONE = (1, 1, 1)
 PRELUDE = "struct Affine { double scale; int shift; };"
-AFFINE = Source(
+AFFINE = GeneratedSource(
     "affine",
     """extern "C" __global__ void affine(const float* x, float* y, Affine f, long long n) {
       long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
       if (i < n) y[i] = x[i] * f.scale + f.shift;
     }""",
 )
-STRICT = Source(
+STRICT = GeneratedSource(
     "strict",
     """extern "C" __global__ void strict(float* y, float a, float b, float tiny) {
       y[0] = a * a - b, y[1] = tiny / 2, y[2] = -0.0f * a;
@@ -126,7 +126,9 @@ def test_errors_leave_the_device_usable(device):
     with pytest.raises(OutOfMemory):
         device.allocate(2**50)
     with pytest.raises(CompileError, match="nonsense"):
-        device.load([Source("broken", 'extern "C" __global__ void broken() { nonsense; }')])
+        device.load(
+            [GeneratedSource("broken", 'extern "C" __global__ void broken() { nonsense; }')]
+        )
     assert fetch(device, *device.upload([np.int8([5])]), 1, "i1") == 5
 
 
@@ -212,7 +214,7 @@ def test_kernels_are_cached_one_by_one_and_corruption_is_a_miss(kind, tmp_path, 
 
 def test_a_large_batch_of_kernels_keeps_its_order(device):
     text = 'extern "C" __global__ void set{0}(int* y) {{ *y = {0}; }}'
-    kernels = device.load([Source(f"set{n}", text.format(n)) for n in range(50)])
+    kernels = device.load([GeneratedSource(f"set{n}", text.format(n)) for n in range(50)])
     y = device.allocate(200)
     for n, kernel in enumerate(kernels):
         device.launch(kernel, ONE, ONE, [y.at(4 * n)])

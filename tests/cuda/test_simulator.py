@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from opwire_kernels.backends.cuda.device import Source
+from opwire_kernels.backends.cuda.device import GeneratedSource
 from opwire_kernels.backends.cuda.simulator import Simulator
 from opwire_kernels.dtypes import BFLOAT16, FLOAT16
 from opwire_kernels.errors import DeviceFault, DeviceUnavailable, InvalidArgument
@@ -33,7 +33,7 @@ BODIES = {
 def run(name, blocks=1):
     device = shared_device("cuda-sim")
     template = 'extern "C" __global__ void {}(float* y) {{ {} }}'
-    sources = [Source(key, template.format(key, body)) for key, body in BODIES.items()]
+    sources = [GeneratedSource(key, template.format(key, body)) for key, body in BODIES.items()]
     kernel = device.load(sources)[list(BODIES).index(name)]
     y = np.zeros(64, np.float32)
     _, buffer, _ = device.upload([y, y, y])
@@ -70,7 +70,9 @@ def test_undefined_values_are_nan():
 @pytest.mark.sim
 def test_arguments_must_have_the_parameters_sizes():
     device = shared_device("cuda-sim")
-    (kernel,) = device.load([Source("sized", 'extern "C" __global__ void sized(int, char) {}')])
+    (kernel,) = device.load(
+        [GeneratedSource("sized", 'extern "C" __global__ void sized(int, char) {}')]
+    )
     with pytest.raises(InvalidArgument, match=r"\[4, 1\] bytes, got \[8, 1\]"):
         device.launch(kernel, (1, 1, 1), (1, 1, 1), [np.int64(0), np.int8(0)])
 
@@ -96,7 +98,7 @@ def test_every_16_bit_value_and_every_tie_between_them(kind, dtype, name, type):
     edges = np.float32([65519.99, 65520, 1e-45, 3.4e38, -3.4e38, 1e10])
     x = np.concatenate([grid, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), edges])
     device = shared_device(kind)
-    source = Source(f"convert_{name}", CONVERT.format(name=name, type=type))
+    source = GeneratedSource(f"convert_{name}", CONVERT.format(name=name, type=type))
     (kernel,) = device.load([source], "#include <cuda_bf16.h>")
     rounded, back = np.empty((4, x.size), dtype), np.empty_like(x)
     buffers = device.allocate_many([rounded.nbytes, back.nbytes])

@@ -25,7 +25,7 @@ from ..primitives.base import (
 from ..primitives.movement import BROADCAST, RESHAPE
 from .domain import Domain, Pattern, cuts_of, pattern_of
 from .groups import Group
-from .plan import Access, Buffer, Call, Step
+from .plan import Access, Buffer, LibraryCall, Step
 from .simplify import is_widening
 
 # These keep a kernel's compile time, registers and argument list within bounds.
@@ -46,17 +46,17 @@ def fuse(
         fuser.place(value)
     claimed = [fuser.claim(result) for result in results]
     steps: list[Step] = [
-        step if isinstance(step, Call) else step.kernel()
+        step if isinstance(step, LibraryCall) else step.kernel()
         for step in _with_shared_reads(fuser.steps)
     ]
     return fuser.buffers, steps, claimed
 
 
-def _with_shared_reads(steps: Sequence[Group | Call]) -> list[Group | Call]:
+def _with_shared_reads(steps: Sequence[Group | LibraryCall]) -> list[Group | LibraryCall]:
     """The steps that store anything. Neighbours that reduce one tensor alike become one."""
-    kept: list[Group | Call] = []
+    kept: list[Group | LibraryCall] = []
     for step in steps:
-        if isinstance(step, Call):
+        if isinstance(step, LibraryCall):
             kept.append(step)
         elif kept and isinstance(kept[-1], Group) and (domain := _side_by_side(kept[-1], step)):
             kept[-1].absorb(step, domain)
@@ -93,7 +93,7 @@ def _spread_pattern(value: Value) -> Pattern:
 class _Fuser:
     def __init__(self, leaves: Sequence[Value], order: Sequence[Value]) -> None:
         self.buffers: list[Buffer] = []
-        self.steps: list[Group | Call] = []
+        self.steps: list[Group | LibraryCall] = []
         self._memory = {leaf: self._allocate(leaf) for leaf in leaves}
         self._claimed = set(range(len(leaves)))
         self._groups: dict[Value, Group] = {}
@@ -281,7 +281,9 @@ class _Fuser:
             access = self._access(operand)
             inputs.append(access if library.accepts(access.layout) else self._copy(operand))
         output = self._memory[value] = self._allocate(value)
-        call = Call(library, tuple(inputs), output.buffer, value.shape, value.params, (value.op,))
+        call = LibraryCall(
+            library, tuple(inputs), output.buffer, value.shape, value.params, (value.op,)
+        )
         self.steps.append(call)
 
 

@@ -12,7 +12,7 @@ from ..program import Attrs, Program, Spec
 from .autodiff import gradients
 from .expand import expand, input_value
 from .fuse import fuse as fuse_graph
-from .plan import Access, Buffer, Call, Plan, Step
+from .plan import Access, Buffer, LibraryCall, Plan, Step
 from .simplify import simplify
 
 
@@ -63,14 +63,14 @@ def _plan(
 
 
 def _touched(step: Step) -> list[int]:
-    if isinstance(step, Call):
+    if isinstance(step, LibraryCall):
         return [*(access.buffer for access in step.inputs), step.output]
     return [access.buffer for access in step.accesses]
 
 
 def _scratch_bytes(step: Step, buffers: Sequence[Buffer]) -> int:
     """An estimate of what a step needs beside its buffers, where that grows with the tensors."""
-    if isinstance(step, Call):
+    if isinstance(step, LibraryCall):
         # NumPy, and a GPU without tensor cores, work on float32 copies of half tensors.
         tensors = [*step.inputs, Access(step.output, Layout.dense(step.shape))]
         halves = [layout for buffer, layout in tensors if is_narrow(buffers[buffer].dtype)]

@@ -111,7 +111,7 @@ class Kernel:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class LibraryCall:
     """A primitive that does not fuse; see `primitives.library`. It fills all of `output`."""
 
     primitive: Library
@@ -123,7 +123,7 @@ class Call:
     ops: tuple[str, ...]
 
 
-Step: TypeAlias = Kernel | Call
+Step: TypeAlias = Kernel | LibraryCall
 
 
 @dataclass(frozen=True, slots=True, eq=False)

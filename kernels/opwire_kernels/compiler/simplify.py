@@ -43,7 +43,7 @@ def is_widening(value: Value) -> bool:
 
 def simplify(results: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     """The new results, and the index checks, which must run even if nothing reads them."""
-    builder = _Builder()
+    builder = _Simplifier()
     new: dict[Value, Value] = {}
     checks = []
     order = ancestry(results)
@@ -72,7 +72,7 @@ def _rounded_later(order: Sequence[Value], results: Sequence[Value]) -> dict[Val
     return fates
 
 
-class _Builder:
+class _Simplifier:
     def __init__(self) -> None:
         self._made: dict[object, Value] = {}
         self._cost: dict[Value, int] = {}

@@ -24,7 +24,7 @@ _IMPLIED = ("-O2", "-O3")
 LISTED = (*_LONG, "-lineinfo", "-DNAME[=VALUE]", "-UNAME", *_IMPLIED)
 
 
-class Options(NamedTuple):
+class CompileOptions(NamedTuple):
     flags: tuple[str, ...] = ()
     """In NVRTC's spelling."""
     macros: str = ""
@@ -36,7 +36,7 @@ class Options(NamedTuple):
         return ["-std=c++20"] if "--std=c++20" in self.flags else []
 
 
-def check_options(options: object) -> Options:
+def check_options(options: object) -> CompileOptions:
     if isinstance(options, str | bytes) or not isinstance(options, Sequence):
         raise InvalidArgument(f"expected options as a list of strings, got {brief(options)}")
     flags, macros = [], []
@@ -53,7 +53,7 @@ def check_options(options: object) -> Options:
             raise InvalidArgument(
                 f"expected options among {', '.join(LISTED)}, got {brief(option)}"
             )
-    return Options(tuple(flags), "\n".join(macros))
+    return CompileOptions(tuple(flags), "\n".join(macros))
 
 
 def _long_form(option: str) -> str | None:

@@ -13,7 +13,7 @@ from ..dtypes import FLOATS, NAMES, Array, DType, as_dtype
 from ..errors import InvalidArgument, OpwireError, OutOfMemory, brief
 from ..grids import Dim3, check_launch
 from ..program import Shape, as_shape
-from .compile_options import Options, check_options
+from .compile_options import CompileOptions, check_options
 
 MAX_SHARED_BYTES = 227 * 1024
 """The most that any GPU gives a block. A smaller GPU refuses less."""
@@ -51,7 +51,7 @@ class KernelSource(NamedTuple):
 
     source: str
     name: str
-    options: Options = Options()
+    options: CompileOptions = CompileOptions()
 
 
 class CheckedLaunch(NamedTuple):

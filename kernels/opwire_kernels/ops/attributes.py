@@ -14,7 +14,7 @@ from ..scalars import as_float
 
 
 @dataclass(frozen=True)
-class Kind:
+class AttributeType:
     """A type of attribute."""
 
     expected: str
@@ -34,8 +34,8 @@ class Kind:
                 f"expected {name} to be {self.expected}, got {brief(value)}{near}"
             ) from None
 
-    def or_none(self) -> "Kind":
-        return Kind(
+    def or_none(self) -> "AttributeType":
+        return AttributeType(
             f"{self.expected}, or None",
             f"{self.hint} | None",
             lambda value: None if value is None else self.convert(value),
@@ -100,38 +100,38 @@ def _one_or_pair(value: Any, least: int) -> tuple[int, int]:
     return _pair(value if _is_sequence(value) else (value, value), least)
 
 
-def _choice(*choices: str, any_case: bool = False) -> Kind:
+def _choice(*choices: str, any_case: bool = False) -> AttributeType:
     def convert(value: Any) -> str:
         if not isinstance(value, str):
             raise TypeError
         return choices[choices.index(value.upper() if any_case else value)]
 
-    return Kind(f"one of {', '.join(map(repr, choices))}", "str", convert, choices)
+    return AttributeType(f"one of {', '.join(map(repr, choices))}", "str", convert, choices)
 
 
-_INTEGER = Kind("an integer", "int", _integer)
-_REAL = Kind("a number", "float", _real)
-_NUMBER = Kind("a number", "float", _number)
-_INTEGERS = Kind(
+_INTEGER = AttributeType("an integer", "int", _integer)
+_REAL = AttributeType("a number", "float", _real)
+_NUMBER = AttributeType("a number", "float", _number)
+_INTEGERS = AttributeType(
     f"an integer or a sequence of integers (the rank is at most {MAX_RANK})",
     "int | Sequence[int]",
     lambda value: _integers(value) if _is_sequence(value) else _integer(value),
 )
-_SIZES = Kind(_INTEGERS.expected, _INTEGERS.hint, _integers)
-_BOUNDS = Kind(
+_SIZES = AttributeType(_INTEGERS.expected, _INTEGERS.hint, _integers)
+_BOUNDS = AttributeType(
     "a sequence with an integer or None for each leading axis",
     "Sequence[int | None]",
     lambda value: _each(value, _bound),
 )
-_POSITIVE_PAIR = Kind(
+_POSITIVE_PAIR = AttributeType(
     "a positive integer or a pair of them", "int | Sequence[int]", lambda v: _one_or_pair(v, 1)
 )
-_PADDING = Kind(
+_PADDING = AttributeType(
     "an integer of 0 or more, or a pair of them",
     "int | Sequence[int]",
     lambda v: _one_or_pair(v, 0),
 )
-_WIDTHS = Kind(
+_WIDTHS = AttributeType(
     "one (before, after) pair of integers, 0 or more, for each axis",
     "Sequence[Sequence[int]]",
     lambda value: _each(value, lambda width: _pair(width, 0)),
@@ -142,8 +142,10 @@ OptionalAxis: TypeAlias = Annotated[int | None, _INTEGER.or_none()]
 Axes: TypeAlias = Annotated[int | tuple[int, ...] | None, _INTEGERS.or_none()]
 Permutation: TypeAlias = Annotated[tuple[int, ...] | None, _SIZES.or_none()]
 Sizes: TypeAlias = Annotated[tuple[int, ...], _SIZES]
-Count: TypeAlias = Annotated[int, Kind("a positive integer", "int", lambda v: _integer(v, 1))]
-Flag: TypeAlias = Annotated[bool, Kind("True or False", "bool", _flag)]
+Count: TypeAlias = Annotated[
+    int, AttributeType("a positive integer", "int", lambda v: _integer(v, 1))
+]
+Flag: TypeAlias = Annotated[bool, AttributeType("True or False", "bool", _flag)]
 Real: TypeAlias = Annotated[float, _REAL]
 OptionalReal: TypeAlias = Annotated[float | None, _REAL.or_none()]
 Scalar: TypeAlias = Annotated[int | float, _NUMBER]
@@ -154,7 +156,9 @@ Pair: TypeAlias = Annotated[int | tuple[int, int], _POSITIVE_PAIR]
 OptionalPair: TypeAlias = Annotated[int | tuple[int, int] | None, _POSITIVE_PAIR.or_none()]
 Padding: TypeAlias = Annotated[int | tuple[int, int], _PADDING]
 Widths: TypeAlias = Annotated[tuple[tuple[int, int], ...], _WIDTHS]
-DTypeName: TypeAlias = Annotated[str, Kind("a dtype", "DTypeLike", lambda v: NAMES[as_dtype(v)])]
+DTypeName: TypeAlias = Annotated[
+    str, AttributeType("a dtype", "DTypeLike", lambda v: NAMES[as_dtype(v)])
+]
 ChannelFormat: TypeAlias = Annotated[str, _choice("NCHW", "NHWC", "NCDHW", any_case=True)]
 ImageFormat: TypeAlias = Annotated[str, _choice("NCHW", "NHWC", any_case=True)]
 Approximation: TypeAlias = Annotated[str, _choice("none", "tanh")]

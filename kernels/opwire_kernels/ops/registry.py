@@ -8,7 +8,7 @@ from ..dtypes import BOOL, FLOAT32, INT32, INT64, NAMES, DType, compute_dtype, i
 from ..errors import InvalidArgument, OpwireError, UnknownOp, UnsupportedDtype, brief, suggestion
 from ..primitives.base import Value, working_for
 from ..program import Attrs, as_shape
-from .attributes import Kind
+from .attributes import AttributeType
 
 # A tensor annotated `Value` carries the op's dtype. These have dtypes of their own.
 Condition: TypeAlias = Annotated[Value, (BOOL,)]
@@ -31,7 +31,7 @@ class Op:
         returned = inspect.signature(definition).return_annotation
         self.has_several_results = get_origin(returned) is tuple
         """Whether its definition, and so each call of it, gives a tuple."""
-        self.kinds: dict[str, Kind] = {}
+        self.kinds: dict[str, AttributeType] = {}
         self.own_dtypes: dict[int, tuple[DType, ...]] = {}
         """By position, the dtypes of the tensors that do not carry the op's."""
         tensors = []
@@ -39,7 +39,7 @@ class Op:
         for position, parameter in enumerate(parameters):
             annotation = parameter.annotation
             note = get_args(annotation)[1] if get_origin(annotation) is Annotated else None
-            if isinstance(note, Kind):
+            if isinstance(note, AttributeType):
                 self.kinds[parameter.name] = note
                 continue
             tensors.append(parameter)
@@ -102,7 +102,7 @@ class Op:
             raise self.blame(error) from None
         return checked
 
-    def _kind(self, name: str) -> Kind:
+    def _kind(self, name: str) -> AttributeType:
         if name not in self.kinds:
             raise InvalidArgument(
                 f"unknown attribute {brief(name)}; the signature is {self.signature}"

@@ -9,9 +9,9 @@ from ...dtypes import Array
 from ...errors import OpwireError, as_opwire_error
 from ...jobs import Allocate, KernelJob, Outcome, Result
 from .. import Task
-from .device import CudaDevice, Source, StickyFault
+from .device import CudaDevice, GeneratedSource, StickyFault
 from .generate.writer import PRELUDE
-from .task import PendingTask, Prepared, queue
+from .task import PendingTask, ScheduledPlan, queue
 
 BATCH_BYTES = 64 << 20
 """Tasks share a batch until their inputs and results come to this much device memory."""
@@ -24,8 +24,8 @@ class CudaBackend:
         self.cuda = cuda
         self.device = cuda.info
 
-    def prepare(self, plan: Plan) -> Prepared:
-        return Prepared(plan)
+    def prepare(self, plan: Plan) -> ScheduledPlan:
+        return ScheduledPlan(plan)
 
     def run(self, tasks: Sequence[Task], allocate: Allocate) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -73,7 +73,7 @@ class CudaBackend:
 
     def _run_together(self, batch: Sequence[PendingTask]) -> list[Outcome]:
         cuda = self.cuda
-        sources: dict[Source, None] = {}
+        sources: dict[GeneratedSource, None] = {}
         arrays: dict[int, Array] = {}
         wanted: list[Array] = []
         for task in batch:

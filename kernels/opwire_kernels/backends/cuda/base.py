@@ -20,7 +20,7 @@ from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
 from .cache import DiskCache, digest
-from .device import Argument, Buffer, Kernel, Matrices, Product, Source
+from .device import Argument, DeviceBuffer, GeneratedSource, LoadedKernel, Matrices, Product
 from .generate.elementwise import conversion
 from .generate.geometry import VECTOR_BYTES
 from .generate.writer import PRELUDE
@@ -43,12 +43,12 @@ class BaseDevice(abc.ABC):
         self._toolchain = toolchain
         self._transfers = Transfers(self)
         self._disk = DiskCache()
-        self._kernels: BoundedCache[Kernel] = BoundedCache(_KERNELS_IN_MEMORY)
+        self._kernels: BoundedCache[LoadedKernel] = BoundedCache(_KERNELS_IN_MEMORY)
         self._compiling = threading.Lock()
         self._hits = self._misses = 0
 
     @abc.abstractmethod
-    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]: ...
+    def allocate_many(self, sizes: Sequence[int]) -> list[DeviceBuffer]: ...
 
     @abc.abstractmethod
     def pinned(self, nbytes: int) -> Array: ...
@@ -69,12 +69,17 @@ class BaseDevice(abc.ABC):
 
     @abc.abstractmethod
     def start(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, args: Sequence[Argument], shared_bytes: int
+        self,
+        kernel: LoadedKernel,
+        grid: Dim3,
+        block: Dim3,
+        args: Sequence[Argument],
+        shared_bytes: int,
     ) -> None:
         """`launch`, for a grid that is valid and not empty."""
 
     @abc.abstractmethod
-    def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None: ...
+    def multiply(self, a: Matrices, b: Matrices, out: DeviceBuffer, product: Product) -> None: ...
 
     @abc.abstractmethod
     def memory(self) -> tuple[int, int]:
@@ -83,21 +88,21 @@ class BaseDevice(abc.ABC):
     def in_use(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         return self.allocate_many((nbytes,))[0]
 
-    def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
+    def upload(self, arrays: Sequence[Array]) -> list[DeviceBuffer]:
         return self._transfers.upload(arrays)
 
     def download(
-        self, targets: Sequence[tuple[Buffer, Array]], meanwhile: Callable[[], object] = tuple
+        self, targets: Sequence[tuple[DeviceBuffer, Array]], meanwhile: Callable[[], object] = tuple
     ) -> None:
         for buffer, array in targets:
             if array.nbytes > buffer.nbytes or not array.flags.c_contiguous:
                 raise Internal(f"cannot download {buffer.nbytes} bytes into shape {array.shape}")
         self._transfers.download(targets, meanwhile)
 
-    def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
+    def load(self, sources: Sequence[GeneratedSource], prelude: str = "") -> list[LoadedKernel]:
         kernels: list[Any] = [self._kernels.get((prelude, source)) for source in sources]
         self._hits += len(kernels) - kernels.count(None)
         if None not in kernels:
@@ -125,7 +130,7 @@ class BaseDevice(abc.ABC):
 
     def launch(
         self,
-        kernel: Kernel,
+        kernel: LoadedKernel,
         grid: Dim3,
         block: Dim3,
         args: Sequence[Argument],
@@ -135,7 +140,7 @@ class BaseDevice(abc.ABC):
         if 0 not in grid:
             self.start(kernel, grid, block, args, shared_bytes)
 
-    def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+    def matmul(self, a: Matrices, b: Matrices, out: DeviceBuffer, product: Product) -> None:
         if is_narrow(product.dtype) and not self.multiplies_halves:
             a = self._widened(a, product, product.rows, product.inner)
             b = self._widened(b, product, product.inner, product.columns)
@@ -148,10 +153,10 @@ class BaseDevice(abc.ABC):
         self.multiply(a, b, wide, product._replace(result=FLOAT32))
         self._convert(wide, FLOAT32, out, product.result, count)
 
-    def borrow(self, tensor: object) -> tuple[Buffer, Layout | None] | None:
+    def borrow(self, tensor: object) -> tuple[DeviceBuffer, Layout | None] | None:
         return None
 
-    def export(self, buffer: Buffer, shape: Shape, dtype: np.dtype[Any]) -> Any:
+    def export(self, buffer: DeviceBuffer, shape: Shape, dtype: np.dtype[Any]) -> Any:
         raise Internal(f"{self.info.kind} has no arrays of its own")
 
     def stats(self) -> dict[str, int]:
@@ -164,10 +169,12 @@ class BaseDevice(abc.ABC):
             **self._transfers.counts,
         }
 
-    def _load_absent(self, sources: Sequence[Source], prelude: str) -> dict[Source, Kernel]:
+    def _load_absent(
+        self, sources: Sequence[GeneratedSource], prelude: str
+    ) -> dict[GeneratedSource, LoadedKernel]:
         """On disk, a kernel's entry holds the key of the unit that it was compiled in."""
         common = digest(self._toolchain, with_headers(prelude))
-        kernels: dict[Source, Kernel] = {}
+        kernels: dict[GeneratedSource, LoadedKernel] = {}
         units: dict[bytes, Callable[[str], Any] | None] = {}
         for source in sources:
             # Another thread may have loaded it while this one waited.
@@ -178,20 +185,22 @@ class BaseDevice(abc.ABC):
                     binary = self._disk.get(key.hex())
                     units[key] = self.open(binary) if binary else None
                 if find := units[key]:
-                    kernels[source] = Kernel(source.name, find(source.name))
+                    kernels[source] = LoadedKernel(source.name, find(source.name))
         self._hits += len(kernels)
         if new := [source for source in sources if source not in kernels]:
             self._misses += len(new)
             for unit, binary in self._compile_units(new, prelude, common):
                 find = self.open(binary)
-                kernels.update({source: Kernel(source.name, find(source.name)) for source in unit})
+                kernels.update(
+                    {source: LoadedKernel(source.name, find(source.name)) for source in unit}
+                )
         for source, kernel in kernels.items():
             self._kernels.put((prelude, source), kernel)
         return kernels
 
     def _compile_units(
-        self, sources: Sequence[Source], prelude: str, common: str
-    ) -> list[tuple[Sequence[Source], bytes]]:
+        self, sources: Sequence[GeneratedSource], prelude: str, common: str
+    ) -> list[tuple[Sequence[GeneratedSource], bytes]]:
         """One unit, or one for each core if there are enough kernels to repay their preludes."""
         count = max(min(len(sources) // _KERNELS_PER_UNIT, os.cpu_count() or 1, _MOST_UNITS), 1)
         units = [sources[first::count] for first in range(count)]
@@ -201,7 +210,7 @@ class BaseDevice(abc.ABC):
             binaries = pool.map(lambda unit: self._compile_unit(unit, prelude, common), units)
             return list(zip(units, binaries, strict=True))
 
-    def _compile_unit(self, sources: Sequence[Source], prelude: str, common: str) -> bytes:
+    def _compile_unit(self, sources: Sequence[GeneratedSource], prelude: str, common: str) -> bytes:
         text = "\n".join([prelude, *(source.text for source in sources)])
         binary = self.compile(text, [source.name for source in sources])
         key = digest(common, text)
@@ -219,7 +228,9 @@ class BaseDevice(abc.ABC):
         self._convert(matrices.buffer, product.dtype, wide, FLOAT32, count)
         return matrices._replace(buffer=wide)
 
-    def _convert(self, x: Buffer, dtype: DType, out: Buffer, result: DType, count: int) -> None:
+    def _convert(
+        self, x: DeviceBuffer, dtype: DType, out: DeviceBuffer, result: DType, count: int
+    ) -> None:
         work = conversion(dtype, result, count, x.address % VECTOR_BYTES == 0)
         (kernel,) = self.load([work.source], PRELUDE)
         self.launch(kernel, work.grid, work.block, work.arguments({0: x, 1: out}))

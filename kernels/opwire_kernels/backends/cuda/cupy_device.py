@@ -27,7 +27,15 @@ from ...layout import Layout
 from ...program import Shape
 from . import driver, nvrtc
 from .base import BaseDevice, offsets_of
-from .device import DEFAULT_SHARED_BYTES, Argument, Buffer, Kernel, Matrices, Product, StickyFault
+from .device import (
+    DEFAULT_SHARED_BYTES,
+    Argument,
+    DeviceBuffer,
+    LoadedKernel,
+    Matrices,
+    Product,
+    StickyFault,
+)
 from .transfers import Wait, footprint
 
 # Statuses, which the runtime and the driver number alike.
@@ -120,18 +128,20 @@ class CupyDevice(BaseDevice):
         self._blas_handle = 0
         super().__init__(repr((versions, nvrtc.STRICT)), has_tensor_cores=self.arch >= 80)
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         if nbytes > self._properties["totalGlobalMem"]:
             raise OutOfMemory(f"{nbytes:,} bytes are more than the {self.info.name} has")
         with self._calling:
             owner = self._cupy.cuda.alloc(footprint(nbytes))
-        return Buffer(owner.ptr, nbytes, owner)
+        return DeviceBuffer(owner.ptr, nbytes, owner)
 
-    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
+    def allocate_many(self, sizes: Sequence[int]) -> list[DeviceBuffer]:
         *offsets, total = offsets_of(sizes)
         whole = self.allocate(total)
         start, owner = whole.address, whole.owner
-        return [Buffer(start + at, size, owner) for at, size in zip(offsets, sizes, strict=True)]
+        return [
+            DeviceBuffer(start + at, size, owner) for at, size in zip(offsets, sizes, strict=True)
+        ]
 
     def pinned(self, nbytes: int) -> Array:
         with self._calling:
@@ -158,7 +168,7 @@ class CupyDevice(BaseDevice):
     def compile(self, text: str, names: Sequence[str]) -> bytes:
         return self.image(nvrtc.compile_source(text, self.arch))
 
-    def image(self, compiled: nvrtc.Compiled) -> bytes:
+    def image(self, compiled: nvrtc.NvrtcOutput) -> bytes:
         """What to load: the driver compiles PTX for a GPU that is newer than our NVRTC."""
         return compiled.cubin if self.arch == self._capability else compiled.ptx.encode()
 
@@ -174,16 +184,23 @@ class CupyDevice(BaseDevice):
         return find
 
     def start(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, args: Sequence[Argument], shared_bytes: int
+        self,
+        kernel: LoadedKernel,
+        grid: Dim3,
+        block: Dim3,
+        args: Sequence[Argument],
+        shared_bytes: int,
     ) -> None:
         with self._calling:
             if shared_bytes:
                 self._grant_shared_memory(kernel.handle.ptr, shared_bytes)
             stream = self._cupy.cuda.get_current_stream()
-            values = [np.uint64(x.address) if type(x) is Buffer else _by_value(x) for x in args]
+            values = [
+                np.uint64(x.address) if type(x) is DeviceBuffer else _by_value(x) for x in args
+            ]
             kernel.handle(grid, block, values, shared_bytes, stream)
 
-    def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+    def multiply(self, a: Matrices, b: Matrices, out: DeviceBuffer, product: Product) -> None:
         """cuBLAS is column-major, so it is asked for the transpose: b's times a's."""
         batch, rows, columns, inner, dtype, result = product
         if max(batch, rows, columns, inner, a.leading, b.leading) >= 2**31:
@@ -213,27 +230,27 @@ class CupyDevice(BaseDevice):
             used = self._cupy.get_default_memory_pool().used_bytes()
         return used, self._properties["totalGlobalMem"]
 
-    def borrow(self, tensor: object) -> tuple[Buffer, Layout | None] | None:
+    def borrow(self, tensor: object) -> tuple[DeviceBuffer, Layout | None] | None:
         if not isinstance(tensor, self._cupy.ndarray):
             return None
         data, size = tensor.data, tensor.itemsize
         if not tensor.size:
-            return Buffer(data.ptr, 0, data), None
+            return DeviceBuffer(data.ptr, 0, data), None
         if data.device_id != self._index:
             raise InvalidArgument(
                 f"expected a CuPy array on cuda:{self._index}, got one on cuda:{data.device_id}"
             )
         if tensor.flags.c_contiguous and data.ptr % size == 0:
-            return Buffer(data.ptr, tensor.nbytes, data), None
+            return DeviceBuffer(data.ptr, tensor.nbytes, data), None
         if any(value % size for value in (data.ptr, *tensor.strides)):
             raise InvalidArgument("expected a CuPy array whose elements are aligned; copy it")
         strides = tuple(stride // size for stride in tensor.strides)
         reaches = [(n - 1) * stride for n, stride in zip(tensor.shape, strides, strict=True)]
         before = -sum(reach for reach in reaches if reach < 0)
-        span = Buffer(data.ptr - before * size, (sum(map(abs, reaches)) + 1) * size, data)
+        span = DeviceBuffer(data.ptr - before * size, (sum(map(abs, reaches)) + 1) * size, data)
         return span, Layout(tensor.shape, strides, before)
 
-    def export(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
+    def export(self, buffer: DeviceBuffer, shape: Shape, dtype: DType) -> Any:
         pointer = buffer.owner + (buffer.address - buffer.owner.ptr)
         return self._cupy.ndarray(shape, dtype, pointer)
 

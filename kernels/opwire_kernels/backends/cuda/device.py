@@ -28,31 +28,31 @@ DEFAULT_SHARED_BYTES = 48 * 1024
 
 
 @dataclass(slots=True, eq=False)
-class Buffer:
-    """A range of device memory. It is freed, in queue order, when its last `Buffer` is dropped."""
+class DeviceBuffer:
+    """A range of device memory. It is freed, in queue order, when nothing refers to it."""
 
     address: int
     nbytes: int
     owner: Any
 
-    def at(self, offset: int, nbytes: int | None = None) -> "Buffer":
+    def at(self, offset: int, nbytes: int | None = None) -> "DeviceBuffer":
         """The part that starts `offset` bytes in."""
         size = self.nbytes - offset if nbytes is None else nbytes
-        return Buffer(self.address + offset, size, self.owner)
+        return DeviceBuffer(self.address + offset, size, self.owner)
 
 
-Argument: TypeAlias = Buffer | np.generic | bytes
+Argument: TypeAlias = DeviceBuffer | np.generic | bytes
 """A pointer, a scalar of exactly the parameter's type, or the bytes of a struct."""
 
 
-class Source(NamedTuple):
+class GeneratedSource(NamedTuple):
     """`text` defines `extern "C" __global__ void name(...)`. One name has one text."""
 
     name: str
     text: str
 
 
-class Kernel(NamedTuple):
+class LoadedKernel(NamedTuple):
     """A kernel that is ready to launch."""
 
     name: str
@@ -67,7 +67,7 @@ class Matrices(NamedTuple):
     `batch_stride` of 0 repeats one matrix.
     """
 
-    buffer: Buffer
+    buffer: DeviceBuffer
     leading: int
     batch_stride: int = 0
     transposed: bool = False
@@ -100,24 +100,24 @@ class CudaDevice(Protocol):
     def in_use(self) -> AbstractContextManager[object]:
         """Calls from this thread within it share the cost of making the GPU current."""
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         """Uninitialised memory."""
 
-    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
+    def allocate_many(self, sizes: Sequence[int]) -> list[DeviceBuffer]:
         """Neighbours in one allocation, which `download` fetches in one copy."""
 
-    def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
+    def upload(self, arrays: Sequence[Array]) -> list[DeviceBuffer]:
         """Dense copies of host arrays with any strides. Small ones share one copy. No waiting."""
 
     def download(
-        self, targets: Sequence[tuple[Buffer, Array]], meanwhile: Callable[[], object] = tuple
+        self, targets: Sequence[tuple[DeviceBuffer, Array]], meanwhile: Callable[[], object] = tuple
     ) -> None:
         """Fills each dense host array from the start of its buffer, and waits for that.
 
         `meanwhile` may queue more work, though no transfer. That work is not waited for.
         """
 
-    def load(self, sources: Sequence[Source], prelude: str = "") -> list[Kernel]:
+    def load(self, sources: Sequence[GeneratedSource], prelude: str = "") -> list[LoadedKernel]:
         """Compiles the kernels that no cache has, together, after one copy of `prelude`.
 
         Floating point is strict: no contraction to FMA, no flushing, exact division and roots.
@@ -126,7 +126,7 @@ class CudaDevice(Protocol):
 
     def launch(
         self,
-        kernel: Kernel,
+        kernel: LoadedKernel,
         grid: Dim3,
         block: Dim3,
         args: Sequence[Argument],
@@ -134,17 +134,17 @@ class CudaDevice(Protocol):
     ) -> None:
         """Queues a kernel. An empty grid launches nothing."""
 
-    def matmul(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+    def matmul(self, a: Matrices, b: Matrices, out: DeviceBuffer, product: Product) -> None:
         """Queues `out = a @ b`, with `out` dense. Never in TF32, never accumulated in half."""
 
-    def borrow(self, tensor: object) -> tuple[Buffer, Layout | None] | None:
+    def borrow(self, tensor: object) -> tuple[DeviceBuffer, Layout | None] | None:
         """The memory of a CuPy array, without a copy; None for anything else.
 
         The buffer spans all its elements. A dense array needs no layout, and its buffer starts
         at the first, which may be aligned to no more than the element's size.
         """
 
-    def export(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
+    def export(self, buffer: DeviceBuffer, shape: Shape, dtype: DType) -> Any:
         """A dense CuPy array over `buffer`, ordered after the queued work. Only after `borrow`."""
 
     def stats(self) -> dict[str, int]:

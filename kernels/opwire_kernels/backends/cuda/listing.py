@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from ...compiler.plan import Call, Kernel
+from ...compiler.plan import Kernel, LibraryCall
 from ...dtypes import NAMES
 from ...program import Spec
 from .generate import groups
 from .generate.work import Launch, Work
 from .generate.writer import PRELUDE
-from .schedule import Schedule, Stage
+from .schedule import Schedule, ScheduledStep
 
 
 def listing(schedule: Schedule) -> str:
@@ -21,18 +21,18 @@ def listing(schedule: Schedule) -> str:
     return "\n".join([summary, PRELUDE, *sources]) if sources else summary
 
 
-def _describe(number: int, stage: Stage, schedule: Schedule) -> list[str]:
+def _describe(number: int, stage: ScheduledStep, schedule: Schedule) -> list[str]:
     def named(buffers: Iterable[int]) -> str:
         specs = {buffer: Spec(*schedule.plan.buffers[buffer]) for buffer in buffers}
         return ", ".join(f"%{buffer}: {spec}" for buffer, spec in specs.items()) or "nothing"
 
     step = stage.step
-    if isinstance(step, Call):
+    if isinstance(step, LibraryCall):
         read, written = [access.buffer for access in step.inputs], [step.output]
     else:
         touched = [access.buffer for access, _ in groups.accesses(step)]
         read, written = touched[len(step.stores) :], touched[: len(step.stores)]
-    kind = step.primitive.name if isinstance(step, Call) else _kind(step)
+    kind = step.primitive.name if isinstance(step, LibraryCall) else _kind(step)
     return [
         f"group {number}: {', '.join(filter(None, step.ops)) or 'copy'} ({kind})",
         f"  reads {named(read)}",

@@ -21,7 +21,7 @@ STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 """IEEE 754 arithmetic, one rounding per operation: for our own kernels."""
 
 
-class Compiled(NamedTuple):
+class NvrtcOutput(NamedTuple):
     cubin: bytes
     ptx: str
     log: str
@@ -97,7 +97,7 @@ def compile_source(
     options: Sequence[str] = STRICT,
     names: Sequence[str] = (),
     verbose: bool = False,
-) -> Compiled:
+) -> NvrtcOutput:
     """Compiles for `sm_<arch>`, with the headers that both devices offer. Never cached."""
     bindings, headers = _library()
     flags = [f"--gpu-architecture=sm_{arch}", f"--include-path={headers}", *options]
@@ -110,7 +110,7 @@ def compile_source(
         for name in names:
             bindings.addNameExpression(program, name)
         bindings.compileProgram(program, flags)
-        return Compiled(
+        return NvrtcOutput(
             # CuPy drops the last byte, which is a zero and part of the file.
             bindings.getCUBIN(program) + b"\0",
             bindings.getPTX(program).decode(errors="replace"),

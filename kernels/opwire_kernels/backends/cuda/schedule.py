@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...compiler.plan import Call, Kernel, Plan, Step
+from ...compiler.plan import Kernel, LibraryCall, Plan, Step
 from ...primitives import library, movement, windows
 from ...primitives.base import Library
-from .device import Source
+from .device import GeneratedSource
 from .generate import images, indexing
 from .generate.fused import fused
 from .generate.matmul import matmul
 from .generate.scan import scan
 from .generate.scatter import scatter_add
-from .generate.work import Check, Launch, Memory, Work
+from .generate.work import IndexCheck, Launch, PlanMemory, Work
 
-_LIBRARY: dict[Library, Callable[[Call, Memory], Sequence[Work]]] = {
+_LIBRARY: dict[Library, Callable[[LibraryCall, PlanMemory], Sequence[Work]]] = {
     library.IOTA: indexing.iota,
     library.CHECK_INDEX: indexing.check_index,
     library.GATHER: indexing.gather,
@@ -28,7 +28,7 @@ _LIBRARY: dict[Library, Callable[[Call, Memory], Sequence[Work]]] = {
 }
 
 
-class Stage(NamedTuple):
+class ScheduledStep(NamedTuple):
     """What one step of the plan becomes."""
 
     step: Step
@@ -44,11 +44,11 @@ class Schedule:
     plan: Plan
     nbytes: tuple[int, ...]
     """Of each buffer: the plan's, then scratch."""
-    stages: tuple[Stage, ...]
-    checks: tuple[Check, ...]
+    stages: tuple[ScheduledStep, ...]
+    checks: tuple[IndexCheck, ...]
     checked: int
     """How many stages it takes until every index has been checked."""
-    sources: tuple[Source, ...]
+    sources: tuple[GeneratedSource, ...]
     """Distinct ones."""
     launches: int
     """Matrix products included."""
@@ -56,9 +56,9 @@ class Schedule:
 
 def schedule(plan: Plan, unaligned: frozenset[int] = frozenset()) -> Schedule:
     """`unaligned` inputs get the same arithmetic, in the same order, without vector loads."""
-    memory = Memory(list(plan.buffers), unaligned)
+    memory = PlanMemory(list(plan.buffers), unaligned)
     results = set(plan.results)
-    stages: list[Stage] = []
+    stages: list[ScheduledStep] = []
     checked = 0
     for step, creates, frees in zip(plan.steps, plan.creates, plan.frees, strict=True):
         buffers_before, checks_before = len(memory.buffers), len(memory.checks)
@@ -68,7 +68,7 @@ def schedule(plan: Plan, unaligned: frozenset[int] = frozenset()) -> Schedule:
         allocates = [x for x in creates if x not in results and x not in memory.counting]
         released = [x for x in frees if x not in memory.counting]
         if work:
-            stages.append(Stage(step, work, (*allocates, *scratch), (*released, *scratch)))
+            stages.append(ScheduledStep(step, work, (*allocates, *scratch), (*released, *scratch)))
         checked = len(stages) if reports else checked
     everything = [work for stage in stages for work in stage.work]
     return Schedule(
@@ -82,7 +82,7 @@ def schedule(plan: Plan, unaligned: frozenset[int] = frozenset()) -> Schedule:
     )
 
 
-def _generate(step: Step, memory: Memory) -> Sequence[Work]:
+def _generate(step: Step, memory: PlanMemory) -> Sequence[Work]:
     if isinstance(step, Kernel):
         return fused(step, memory)
     return _LIBRARY[step.primitive](step, memory)

@@ -18,36 +18,36 @@ from ...program import Attrs, Spec
 from .backend import CudaBackend
 
 
-class _Known(NamedTuple):
+class _KnownAnswer(NamedTuple):
     op: str
     inputs: list[Array]
     attrs: Attrs
     answer: Array
 
 
-def _known_answers() -> Iterator[_Known]:
+def _known_answers() -> Iterator[_KnownAnswer]:
     """Each is exact in any order of evaluation, so no tolerance is needed."""
     counts = np.arange(1003, dtype=FLOAT32) % 100
-    yield _Known("mul", [counts * 2.0**-126, np.array(0.25, FLOAT32)], {}, counts * 2.0**-128)
+    yield _KnownAnswer("mul", [counts * 2.0**-126, np.array(0.25, FLOAT32)], {}, counts * 2.0**-128)
     for half in (FLOAT16, BFLOAT16):
-        yield _Known("add", [counts.astype(half)] * 2, {}, (2 * counts).astype(half))
+        yield _KnownAnswer("add", [counts.astype(half)] * 2, {}, (2 * counts).astype(half))
     zeros = np.zeros((3, 2048), FLOAT32)
-    yield _Known("softmax", [zeros], {}, zeros + 2.0**-11)
+    yield _KnownAnswer("softmax", [zeros], {}, zeros + 2.0**-11)
     table = np.arange(600 * 128, dtype=FLOAT32).reshape(600, 128) % 7
-    yield _Known("sum", [table], {}, np.asarray(table.sum()))
-    yield _Known("sum", [table], {"axis": 0}, table.sum(axis=0))
+    yield _KnownAnswer("sum", [table], {}, np.asarray(table.sum()))
+    yield _KnownAnswer("sum", [table], {"axis": 0}, table.sum(axis=0))
     # TF32, with its 10 bits, would lose the 1 of 4097.
     a, b = np.full((32, 16), 4097, FLOAT32), table[:16, :8]
-    yield _Known("matmul", [a, b], {}, np.tile(4097 * b.sum(axis=0), (32, 1)))
+    yield _KnownAnswer("matmul", [a, b], {}, np.tile(4097 * b.sum(axis=0), (32, 1)))
 
 
-def _half_products() -> Iterator[_Known]:
+def _half_products() -> Iterator[_KnownAnswer]:
     """Sums that no half type could carry, so long that cuBLAS is likely to split them."""
     terms = np.arange(16 * 4096).reshape(16, 4096) % 13 + 1
     a = np.hstack([terms, terms, np.ones((16, 8))])
     b = np.hstack([terms, -terms, np.arange(128).reshape(16, 8) % 5]).T
     for half in (FLOAT16, BFLOAT16):
-        yield _Known("matmul", [a.astype(half), b.astype(half)], {}, (a @ b).astype(half))
+        yield _KnownAnswer("matmul", [a.astype(half), b.astype(half)], {}, (a @ b).astype(half))
 
 
 def self_test(backend: CudaBackend) -> None:
@@ -62,7 +62,7 @@ def self_test(backend: CudaBackend) -> None:
         raise DeviceUnavailable(f"{backend.device} failed its self-test at {failure}")
 
 
-def _first_failure(backend: CudaBackend, known: Iterable[_Known]) -> str | None:
+def _first_failure(backend: CudaBackend, known: Iterable[_KnownAnswer]) -> str | None:
     cases = list(known)
     tasks = []
     for op, inputs, attrs, _ in cases:

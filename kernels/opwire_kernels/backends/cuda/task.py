@@ -12,13 +12,13 @@ from ...errors import InvalidArgument
 from ...jobs import Allocate, Outcome, Result, Tensor
 from ...layout import Layout
 from ...primitives.library import index_error
-from .device import Buffer, CudaDevice, Kernel, Matrices, Source
+from .device import CudaDevice, DeviceBuffer, GeneratedSource, LoadedKernel, Matrices
 from .generate.geometry import VECTOR_BYTES
 from .generate.work import Launch, Operand
-from .schedule import Schedule, Stage, schedule
+from .schedule import Schedule, ScheduledStep, schedule
 
 
-class Prepared:
+class ScheduledPlan:
     """A plan's schedule, and its variants for borrowed inputs that are not aligned."""
 
     def __init__(self, plan: plans.Plan) -> None:
@@ -46,7 +46,11 @@ class PendingTask:
     )
 
     def __init__(
-        self, device: CudaDevice, prepared: Prepared, tensors: Sequence[Tensor], allocate: Allocate
+        self,
+        device: CudaDevice,
+        prepared: ScheduledPlan,
+        tensors: Sequence[Tensor],
+        allocate: Allocate,
     ) -> None:
         self._device = device
         self.schedule = prepared.usual
@@ -55,7 +59,7 @@ class PendingTask:
         """The device memory that it holds until its batch is over."""
         self.uploads: dict[int, Array] = {}
         self.downloads: dict[int, Array] = {}
-        self._borrowed: dict[int, Buffer] = {}
+        self._borrowed: dict[int, DeviceBuffer] = {}
         self._strided: dict[int, Schedule] = {}
         """For a borrowed input that is not dense, what makes a dense copy of it."""
         unaligned = []
@@ -93,8 +97,8 @@ class PendingTask:
         return found[0].address
 
     def enqueue(
-        self, buffers: dict[int, Buffer], kernels: Mapping[Source, Kernel]
-    ) -> Sequence[Stage]:
+        self, buffers: dict[int, DeviceBuffer], kernels: Mapping[GeneratedSource, LoadedKernel]
+    ) -> Sequence[ScheduledStep]:
         """Queues what `downloads` wait for, and gives the stages that are left to queue.
 
         `buffers` has those of `uploads` and `downloads`. It ends up with the results too.
@@ -113,7 +117,7 @@ class PendingTask:
         queue(device, whole, whole.stages[: whole.checked], buffers, kernels)
         return whole.stages[whole.checked :]
 
-    def outcome(self, buffers: Mapping[int, Buffer], seconds: float) -> Outcome:
+    def outcome(self, buffers: Mapping[int, DeviceBuffer], seconds: float) -> Outcome:
         """Once `downloads` have arrived."""
         for check in self.schedule.checks:
             for found, index in self.downloads[check.buffer].reshape(-1, 2).tolist():
@@ -137,9 +141,9 @@ def _copy_plan(layout: Layout, dtype: DType) -> plans.Plan:
 def queue(
     device: CudaDevice,
     schedule: Schedule,
-    stages: Sequence[Stage],
-    buffers: dict[int, Buffer],
-    kernels: Mapping[Source, Kernel],
+    stages: Sequence[ScheduledStep],
+    buffers: dict[int, DeviceBuffer],
+    kernels: Mapping[GeneratedSource, LoadedKernel],
 ) -> None:
     """Queues some of a schedule's stages, with their memory."""
     for _, works, allocates, frees in stages:
@@ -155,5 +159,5 @@ def queue(
             del buffers[number]
 
 
-def _matrices(operand: Operand, buffers: Mapping[int, Buffer]) -> Matrices:
+def _matrices(operand: Operand, buffers: Mapping[int, DeviceBuffer]) -> Matrices:
     return Matrices(buffers[operand.start.buffer].at(operand.start.offset), *operand[1:])

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from ...dtypes import Array
-from .device import ALIGNMENT, Buffer
+from .device import ALIGNMENT, DeviceBuffer
 
 STAGE_BYTES = 8 << 20
 GAP_BYTES = 256
@@ -21,10 +21,10 @@ GAP_BYTES = 256
 Wait = Callable[[], None]
 
 
-class Link(Protocol):
+class TransferCalls(Protocol):
     """What a device supplies for transfers."""
 
-    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]: ...
+    def allocate_many(self, sizes: Sequence[int]) -> list[DeviceBuffer]: ...
 
     def pinned(self, nbytes: int) -> Array:
         """Host bytes that the device can copy without the host's help."""
@@ -46,14 +46,14 @@ def as_bytes(dense: Array) -> Array:
 
 
 @dataclass(slots=True)
-class _Stage:
+class _StagingBuffer:
     memory: Array
     address: int
     wait: Wait | None = None
 
 
 @dataclass(slots=True)
-class _Fetch:
+class _StagedDownload:
     """One filling of a stage from the device."""
 
     copies: list[list[int]] = field(default_factory=list)
@@ -62,7 +62,7 @@ class _Fetch:
     """Each is an offset in the stage and the host array that is filled from there."""
 
 
-def _pieces(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[tuple[Buffer, Array]]:
+def _pieces(targets: Sequence[tuple[DeviceBuffer, Array]]) -> Iterator[tuple[DeviceBuffer, Array]]:
     """`targets`, with those that one stage cannot hold cut up, and without the empty ones."""
     for buffer, array in targets:
         if array.nbytes > STAGE_BYTES:
@@ -73,9 +73,9 @@ def _pieces(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[tuple[Buffer, A
             yield buffer, array
 
 
-def _fetches(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[_Fetch]:
+def _fetches(targets: Sequence[tuple[DeviceBuffer, Array]]) -> Iterator[_StagedDownload]:
     """Neighbours in one allocation share a copy, with the gaps between them."""
-    fetch, owner, shift, end = _Fetch(), None, 0, 0
+    fetch, owner, shift, end = _StagedDownload(), None, 0, 0
     for buffer, array in _pieces(targets):
         position = buffer.address + shift
         joins = buffer.owner is owner and end <= position < end + ALIGNMENT + GAP_BYTES
@@ -83,7 +83,7 @@ def _fetches(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[_Fetch]:
             position = end + -end % ALIGNMENT
         if position + array.nbytes > STAGE_BYTES:
             yield fetch
-            fetch, position, joins = _Fetch(), 0, False
+            fetch, position, joins = _StagedDownload(), 0, False
         if not joins:
             owner, shift = buffer.owner, position - buffer.address
             fetch.copies.append([position, buffer.address, 0])
@@ -95,14 +95,14 @@ def _fetches(targets: Sequence[tuple[Buffer, Array]]) -> Iterator[_Fetch]:
 class Transfers:
     """One device's uploads and downloads, and their counts."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: TransferCalls) -> None:
         self._link = link
         self._lock = threading.Lock()
-        self._stages: list[_Stage] = []
+        self._stages: list[_StagingBuffer] = []
         self.counts = {"uploads": 0, "downloads": 0, "synchronisations": 0}
 
-    def upload(self, arrays: Sequence[Array]) -> list[Buffer]:
-        buffers: list[Buffer] = []
+    def upload(self, arrays: Sequence[Array]) -> list[DeviceBuffer]:
+        buffers: list[DeviceBuffer] = []
         with self._lock:
             group: list[Array] = []
             used = 0
@@ -116,7 +116,7 @@ class Transfers:
             return buffers + self._upload_group(group) if group else buffers
 
     def download(
-        self, targets: Sequence[tuple[Buffer, Array]], meanwhile: Callable[[], object]
+        self, targets: Sequence[tuple[DeviceBuffer, Array]], meanwhile: Callable[[], object]
     ) -> None:
         with self._lock:
             earlier = None
@@ -133,7 +133,7 @@ class Transfers:
             if earlier:
                 self._deliver(*earlier)
 
-    def _upload_group(self, arrays: Sequence[Array]) -> list[Buffer]:
+    def _upload_group(self, arrays: Sequence[Array]) -> list[DeviceBuffer]:
         """`arrays` fit in one stage together, or are one array."""
         buffers = self._link.allocate_many([array.nbytes for array in arrays])
         first, last = buffers[0].address, buffers[-1]
@@ -151,28 +151,28 @@ class Transfers:
             self._send(stage, first, last.address + last.nbytes - first)
         return buffers
 
-    def _send(self, stage: _Stage, address: int, nbytes: int) -> None:
+    def _send(self, stage: _StagingBuffer, address: int, nbytes: int) -> None:
         self._link.copy(address, stage.address, nbytes, to_device=True)
         stage.wait = self._link.mark()
         self.counts["uploads"] += 1
 
-    def _deliver(self, stage: _Stage, fetch: _Fetch) -> None:
+    def _deliver(self, stage: _StagingBuffer, fetch: _StagedDownload) -> None:
         self._settle(stage)
         self.counts["synchronisations"] += 1
         for offset, piece in fetch.pieces:
             piece[...] = np.ndarray(piece.shape, piece.dtype, stage.memory, offset)
 
-    def _next_stage(self) -> _Stage:
+    def _next_stage(self) -> _StagingBuffer:
         """The stage used longest ago, once the device has finished with it."""
         if len(self._stages) < 2:
             memory = self._link.pinned(STAGE_BYTES)
-            self._stages.insert(0, _Stage(memory, memory.ctypes.data))
+            self._stages.insert(0, _StagingBuffer(memory, memory.ctypes.data))
         self._stages.reverse()
         self._settle(self._stages[-1])
         return self._stages[-1]
 
     @staticmethod
-    def _settle(stage: _Stage) -> None:
+    def _settle(stage: _StagingBuffer) -> None:
         wait, stage.wait = stage.wait, None
         if wait:
             wait()

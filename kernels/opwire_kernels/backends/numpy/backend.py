@@ -19,7 +19,7 @@ from .threads import CONFIGURED, thread_count
 
 
 @dataclass(frozen=True, slots=True)
-class Prepared:
+class PlanEvaluator:
     evaluate: Callable[..., list[Array]]
     """`evaluate(inputs, allocate=np.empty)` gives the plan's results."""
     kernels: int
@@ -59,8 +59,8 @@ class NumpyBackend:
         name = f"NumPy on {platform.machine()}, {thread_count()} threads"
         self.device = Device("cpu", name, {"numpy": np.__version__}, note)
 
-    def prepare(self, plan: Plan) -> Prepared:
-        return Prepared(ufunc_evaluator(plan) or _evaluator(plan), len(plan.steps))
+    def prepare(self, plan: Plan) -> PlanEvaluator:
+        return PlanEvaluator(ufunc_evaluator(plan) or _evaluator(plan), len(plan.steps))
 
     def run(self, tasks: Sequence[Task], allocate: Allocate) -> list[Outcome]:
         outcomes: list[Outcome] = []

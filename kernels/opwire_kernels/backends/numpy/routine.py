@@ -24,7 +24,7 @@ Varies: TypeAlias = tuple[bool, ...]
 _RUN = 32
 
 
-class _Slot(NamedTuple):
+class _TileArray(NamedTuple):
     number: int
     dtype: DType
     varies: Varies
@@ -45,20 +45,20 @@ class Routine:
         self._kernel = kernel
         self._calls: list[tuple[Callable[..., object], tuple[int, ...], int]] = []
         self.accesses = kernel.accesses
-        self._extras: list[Array | _Slot] = []
+        self._extras: list[Array | _TileArray] = []
         """After the given arrays come the constants and the scratch arrays."""
-        self._free: dict[tuple[DType, Varies], list[_Slot]] = defaultdict(list)
+        self._free: dict[tuple[DType, Varies], list[_TileArray]] = defaultdict(list)
         self._translate(len(self.accesses) - len(kernel.stores))
 
     @property
     def has_scratch(self) -> bool:
-        return any(isinstance(extra, _Slot) for extra in self._extras)
+        return any(isinstance(extra, _TileArray) for extra in self._extras)
 
     def workspace(self, tile: Shape) -> list[Array]:
         """The constants, and fresh scratch arrays for tiles of this shape."""
         return [
             _aligned([n if v else 1 for n, v in zip(tile, extra.varies, strict=True)], extra.dtype)
-            if isinstance(extra, _Slot)
+            if isinstance(extra, _TileArray)
             else extra
             for extra in self._extras
         ]
@@ -70,12 +70,12 @@ class Routine:
 
     def _translate(self, load_count: int) -> None:
         body = self._kernel.body
-        targets: dict[int, list[_Slot]] = defaultdict(list)
+        targets: dict[int, list[_TileArray]] = defaultdict(list)
         for number, store in enumerate(self._kernel.stores, load_count):
             targets[store.value].append(self._given(number, body[store.value].dtype))
         last_use = {o: at for at, each in enumerate(body) for o in operands_of(each)}
         load_numbers = iter(range(load_count))
-        slots: list[_Slot] = []
+        slots: list[_TileArray] = []
         for at, each in enumerate(body):
             if isinstance(each, Load):
                 slot = self._given(next(load_numbers), each.dtype)
@@ -91,8 +91,12 @@ class Routine:
                 self._release([slot])
 
     def _compute(
-        self, each: Apply | Reduce, operands: list[_Slot], dying: set[_Slot], targets: list[_Slot]
-    ) -> _Slot:
+        self,
+        each: Apply | Reduce,
+        operands: list[_TileArray],
+        dying: set[_TileArray],
+        targets: list[_TileArray],
+    ) -> _TileArray:
         kernel = self._kernel
         varies = tuple(map(any, zip(*(operand.varies for operand in operands), strict=True)))
         function: Callable[..., object]
@@ -116,30 +120,30 @@ class Routine:
         self._calls.append((function, tuple(operand.number for operand in operands), out.number))
         return out
 
-    def _gathered(self, slot: _Slot, varies: Varies) -> _Slot:
+    def _gathered(self, slot: _TileArray, varies: Varies) -> _TileArray:
         if slot.dense and slot.varies == varies:
             return slot
         gathered = self._scratch(slot.dtype, varies)
         self._calls.append((copy, (slot.number,), gathered.number))
         return gathered
 
-    def _given(self, number: int, dtype: DType) -> _Slot:
+    def _given(self, number: int, dtype: DType) -> _TileArray:
         layout = self.accesses[number].layout
-        return _Slot(number, dtype, tuple(map(bool, layout.strides)), natural(layout).is_dense)
+        return _TileArray(number, dtype, tuple(map(bool, layout.strides)), natural(layout).is_dense)
 
-    def _constant(self, constant: Constant) -> _Slot:
+    def _constant(self, constant: Constant) -> _TileArray:
         self._extras.append(np.array(constant.value, constant.dtype))
         number = len(self.accesses) + len(self._extras) - 1
-        return _Slot(number, constant.dtype, (False,) * len(self._kernel.shape))
+        return _TileArray(number, constant.dtype, (False,) * len(self._kernel.shape))
 
-    def _scratch(self, dtype: DType, varies: Varies) -> _Slot:
+    def _scratch(self, dtype: DType, varies: Varies) -> _TileArray:
         if free := self._free[dtype, varies]:
             return free.pop()
-        slot = _Slot(len(self.accesses) + len(self._extras), dtype, varies, scratch=True)
+        slot = _TileArray(len(self.accesses) + len(self._extras), dtype, varies, scratch=True)
         self._extras.append(slot)
         return slot
 
-    def _release(self, slots: Sequence[_Slot]) -> None:
+    def _release(self, slots: Sequence[_TileArray]) -> None:
         for slot in slots:
             if slot.scratch:
                 self._free[slot.dtype, slot.varies].append(slot)

@@ -10,14 +10,14 @@ from ...compiler.stages import split
 from ...dtypes import Array, DType
 from ...program import Shape
 from .threads import share
-from .tiled import ALL, Tiled, cut
+from .tiled import ALL, TiledKernel, cut
 from .tiling import Tiling
 
 # A reduction with few rows is cut into about this many independent parts, for the threads.
 _PARTS = 16
 
 
-class SplitReduction(Tiled):
+class SplitReduction(TiledKernel):
     """A kernel whose rows span tiles.
 
     Each part of a row is folded into a partial result, tile by tile. A second kernel combines
@@ -40,7 +40,7 @@ class SplitReduction(Tiled):
         self._reductions = [each for each in first.body if isinstance(each, Reduce)]
         super().__init__(first, tiling, extended)
         del self._viewers[-len(self._partials) :]
-        self._finish = Tiled(second, Tiling(second.shape, second.reduced), extended)
+        self._finish = TiledKernel(second, Tiling(second.shape, second.reduced), extended)
 
     def __call__(self, arrays: list[Any]) -> None:
         views = [view(arrays) for view in self._viewers]

@@ -8,20 +8,20 @@ import numpy as np
 
 from ...compiler.plan import (
     Buffer,
-    Call,
+    LibraryCall,
     Step,
     operands_of,
 )
 from ...dtypes import FLOAT32, Array, is_narrow
 from ...primitives.casting import cast
 from .split import SplitReduction
-from .tabulated import Tabulated, worth_a_table
-from .tiled import Runner, Tiled, on_one_axis, viewer
+from .tabulated import TabulatedKernel, worth_a_table
+from .tiled import Runner, TiledKernel, on_one_axis, viewer
 from .tiling import TILE_ELEMENTS, Tiling
 
 
 def prepare_step(step: Step, buffers: Sequence[Buffer]) -> Runner:
-    if isinstance(step, Call):
+    if isinstance(step, LibraryCall):
         return _library_call(step, buffers)
     # NumPy turns 0-d results into scalars, so a single element is run as shape (1,).
     kernel = step if step.shape else on_one_axis(step, 1)
@@ -32,12 +32,12 @@ def prepare_step(step: Step, buffers: Sequence[Buffer]) -> Runner:
     if tiling.count(kernel.reduced) > 1:
         return SplitReduction(kernel, tiling, buffers)
     if worth_a_table(kernel):
-        return Tabulated(kernel, tiling, buffers)
-    tiled = Tiled(kernel, tiling, buffers)
+        return TabulatedKernel(kernel, tiling, buffers)
+    tiled = TiledKernel(kernel, tiling, buffers)
     return tiled.in_one_tile() if tiling.extents == kernel.shape else tiled
 
 
-def _library_call(call: Call, buffers: Sequence[Buffer]) -> Runner:
+def _library_call(call: LibraryCall, buffers: Sequence[Buffer]) -> Runner:
     viewers = [viewer(access, buffers) for access in call.inputs]
     function, converts = call.primitive.numpy, call.primitive.converts
 

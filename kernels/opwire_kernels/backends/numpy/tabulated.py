@@ -14,7 +14,7 @@ from ...compiler.plan import (
 from ...dtypes import RECORDS, is_narrow
 from .routine import Routine
 from .threads import share
-from .tiled import ALL, Tiled, cut, on_one_axis
+from .tiled import ALL, TiledKernel, cut, on_one_axis
 from .tiling import Tiling
 
 _HALF_PATTERNS = 1 << 16
@@ -30,7 +30,7 @@ def worth_a_table(kernel: Kernel) -> bool:
     return large and computes and half and not kernel.reduced
 
 
-class Tabulated(Tiled):
+class TabulatedKernel(TiledKernel):
     """Runs the kernel once on every bit pattern of a half type, and looks each element up.
 
     NumPy converts half types slowly, so this is several times faster, with the same bits.

@@ -52,7 +52,7 @@ def on_one_axis(kernel: Kernel, size: int) -> Kernel:
     return replace(kernel, shape=(size,), body=body, stores=stores)
 
 
-class Tiled:
+class TiledKernel:
     """A kernel whose tiles are independent: elementwise, or with whole rows in each tile."""
 
     def __init__(self, kernel: Kernel, tiling: Tiling, buffers: Sequence[Buffer]) -> None:

@@ -11,16 +11,16 @@ from ....primitives.elementwise import CAST
 from . import geometry, groups
 from .geometry import BLOCK, ceil_div
 from .packing import Packing, any_packs, choose_items
-from .sweep import Sweeper, Walk, along
-from .work import Launch, Memory
-from .writer import Writer
+from .sweep import PackAddressing, PackWriter, along
+from .work import Launch, PlanMemory
+from .writer import SourceWriter
 
 _TILE = 32
 _SCALAR_ITEMS = _TILE * _TILE // BLOCK
 _MOST_TILED_LOADS = 8
 
 
-def elementwise(kernel: Kernel, memory: Memory) -> Launch:
+def elementwise(kernel: Kernel, memory: PlanMemory) -> Launch:
     """For a kernel that is arranged in the order of its first store."""
     rank = len(kernel.shape)
     packing = any_packs(kernel, -1, lambda _: True, tail=rank == 1) if rank else Packing(-1)
@@ -37,7 +37,7 @@ def conversion(dtype: DType, result: DType, count: int, aligned: bool) -> Launch
     body = Load(Access(0, layout), dtype), Apply(CAST, (0,), result)
     kernel = Kernel(layout.shape, (), body, (False, False), (Store(1, Access(1, layout)),), ())
     buffers = [Buffer(layout.shape, dtype), Buffer(layout.shape, result)]
-    return elementwise(kernel, Memory(buffers, frozenset(() if aligned else (0,))))
+    return elementwise(kernel, PlanMemory(buffers, frozenset(() if aligned else (0,))))
 
 
 def _transposed_axis(kernel: Kernel) -> int | None:
@@ -54,18 +54,18 @@ def _transposed_axis(kernel: Kernel) -> int | None:
     return next(dense, None) if len(loads) <= _MOST_TILED_LOADS else None
 
 
-def _begin(template: str, kernel: Kernel, memory: Memory) -> Sweeper:
+def _begin(template: str, kernel: Kernel, memory: PlanMemory) -> PackWriter:
     index = geometry.index_dtype(access.layout for access, _ in groups.accesses(kernel))
-    return Sweeper(Writer(template, index), kernel, memory)
+    return PackWriter(SourceWriter(template, index), kernel, memory)
 
 
-def _sweep(sweeper: Sweeper, walk: Walk) -> None:
+def _sweep(sweeper: PackWriter, walk: PackAddressing) -> None:
     values = range(len(sweeper.kernel.body))
     sweeper.load(walk, values)
     sweeper.compute(walk, values, list(enumerate(sweeper.kernel.stores)))
 
 
-def _by_strides(writer: Writer, rank: int, vector: int) -> Callable[[str, Access], str]:
+def _by_strides(writer: SourceWriter, rank: int, vector: int) -> Callable[[str, Access], str]:
     def address(name: str, access: Access) -> str:
         steps = geometry.steps_in_packs(access.layout.strides, vector)
         writer.table(f"{name}_strides", geometry.strides(steps, rank))
@@ -74,7 +74,7 @@ def _by_strides(writer: Writer, rank: int, vector: int) -> Callable[[str, Access
     return address
 
 
-def _linear(kernel: Kernel, memory: Memory, packing: Packing) -> Launch:
+def _linear(kernel: Kernel, memory: PlanMemory, packing: Packing) -> Launch:
     vector = packing.vector
     sweeper = _begin("vector" if vector > 1 else "strided", kernel, memory)
     writer = sweeper.writer
@@ -90,21 +90,27 @@ def _linear(kernel: Kernel, memory: Memory, packing: Packing) -> Launch:
         writer.table("space", geometry.space(sizes, rank, writer.index))
         position = f"ow::locate(space, {index})"
         address = _by_strides(writer, rank, vector)
-        _sweep(sweeper, Walk(items, packing, f"{index} < count", position, address))
+        _sweep(sweeper, PackAddressing(items, packing, f"{index} < count", position, address))
     blocks = max(1, ceil_div(math.prod(sizes), items * BLOCK))
     return writer.launch((blocks, 1, 1), (BLOCK, 1, 1))
 
 
-def _flat(sweeper: Sweeper, items: int, packing: Packing, index: str) -> None:
+def _flat(sweeper: PackWriter, items: int, packing: Packing, index: str) -> None:
     """One axis, which need not be whole packs."""
     vector = packing.vector
     sweeper.writer.counts(tail=sweeper.kernel.shape[0] % vector)
-    _sweep(sweeper, Walk(items, packing, f"{index} < count", None, along(f"({index}) * {vector}")))
+    _sweep(
+        sweeper,
+        PackAddressing(items, packing, f"{index} < count", None, along(f"({index}) * {vector}")),
+    )
     with sweeper.writer.block("if (first < tail)"):
-        _sweep(sweeper, Walk(1, Packing(-1), "true", None, along(f"(count * {vector} + first)")))
+        _sweep(
+            sweeper,
+            PackAddressing(1, Packing(-1), "true", None, along(f"(count * {vector} + first)")),
+        )
 
 
-def _tiled(kernel: Kernel, memory: Memory) -> Launch:
+def _tiled(kernel: Kernel, memory: PlanMemory) -> Launch:
     sweeper = _begin("tiled", kernel, memory)
     writer = sweeper.writer
     *outer, height, width = kernel.shape
@@ -116,5 +122,5 @@ def _tiled(kernel: Kernel, memory: Memory) -> Launch:
     inside = f"first.at[{rank - 2}] < height && first.at[{rank - 1}] + 8 * item < width"
     position = "ow::locate_in_tile(tiles, item)"
     address = _by_strides(writer, rank, 1)
-    _sweep(sweeper, Walk(_SCALAR_ITEMS, Packing(-1), inside, position, address))
+    _sweep(sweeper, PackAddressing(_SCALAR_ITEMS, Packing(-1), inside, position, address))
     return writer.launch((math.prod(tiles), 1, 1), (BLOCK, 1, 1))

@@ -11,7 +11,7 @@ from .geometry import MULTIPROCESSORS, ceil_div
 from .packing import ragged_packs, whole_packs
 from .reduction import reduction
 from .tiling import choose_tiling
-from .work import Launch, Memory
+from .work import Launch, PlanMemory
 
 _MOST_STORES = 64
 """With the planner's own bounds, this keeps pointers and constants within the parameter limit."""
@@ -29,9 +29,9 @@ _WORTH_PEELING = 2**20
 """In elements. Below it, further launches cost more than idle multiprocessors do."""
 
 
-def fused(kernel: Kernel, memory: Memory) -> list[Launch]:
+def fused(kernel: Kernel, memory: PlanMemory) -> list[Launch]:
     body = [
-        groups.Count(*x) if isinstance(x, Load) and x.access.buffer in memory.counting else x
+        groups.PositionLoad(*x) if isinstance(x, Load) and x.access.buffer in memory.counting else x
         for x in kernel.body
     ]
     kernel = replace(kernel, body=tuple(body))
@@ -42,7 +42,7 @@ def fused(kernel: Kernel, memory: Memory) -> list[Launch]:
     return launches
 
 
-def _elementwise(kernel: Kernel, memory: Memory) -> list[Launch]:
+def _elementwise(kernel: Kernel, memory: PlanMemory) -> list[Launch]:
     """Long rows that are not whole packs go to the row template, which can align each."""
     kernel = groups.arranged(kernel, kernel.stores[0].access)
     if len(kernel.shape) > 1 and whole_packs(kernel, -1, lambda _: True).vector == 1:
@@ -52,7 +52,7 @@ def _elementwise(kernel: Kernel, memory: Memory) -> list[Launch]:
     return [elementwise(kernel, memory)]
 
 
-def _along_rows(kernel: Kernel, memory: Memory) -> list[Launch]:
+def _along_rows(kernel: Kernel, memory: PlanMemory) -> list[Launch]:
     """One launch, unless rows are too few and too long. Then each pass is split among blocks."""
     kernel = groups.arranged(kernel, groups.largest_access(kernel))
     tiling, running = choose_tiling(kernel), stages.with_running_extrema(kernel)

@@ -20,7 +20,7 @@ _RANKS = (1, 3, 6, 12)
 _INT32_REACH = 2**31 - 2**26
 
 
-class Bounds(NamedTuple):
+class LaunchBounds(NamedTuple):
     """A kernel's `__launch_bounds__`, which decide how many registers it may use."""
 
     most_threads: int
@@ -28,10 +28,10 @@ class Bounds(NamedTuple):
     """On one multiprocessor. Left unsaid, ptxas spills registers to fit more in."""
 
 
-USUAL_BOUNDS = Bounds(BLOCK)
+USUAL_BOUNDS = LaunchBounds(BLOCK)
 
 
-class Table(NamedTuple):
+class IndexTable(NamedTuple):
     """A struct of the prelude that holds nothing but indices."""
 
     template: str
@@ -63,7 +63,7 @@ def padded_rank(rank: int, least: int = 1) -> int:
     return next((padded for padded in _RANKS if padded >= max(rank, least)), rank)
 
 
-def space(sizes: Sequence[int], rank: int, index: DType) -> Table:
+def space(sizes: Sequence[int], rank: int, index: DType) -> IndexTable:
     """An `ow::Space`, which divides by each size as Granlund and Montgomery do."""
     bits = 8 * index.itemsize
     values: list[int] = []
@@ -72,12 +72,12 @@ def space(sizes: Sequence[int], rank: int, index: DType) -> Table:
         multiplier = (((1 << shift) - size) << bits) // size + 1
         signed = multiplier - (multiplier >> (bits - 1) << bits)
         values += size, signed, shift
-    return Table("Space", rank, tuple(values))
+    return IndexTable("Space", rank, tuple(values))
 
 
-def strides(steps: Sequence[int], rank: int) -> Table:
+def strides(steps: Sequence[int], rank: int) -> IndexTable:
     """An `ow::Strides`."""
-    return Table("Strides", rank, (0,) * (rank - len(steps)) + tuple(steps))
+    return IndexTable("Strides", rank, (0,) * (rank - len(steps)) + tuple(steps))
 
 
 def sizes_in_packs(sizes: Sequence[int], vector: int) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from ....dtypes import DType
 from ....layout import Layout
 
 
-class Count(Load):
+class PositionLoad(Load):
     """A load of positions. Each equals its own offset, so nothing is fetched."""
 
     __slots__ = ()
@@ -21,7 +21,7 @@ class Count(Load):
 
 def fetches(kernel: Kernel) -> list[Load]:
     """The loads that reach memory."""
-    return [x for x in kernel.body if isinstance(x, Load) and not isinstance(x, Count)]
+    return [x for x in kernel.body if isinstance(x, Load) and not isinstance(x, PositionLoad)]
 
 
 def accesses(kernel: Kernel) -> list[tuple[Access, DType]]:

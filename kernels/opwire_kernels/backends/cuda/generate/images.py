@@ -2,14 +2,14 @@
 
 import math
 
-from ....compiler.plan import Call
+from ....compiler.plan import LibraryCall
 from ....dtypes import compute_dtype
 from ....layout import Layout
 from . import geometry
 from .geometry import BLOCK, VECTOR_BYTES, ceil_div
 from .indexing import one_thread_each
-from .work import Launch, Memory, Pointer
-from .writer import C_TYPES, Writer
+from .work import Launch, PlanMemory, Pointer
+from .writer import C_TYPES, SourceWriter
 
 _PAD_ELEMENTS = 16
 """For each thread, or four packs if those are fewer."""
@@ -17,7 +17,7 @@ _PLANES = 8
 """A thread of `fold` finds its taps once, and then adds them up for so many images or channels."""
 
 
-def pad(call: Call, memory: Memory) -> list[Launch]:
+def pad(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     (source,) = call.inputs
     start, dtype = memory.operand(source)
     axes = _merged(source.layout, call.shape, call.params["before"])
@@ -25,7 +25,7 @@ def pad(call: Call, memory: Memory) -> list[Launch]:
     vector = math.gcd(VECTOR_BYTES // dtype.itemsize, outer[-1])
     items, rank = min(4, _PAD_ELEMENTS // vector), geometry.padded_rank(len(axes), least=3)
     reach = Layout(tuple(outer), tuple(steps))
-    writer = Writer("pad", geometry.index_dtype([reach, Layout.dense(call.shape)]))
+    writer = SourceWriter("pad", geometry.index_dtype([reach, Layout.dense(call.shape)]))
     writer.reads("in", start, dtype)
     writer.writes("out", Pointer(call.output), dtype)
     writer.scalar("fill", call.params["fill"], dtype)
@@ -57,7 +57,7 @@ def _merged(
     return axes
 
 
-def fold(call: Call, memory: Memory) -> list[Launch]:
+def fold(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     (source,) = call.inputs
     start, dtype = memory.operand(source)
     slides, strides = call.params["slides"], list(source.layout.strides)
@@ -66,7 +66,9 @@ def fold(call: Call, memory: Memory) -> list[Launch]:
     across = max(others, key=call.shape.__getitem__)
     sizes = [ceil_div(n, _PLANES) if axis == across else n for axis, n in enumerate(call.shape)]
     spans = [Layout.dense((x.places * x.stride + x.span + abs(x.before),)) for x in slides]
-    writer = Writer("fold", geometry.index_dtype([source.layout, Layout.dense(call.shape), *spans]))
+    writer = SourceWriter(
+        "fold", geometry.index_dtype([source.layout, Layout.dense(call.shape), *spans])
+    )
     writer.reads("in", start, dtype)
     writer.writes("out", Pointer(call.output), memory.buffers[call.output].dtype)
     writer.table("space", geometry.space(sizes, 4, writer.index))

@@ -2,27 +2,27 @@
 
 import math
 
-from ....compiler.plan import Call
+from ....compiler.plan import LibraryCall
 from ....dtypes import INT8, INT16, INT32, INT64, DType
 from ....layout import Layout
 from ....program import Shape
 from ..device import WARP_SIZE
 from . import geometry
 from .geometry import BLOCK, VECTOR_BYTES, ceil_div
-from .work import Check, Launch, Memory, Pointer
-from .writer import Writer
+from .work import IndexCheck, Launch, PlanMemory, Pointer
+from .writer import SourceWriter
 
 _WORDS = {dtype.itemsize: dtype for dtype in (INT8, INT16, INT32, INT64)}
 _MOST_CHECKING_BLOCKS = 1024
 _GATHER_ITEMS = 4
 
 
-def begin(template: str, *shapes: Shape) -> Writer:
+def begin(template: str, *shapes: Shape) -> SourceWriter:
     """A kernel that can index dense tensors of these shapes."""
-    return Writer(template, geometry.index_dtype(map(Layout.dense, shapes)))
+    return SourceWriter(template, geometry.index_dtype(map(Layout.dense, shapes)))
 
 
-def one_thread_each(writer: Writer, count: int, text: str) -> Launch:
+def one_thread_each(writer: SourceWriter, count: int, text: str) -> Launch:
     """Runs `text` for each `index` below `count`."""
     writer.counts(count=count)
     writer.line(f"const I index = I(blockIdx.x) * {BLOCK} + I(threadIdx.x);")
@@ -31,17 +31,17 @@ def one_thread_each(writer: Writer, count: int, text: str) -> Launch:
     return writer.launch((ceil_div(count, BLOCK), 1, 1), (BLOCK, 1, 1))
 
 
-def iota(call: Call, memory: Memory) -> list[Launch]:
+def iota(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     memory.counting.add(call.output)
     return []
 
 
-def check_index(call: Call, memory: Memory) -> list[Launch]:
+def check_index(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     """Each block checks a stretch and reports its first bad index, for the host to raise."""
     (count,) = call.shape
     blocks = min(ceil_div(count, 4 * BLOCK), _MOST_CHECKING_BLOCKS)
     reports = memory.scratch((blocks, 2), INT64)
-    memory.checks.append(Check(reports, call.params))
+    memory.checks.append(IndexCheck(reports, call.params))
     size = call.params["size"]
     writer = begin("check_index", call.shape)
     writer.reads("indices", *memory.operand(call.inputs[0]))
@@ -70,14 +70,14 @@ def check_index(call: Call, memory: Memory) -> list[Launch]:
     return [writer.launch((blocks, 1, 1), (threads, 1, 1))]
 
 
-def _widest_word(start: Pointer, dtype: DType, inner: int, memory: Memory) -> int:
+def _widest_word(start: Pointer, dtype: DType, inner: int, memory: PlanMemory) -> int:
     """The most bytes that can be moved at once, whatever the rows hold."""
     if start.buffer in memory.unaligned:
         return dtype.itemsize
     return math.gcd(VECTOR_BYTES, start.offset, inner * dtype.itemsize)
 
 
-def gather(call: Call, memory: Memory) -> list[Launch]:
+def gather(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     start, dtype = memory.operand(call.inputs[0])
     outer, entries, inner = call.inputs[0].layout.shape
     (picks,) = call.inputs[1].layout.shape

@@ -1,11 +1,11 @@
 """Describes strided operands as the device's matrix product wants them."""
 
-from ....compiler.plan import Access, Call
+from ....compiler.plan import Access, LibraryCall
 from ..device import Product
-from .work import Memory, Multiply, Operand
+from .work import Multiply, Operand, PlanMemory
 
 
-def matmul(call: Call, memory: Memory) -> list[Multiply]:
+def matmul(call: LibraryCall, memory: PlanMemory) -> list[Multiply]:
     a, b = call.inputs
     batch, rows, inner = a.layout.shape
     dtypes = memory.buffers[a.buffer].dtype, memory.buffers[call.output].dtype
@@ -13,7 +13,7 @@ def matmul(call: Call, memory: Memory) -> list[Multiply]:
     return [Multiply(_operand(a, memory), _operand(b, memory), call.output, product)]
 
 
-def _operand(access: Access, memory: Memory) -> Operand:
+def _operand(access: Access, memory: PlanMemory) -> Operand:
     (batch, rows, columns), (batch_stride, row_stride, column_stride), _ = access.layout
     by_rows = (columns == 1 or column_stride == 1) and (rows == 1 or row_stride >= columns)
     if by_rows:

@@ -9,7 +9,7 @@ from ....compiler.plan import Access, Apply, Instruction, Kernel, Load
 from ....dtypes import DType
 from . import groups
 from .geometry import VECTOR_BYTES, power_of_two
-from .groups import Count
+from .groups import PositionLoad
 
 _LOADS_IN_FLIGHT = 32
 """The most registers for a thread's pending loads."""
@@ -39,7 +39,7 @@ class Packing(NamedTuple):
 
     def registers(self, instruction: Instruction) -> int:
         """What one pack of an instruction's values takes."""
-        if isinstance(instruction, Count):
+        if isinstance(instruction, PositionLoad):
             return 0
         if not isinstance(instruction, Load) or instruction.access in self.apart:
             return registers(instruction.dtype) * self.vector

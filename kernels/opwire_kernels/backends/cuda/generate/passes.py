@@ -6,7 +6,7 @@ from ....compiler import rewrite
 from ....compiler.plan import Constant, Kernel, Load, Reduce, Store, operands_of
 
 
-class Pass(NamedTuple):
+class RowPass(NamedTuple):
     """One visit to every element of a row."""
 
     values: list[int]
@@ -29,11 +29,11 @@ class Pass(NamedTuple):
         return [x for x in self.values if x in shared and isinstance(kernel.body[x], Load)]
 
 
-def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
+def plan_passes(kernel: Kernel, resident: bool) -> list[RowPass]:
     """If the row is `resident`, in registers, only what all rows share is loaded twice."""
     level, shared = rewrite.levels(kernel), _shared(kernel)
     known = {value for value, per_row in enumerate(kernel.per_row) if per_row}
-    passes: list[Pass] = []
+    passes: list[RowPass] = []
     for number in range(rewrite.count_passes(kernel)):
         reductions = [
             (value, instruction)
@@ -51,7 +51,7 @@ def plan_passes(kernel: Kernel, resident: bool) -> list[Pass]:
             known.update(set(values) - shared)
             wanted = {*roots, *(x for value in values for x in operands_of(kernel.body[value]))}
             _hand_over(passes, wanted - shared)
-        passes.append(Pass(values, reductions, stores, set()))
+        passes.append(RowPass(values, reductions, stores, set()))
     return passes
 
 
@@ -65,7 +65,7 @@ def _shared(kernel: Kernel) -> set[int]:
     return found
 
 
-def _hand_over(earlier: list[Pass], wanted: set[int]) -> None:
+def _hand_over(earlier: list[RowPass], wanted: set[int]) -> None:
     made: set[int] = set()
     for before in earlier:
         made.update(before.values)

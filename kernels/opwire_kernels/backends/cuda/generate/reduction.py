@@ -10,22 +10,22 @@ from ..device import WARP_SIZE
 from . import geometry, groups
 from .geometry import BLOCK
 from .packing import Packing
-from .passes import Pass, per_row_values, plan_passes
-from .sweep import Sweeper, Walk, along
-from .tiling import WIDE_BLOCK, Tiling
-from .work import Launch, Memory
-from .writer import Writer, literal
+from .passes import RowPass, per_row_values, plan_passes
+from .sweep import PackAddressing, PackWriter, along
+from .tiling import WIDE_BLOCK, RowTiling
+from .work import Launch, PlanMemory
+from .writer import SourceWriter, literal
 
 
-def reduction(kernel: Kernel, memory: Memory, tiling: Tiling, parts: int = 1) -> Launch:
+def reduction(kernel: Kernel, memory: PlanMemory, tiling: RowTiling, parts: int = 1) -> Launch:
     """For an arranged kernel. With `parts`, so many blocks share each row of a split one."""
-    return _Template(kernel, memory, tiling).launch(parts)
+    return _ReductionWriter(kernel, memory, tiling).launch(parts)
 
 
-class _Template:
+class _ReductionWriter:
     """Writes one arranged kernel. A per-row value is an array: a thread may have several rows."""
 
-    def __init__(self, kernel: Kernel, memory: Memory, tiling: Tiling) -> None:
+    def __init__(self, kernel: Kernel, memory: PlanMemory, tiling: RowTiling) -> None:
         self.kernel, self.tiling = kernel, tiling
         self.kept = kernel.reduced[0]
         self.per_thread = tiling.rows_per_thread
@@ -36,8 +36,8 @@ class _Template:
         self.passes = plan_passes(kernel, tiling.resident)
         name = "columns" if tiling.down_columns else "rows" if tiling.resident else "long_rows"
         index = geometry.index_dtype(access.layout for access, _ in groups.accesses(kernel))
-        self.writer = Writer(name, index, tiling.bounds)
-        self.sweeper = Sweeper(self.writer, kernel, memory)
+        self.writer = SourceWriter(name, index, tiling.bounds)
+        self.sweeper = PackWriter(self.writer, kernel, memory)
 
     def launch(self, parts: int) -> Launch:
         self._find_row()
@@ -117,7 +117,7 @@ class _Template:
                 self._define(sweeper.c_type(value), f"v{value}", sweeper.expression(value))
                 sweeper.names[value] = f"v{value}[{self.k}]"
 
-    def _pass(self, step: Pass, backwards: bool) -> None:
+    def _pass(self, step: RowPass, backwards: bool) -> None:
         for value, reduce in step.reductions:
             identity = literal(reduce.primitive.identity(reduce.dtype), reduce.dtype)
             self._define(self.sweeper.c_type(value), f"v{value}", identity)
@@ -132,12 +132,14 @@ class _Template:
                 self._rebase(reduce, [self.sweeper.name(value)])
             self._combine(value, reduce)
 
-    def _packs_from(self, first: str) -> Walk:
+    def _packs_from(self, first: str) -> PackAddressing:
         index, tiling = f"{first} + item * lanes", self.tiling
         position = f"ow::locate(column_space, {index})"
-        return Walk(tiling.items, tiling.packing, f"{index} < count", position, self._address)
+        return PackAddressing(
+            tiling.items, tiling.packing, f"{index} < count", position, self._address
+        )
 
-    def _sweep(self, step: Pass, walk: Walk) -> None:
+    def _sweep(self, step: RowPass, walk: PackAddressing) -> None:
         """Reductions that follow an extremum come second, once it has taken in these packs."""
         sweeper = self.sweeper
         deferred = step.deferred(self.kernel) if self.tiling.resident else []
@@ -154,8 +156,8 @@ class _Template:
 
     def _fold(
         self,
-        step: Pass,
-        walk: Walk,
+        step: RowPass,
+        walk: PackAddressing,
         reductions: Sequence[tuple[int, Reduce]],
         stores: Sequence[tuple[int, Store]] = (),
         deferred: Sequence[int] = (),
@@ -171,7 +173,7 @@ class _Template:
 
         self.sweeper.compute(walk, values, stores, step.outliving, accumulate, deferred)
 
-    def _remember_leaders(self, step: Pass) -> None:
+    def _remember_leaders(self, step: RowPass) -> None:
         for leader in sorted({x.leader for _, x in step.followers if x.leader is not None}):
             self._define(self.sweeper.c_type(leader), f"old{leader}", self.sweeper.name(leader))
 
@@ -183,7 +185,7 @@ class _Template:
             rebased = reduce.primitive.rebase.cuda.format(partial, *extrema)
             self.writer.line(self._each_row(f"{partial} = {rebased};"))
 
-    def _loop(self, step: Pass, backwards: bool) -> None:
+    def _loop(self, step: RowPass, backwards: bool) -> None:
         """Blocks with the same blockIdx.x take turns along the row, as parts of a split.
 
         Every second pass goes `backwards`, so that it starts with what the cache still has.
@@ -195,7 +197,7 @@ class _Template:
         if self.tiling.packing.phase:
             element = along(f"(lane < head ? lane : lane + count * {self.column_vector})")
             with self.writer.block("if (blockIdx.y == 0 && lane < ends)"):
-                self._sweep(step, Walk(1, Packing(-1), "true", None, element))
+                self._sweep(step, PackAddressing(1, Packing(-1), "true", None, element))
                 write(*carry)
         trip = f"({self.tiling.items} * lanes)"
         course = f"I(blockIdx.y) * {trip} + lane; first < count; first += I(gridDim.y) * {trip}"

@@ -7,7 +7,7 @@ then read once. Other axes, and short rows, are scanned by blocks.
 import math
 from typing import NamedTuple
 
-from ....compiler.plan import Call
+from ....compiler.plan import LibraryCall
 from ....dtypes import BOOL, FLOATS, compute_dtype
 from ....grids import Dim3
 from ....primitives.base import Reduction
@@ -17,8 +17,8 @@ from ..device import WARP_SIZE
 from . import geometry
 from .geometry import BLOCK, MULTIPROCESSORS, VECTOR_BYTES, ceil_div, power_of_two
 from .indexing import begin
-from .work import Launch, Memory, Pointer
-from .writer import C_TYPES, Writer, literal
+from .work import Launch, PlanMemory, Pointer
+from .writer import C_TYPES, SourceWriter, literal
 
 _ITEMS = 8
 _MOST_DEPTH = 64
@@ -36,7 +36,7 @@ class _Scan(NamedTuple):
     out: Pointer
     shape: Shape
     reduction: Reduction
-    memory: Memory
+    memory: PlanMemory
 
     @property
     def by_warps(self) -> bool:
@@ -60,7 +60,7 @@ class _Scan(NamedTuple):
         return max(ceil_div(length, parts * trip), 4) * trip
 
 
-def scan(call: Call, memory: Memory) -> list[Launch]:
+def scan(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     start, _ = memory.operand(call.inputs[0])
     return _launches(
         _Scan(start, Pointer(call.output), call.shape, call.params["reduction"], memory)
@@ -82,7 +82,7 @@ def _launches(whole: _Scan) -> list[Launch]:
     ]
 
 
-def _begin(whole: _Scan, coarse: Pointer, totals_only: bool) -> Writer:
+def _begin(whole: _Scan, coarse: Pointer, totals_only: bool) -> SourceWriter:
     """The kernel writes each stretch's total to `coarse`, or reads the scanned totals there."""
     reduction, (outer, length, _) = whole.reduction, whole.shape
     given, result = (whole.memory.buffers[x.buffer].dtype for x in (whole.start, whole.out))
@@ -103,7 +103,7 @@ def _begin(whole: _Scan, coarse: Pointer, totals_only: bool) -> Writer:
     return writer
 
 
-def _by_warps(whole: _Scan, writer: Writer) -> Launch:
+def _by_warps(whole: _Scan, writer: SourceWriter) -> Launch:
     outer, length, _ = whole.shape
     writer.counts(stretch=min(whole.stretch, length))
     writer.text(f"""
@@ -127,7 +127,7 @@ def _block(shape: Shape) -> Dim3:
     return across, lanes, min(BLOCK // lanes // across, power_of_two(outer), _MOST_DEPTH)
 
 
-def _by_blocks(whole: _Scan, writer: Writer) -> Launch:
+def _by_blocks(whole: _Scan, writer: SourceWriter) -> Launch:
     outer, length, inner = whole.shape
     across, lanes, depth = block = _block(whole.shape)
     tiles = ceil_div(outer, depth), ceil_div(length, lanes * _ITEMS), ceil_div(inner, across)

@@ -3,27 +3,27 @@
 import math
 from typing import NamedTuple
 
-from ....compiler.plan import Call
+from ....compiler.plan import LibraryCall
 from ....dtypes import INT64, compute_dtype
 from . import geometry
 from .geometry import VECTOR_BYTES
 from .indexing import begin, one_thread_each
-from .work import Launch, Memory, Pointer
-from .writer import C_TYPES, Writer
+from .work import Launch, PlanMemory, Pointer
+from .writer import C_TYPES, SourceWriter
 
 _FIRST_WAYS = 256
 _WAYS = 8
 _LEAST_CHUNK = 256
 
 
-class _Sorted(NamedTuple):
+class _SortedIndices(NamedTuple):
     keys: Pointer
     """The indices, ascending within each run."""
     order: Pointer
     """Where each came from. Equal ones keep their order."""
 
 
-def scatter_add(call: Call, memory: Memory) -> list[Launch]:
+def scatter_add(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     """A result that takes very many rows finds most of them summed already, in chunks."""
     outer, picks, inner = call.inputs[0].layout.shape
     result = memory.buffers[call.output].dtype
@@ -44,14 +44,16 @@ def scatter_add(call: Call, memory: Memory) -> list[Launch]:
     return [*launches, one_thread_each(writer, outer * entries * packs, _SEGMENT_TEXT)]
 
 
-def _sort(indices: Pointer, picks: int, memory: Memory) -> tuple[list[Launch], _Sorted]:
+def _sort(indices: Pointer, picks: int, memory: PlanMemory) -> tuple[list[Launch], _SortedIndices]:
     """A stable merge sort. Runs start at length 1, where the order is not read."""
     spare = [
-        _Sorted(Pointer(memory.scratch((picks,), INT64)), Pointer(memory.scratch((picks,), INT64)))
+        _SortedIndices(
+            Pointer(memory.scratch((picks,), INT64)), Pointer(memory.scratch((picks,), INT64))
+        )
         for _ in range(2 if picks > _FIRST_WAYS else 1)
     ]
     launches: list[Launch] = []
-    source, run = _Sorted(indices, indices), 1
+    source, run = _SortedIndices(indices, indices), 1
     while run < picks or not launches:
         target = spare[len(launches) % 2]
         merged = min(picks, run * (_WAYS if launches else _FIRST_WAYS))
@@ -66,7 +68,7 @@ def _sort(indices: Pointer, picks: int, memory: Memory) -> tuple[list[Launch], _
     return launches, source
 
 
-def _vector(call: Call, memory: Memory) -> int:
+def _vector(call: LibraryCall, memory: PlanMemory) -> int:
     """How many neighbouring results a thread makes, after one search of the indices."""
     layout = call.inputs[0].layout
     widest = max(memory.buffers[x].dtype.itemsize for x in (call.inputs[0].buffer, call.output))
@@ -74,8 +76,13 @@ def _vector(call: Call, memory: Memory) -> int:
 
 
 def _summing(
-    template: str, call: Call, memory: Memory, by_index: _Sorted, chunk: int, results: int
-) -> Writer:
+    template: str,
+    call: LibraryCall,
+    memory: PlanMemory,
+    by_index: _SortedIndices,
+    chunk: int,
+    results: int,
+) -> SourceWriter:
     outer, picks, inner = shape = call.inputs[0].layout.shape
     start, dtype = memory.operand(call.inputs[0])
     vector = _vector(call, memory)

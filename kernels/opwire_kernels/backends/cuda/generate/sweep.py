@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ....compiler.plan import Access, Apply, Constant, Kernel, Load, Store
-from .groups import Count
+from .groups import PositionLoad
 from .packing import Packing
-from .work import Memory
-from .writer import C_TYPES, Writer
+from .work import PlanMemory
+from .writer import C_TYPES, SourceWriter
 
 
-class Walk(NamedTuple):
+class PackAddressing(NamedTuple):
     """How a thread finds its packs: `items` of them, each as `packing` says."""
 
     items: int
@@ -38,17 +38,17 @@ def along(element: str) -> Callable[[str, Access], str]:
     return address
 
 
-class Sweeper:
+class PackWriter:
     """Writes one kernel's loads, arithmetic and stores."""
 
-    def __init__(self, writer: Writer, kernel: Kernel, memory: Memory) -> None:
+    def __init__(self, writer: SourceWriter, kernel: Kernel, memory: PlanMemory) -> None:
         self.writer = writer
         self.kernel = kernel
         self._unaligned = memory.unaligned
         self.names: dict[int, str] = {}
         """The text for each value that is known outside the current loop."""
         for value, instruction in enumerate(kernel.body):
-            if isinstance(instruction, Count):
+            if isinstance(instruction, PositionLoad):
                 writer.scalar(f"in{value}", instruction.access.layout.offset, instruction.dtype)
             elif isinstance(instruction, Load):
                 writer.reads(f"in{value}", *memory.operand(instruction.access))
@@ -75,14 +75,14 @@ class Sweeper:
         assert isinstance(load, Load)
         size = packing.size(load.access)
         kind = f"Pack<{self.c_type(value)}, {size}>"
-        if isinstance(load, Count):
+        if isinstance(load, PositionLoad):
             kind = f"Counter<{self.c_type(value)}, {_step(load, packing)}>"
         self.writer.line(f"ow::{kind} x{value}[{items}];")
         self.names[value] = f"x{value}[{'item' if items > 1 else 0}][{'k' if size > 1 else 0}]"
 
     def read(self, load: Load, packing: Packing, address: str) -> str:
         """One pack of `load`."""
-        if isinstance(load, Count):
+        if isinstance(load, PositionLoad):
             return f"{{{C_TYPES[load.dtype]}({address})}}"
         size = packing.size(load.access)
         if size > 1 and (load.access in packing.apart or load.access.buffer in self._unaligned):
@@ -95,7 +95,9 @@ class Sweeper:
         arguments = map(self.name, instruction.operands)
         return instruction.primitive.cuda.format(*arguments, T=self.c_type(value))
 
-    def load(self, walk: Walk, values: Iterable[int], deferred: Collection[int] = ()) -> None:
+    def load(
+        self, walk: PackAddressing, values: Iterable[int], deferred: Collection[int] = ()
+    ) -> None:
         """Issues the loads among `values` before anything waits for one; `deferred` ones wait."""
         early = [value for value, _ in self.loads(values) if value not in deferred]
         for value in early:
@@ -106,7 +108,7 @@ class Sweeper:
 
     def compute(
         self,
-        walk: Walk,
+        walk: PackAddressing,
         values: Sequence[int],
         stores: Sequence[tuple[int, Store]],
         kept: Collection[int] = (),
@@ -132,13 +134,13 @@ class Sweeper:
         self.names.update({value: f"kept{value}[item][k]" for value in held})
 
     @contextmanager
-    def _each_item(self, walk: Walk, locate: bool) -> Iterator[None]:
+    def _each_item(self, walk: PackAddressing, locate: bool) -> Iterator[None]:
         with self.writer.block(f"OW_EACH(item, {walk.items}) if ({walk.inside})"):
             if locate and walk.position:
                 self.writer.line(f"const auto at = {walk.position};")
             yield
 
-    def _fetch(self, walk: Walk, values: Iterable[int], item: str = "item") -> None:
+    def _fetch(self, walk: PackAddressing, values: Iterable[int], item: str = "item") -> None:
         for value, load in self.loads(values):
             read = self.read(load, walk.packing, walk.address(f"in{value}", load.access))
             self.writer.line(f"x{value}[{item}] = {read};")

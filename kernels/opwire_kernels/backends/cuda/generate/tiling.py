@@ -12,7 +12,7 @@ from ....compiler.plan import Kernel, Load, Reduce
 from ....grids import Dim3
 from ..device import WARP_SIZE
 from . import groups
-from .geometry import BLOCK, MULTIPROCESSORS, USUAL_BOUNDS, Bounds, ceil_div, power_of_two
+from .geometry import BLOCK, MULTIPROCESSORS, USUAL_BOUNDS, LaunchBounds, ceil_div, power_of_two
 from .packing import (
     Packing,
     any_packs,
@@ -37,7 +37,7 @@ _NEAR_WINDOWS = 4
 _SHORT_COLUMN = 64
 
 
-class Tiling(NamedTuple):
+class RowTiling(NamedTuple):
     """`lanes` threads share a row, and a block has `teams` of those."""
 
     down_columns: bool
@@ -51,7 +51,7 @@ class Tiling(NamedTuple):
     rows: int
     width: int
     """Like `rows`, in packs if they lie that way."""
-    bounds: Bounds = USUAL_BOUNDS
+    bounds: LaunchBounds = USUAL_BOUNDS
 
     @property
     def rows_per_thread(self) -> int:
@@ -71,7 +71,7 @@ class Tiling(NamedTuple):
         return ceil_div(self.width, self.lanes * self.items)
 
 
-def choose_tiling(kernel: Kernel) -> Tiling:
+def choose_tiling(kernel: Kernel) -> RowTiling:
     """For an arranged kernel, so that its largest operand is read in whole cache lines."""
     first = kernel.reduced[0]
     rows, width = math.prod(kernel.shape[:first]), math.prod(kernel.shape[first:])
@@ -89,13 +89,13 @@ def choose_tiling(kernel: Kernel) -> Tiling:
         items = choose_items(kernel, packing, most=4 if packing.vector > 1 else 8)
         held = loaded_registers(kernel, packing)
     light = packing.vector > 1 and _is_light(kernel, held * items)
-    bounds = Bounds(WIDE_BLOCK, 2 if light else 1) if several else USUAL_BOUNDS
+    bounds = LaunchBounds(WIDE_BLOCK, 2 if light else 1) if several else USUAL_BOUNDS
     width //= packing.vector
     lanes = min(ceil_div(width, items), bounds.most_threads)
     lanes = power_of_two(lanes) if lanes < WARP_SIZE else ceil_div(lanes, WARP_SIZE) * WARP_SIZE
     # Shuffles need whole warps, even where there are too few rows for one.
     teams = max(1, WARP_SIZE // lanes, min(BLOCK // lanes, power_of_two(rows)))
-    return Tiling(False, resident, packing, items, lanes, teams, rows, width, bounds)
+    return RowTiling(False, resident, packing, items, lanes, teams, rows, width, bounds)
 
 
 def _lies_in_columns(kernel: Kernel) -> bool:
@@ -108,7 +108,7 @@ def _lies_in_columns(kernel: Kernel) -> bool:
     return between <= within
 
 
-def _columns(kernel: Kernel, rows: int, width: int) -> Tiling:
+def _columns(kernel: Kernel, rows: int, width: int) -> RowTiling:
     packing = any_packs(kernel, kernel.reduced[0] - 1, lambda _: True)
     accumulators = sum(registers(x.dtype) for x in kernel.body if isinstance(x, Reduce))
     if packing.vector * accumulators > _MOST_ACCUMULATORS:
@@ -119,7 +119,7 @@ def _columns(kernel: Kernel, rows: int, width: int) -> Tiling:
     if width <= _SHORT_COLUMN and rows >= 2 * MULTIPROCESSORS * BLOCK:
         lanes = 1  # The device is full as it is, and a thread that works alone needs no barrier.
     teams = min(BLOCK // lanes, power_of_two(rows))
-    return Tiling(True, False, packing, items, lanes, teams, rows, width)
+    return RowTiling(True, False, packing, items, lanes, teams, rows, width)
 
 
 def _held_registers(kernel: Kernel, packing: Packing) -> int:

@@ -11,7 +11,7 @@ from ....dtypes import DType
 from ....grids import Dim3
 from ....program import Shape
 from .. import device
-from ..device import Product, Source
+from ..device import GeneratedSource, Product
 
 
 class Pointer(NamedTuple):
@@ -25,14 +25,14 @@ class Pointer(NamedTuple):
 class Launch(NamedTuple):
     """One run of a generated kernel."""
 
-    source: Source
+    source: GeneratedSource
     grid: Dim3
     block: Dim3
     args: tuple[Pointer | np.generic | bytes, ...]
     pointers: tuple[tuple[int, int, int], ...]
     """For each `Pointer` among `args`: its position, its buffer and its offset."""
 
-    def arguments(self, buffers: Mapping[int, device.Buffer]) -> list[device.Argument]:
+    def arguments(self, buffers: Mapping[int, device.DeviceBuffer]) -> list[device.Argument]:
         """`args`, now that there is memory."""
         args: list[Any] = list(self.args)
         for position, buffer, offset in self.pointers:
@@ -61,7 +61,7 @@ class Multiply(NamedTuple):
 Work: TypeAlias = Launch | Multiply
 
 
-class Check(NamedTuple):
+class IndexCheck(NamedTuple):
     """A buffer that tells the host of bad indices: int64 pairs (found, index), in order."""
 
     buffer: int
@@ -70,7 +70,7 @@ class Check(NamedTuple):
 
 
 @dataclass(slots=True)
-class Memory:
+class PlanMemory:
     """A plan's buffers, and those that its kernels need besides."""
 
     buffers: list[Buffer]
@@ -78,7 +78,7 @@ class Memory:
     """Borrowed inputs that vector loads cannot read."""
     counting: set[int] = field(default_factory=set)
     """Buffers of positions, which kernels work out. They get no memory."""
-    checks: list[Check] = field(default_factory=list)
+    checks: list[IndexCheck] = field(default_factory=list)
 
     def operand(self, access: Access) -> tuple[Pointer, DType]:
         """Where the first element of `access` is, and its type."""

@@ -12,8 +12,8 @@ import numpy as np
 from ....dtypes import RECORDS, DType
 from ....grids import Dim3
 from ....primitives.base import Number
-from ..device import Source
-from .geometry import USUAL_BOUNDS, Bounds, Table
+from ..device import GeneratedSource
+from .geometry import USUAL_BOUNDS, IndexTable, LaunchBounds
 from .work import Launch, Pointer
 
 PRELUDE = "\n".join(
@@ -28,10 +28,10 @@ PARAMETER_BYTES = 4096
 """The most that all GPUs and drivers pass to a kernel."""
 
 
-class _Parameter(NamedTuple):
+class _DeclaredParameter(NamedTuple):
     declaration: str
     argument: Pointer | np.generic | bytes
-    table: Table | None = None
+    table: IndexTable | None = None
 
     @property
     def nbytes(self) -> int:
@@ -40,14 +40,14 @@ class _Parameter(NamedTuple):
         return size + -size % 8
 
 
-class Writer:
+class SourceWriter:
     """One kernel. Its text counts in the type `I`. Declaring a name again changes nothing."""
 
-    def __init__(self, template: str, index: DType, bounds: Bounds = USUAL_BOUNDS) -> None:
+    def __init__(self, template: str, index: DType, bounds: LaunchBounds = USUAL_BOUNDS) -> None:
         self.index = index
         self._template = template
         self._bounds = bounds
-        self._parameters: dict[str, _Parameter] = {}
+        self._parameters: dict[str, _DeclaredParameter] = {}
         self._lines: list[str] = []
         self._depth = 1
 
@@ -65,7 +65,7 @@ class Writer:
         for name, value in values.items():
             self.scalar(name, value, self.index)
 
-    def table(self, name: str, table: Table) -> None:
+    def table(self, name: str, table: IndexTable) -> None:
         c_type = f"ow::{table.template}<{C_TYPES[self.index]}, {table.rank}>"
         self._declare(c_type, name, np.array(table.values, self.index).tobytes(), table)
 
@@ -74,9 +74,9 @@ class Writer:
         c_type: str,
         name: str,
         argument: Pointer | np.generic | bytes,
-        table: Table | None = None,
+        table: IndexTable | None = None,
     ) -> None:
-        self._parameters[name] = _Parameter(f"{c_type} {name}", argument, table)
+        self._parameters[name] = _DeclaredParameter(f"{c_type} {name}", argument, table)
 
     def line(self, *lines: str) -> None:
         self._lines += ["  " * self._depth + line for line in lines]
@@ -108,10 +108,12 @@ class Writer:
         name = f"{self._template}_{digest}"
         arguments = tuple(parameter.argument for parameter in passed)
         pointers = tuple((at, *x) for at, x in enumerate(arguments) if isinstance(x, Pointer))
-        return Launch(Source(name, f"{head} {name}{rest}"), grid, block, arguments, pointers)
+        return Launch(
+            GeneratedSource(name, f"{head} {name}{rest}"), grid, block, arguments, pointers
+        )
 
 
-def _definition(declaration: str, table: Table) -> str:
+def _definition(declaration: str, table: IndexTable) -> str:
     return f"  constexpr {declaration} = {{{', '.join(map(str, table.values))}}};"
 
 

@@ -13,7 +13,7 @@ from ....errors import DeviceFault, InvalidArgument
 from ....grids import Dim3
 from ....jobs import Device
 from ..base import BaseDevice
-from ..device import Argument, Buffer, Kernel, Matrices, Product
+from ..device import Argument, DeviceBuffer, LoadedKernel, Matrices, Product
 from ..transfers import Wait
 from . import memory, runtime
 from .compiler import GENERATED, find_compiler
@@ -34,7 +34,7 @@ class Simulator(BaseDevice):
         self._allocations: weakref.WeakSet[memory.Allocation] = weakref.WeakSet()
         self._lock = threading.Lock()
 
-    def allocate_many(self, sizes: Sequence[int]) -> list[Buffer]:
+    def allocate_many(self, sizes: Sequence[int]) -> list[DeviceBuffer]:
         allocation = memory.Allocation(sizes)
         with self._lock:
             self._allocations.add(allocation)
@@ -53,30 +53,35 @@ class Simulator(BaseDevice):
         exports = {f"entry_{name}": name for name in names}
         return self.compiler.kernels(text, exports, GENERATED)
 
-    def open(self, binary: bytes) -> Callable[[str], runtime.Entry]:
-        library = runtime.Library(binary)
+    def open(self, binary: bytes) -> Callable[[str], runtime.EntryPoint]:
+        library = runtime.LoadedBinary(binary)
         return lambda name: library.entry(f"entry_{name}")
 
     def start(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, args: Sequence[Argument], shared_bytes: int
+        self,
+        kernel: LoadedKernel,
+        grid: Dim3,
+        block: Dim3,
+        args: Sequence[Argument],
+        shared_bytes: int,
     ) -> None:
         guarded = {
             position: arg
             for position, arg in enumerate(args)
-            if isinstance(arg, Buffer) and arg.owner is not None
+            if isinstance(arg, DeviceBuffer) and arg.owner is not None
         }
         for buffer in guarded.values():
             memory.arm(buffer)
         values = [as_parameter(arg) for arg in args]
         try:
-            kernel.handle.run(grid, block, values, shared_bytes, runtime.Schedule())
+            kernel.handle.run(grid, block, values, shared_bytes, runtime.RunConditions())
         except (DeviceFault, InvalidArgument) as error:
             raise type(error)(f"kernel {kernel.name}: {error}") from None
         for position, buffer in guarded.items():
             if where := memory.breach(buffer):
                 raise DeviceFault(f"kernel {kernel.name} wrote {where} of argument {position}")
 
-    def multiply(self, a: Matrices, b: Matrices, out: Buffer, product: Product) -> None:
+    def multiply(self, a: Matrices, b: Matrices, out: DeviceBuffer, product: Product) -> None:
         """NumPy's BLAS stands in for cuBLAS."""
         batch, rows, columns, inner, dtype, result = product
         working = compute_dtype(dtype)
@@ -97,7 +102,7 @@ class Simulator(BaseDevice):
 
 def as_parameter(arg: Argument) -> bytes:
     """The bytes that a kernel receives for `arg`."""
-    if isinstance(arg, Buffer):
+    if isinstance(arg, DeviceBuffer):
         return arg.address.to_bytes(ctypes.sizeof(ctypes.c_void_p), sys.byteorder)
     return arg if isinstance(arg, bytes) else np.asarray(arg).tobytes()
 

@@ -11,7 +11,7 @@ from . import runtime
 SYMBOL = "opwire_entry"
 
 
-class Call(NamedTuple):
+class SimulatedLaunch(NamedTuple):
     runtime: bytes
     binary: bytes
     grid: Dim3
@@ -23,10 +23,12 @@ class Call(NamedTuple):
     """For each argument, the offset and size of what may be written."""
 
 
-def run(call: Call, memory: SharedMemory, schedule: runtime.Schedule) -> runtime.Doubts:
+def run(
+    call: SimulatedLaunch, memory: SharedMemory, conditions: runtime.RunConditions
+) -> runtime.PossibleFaults:
     runtime.install(call.runtime)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory.view))
     values = [struct.pack("P", base + arg) if isinstance(arg, int) else arg for arg in call.args]
     writable = [(base + offset, size) for offset, size in call.extents]
-    entry = runtime.Library(call.binary).entry(SYMBOL)
-    return entry.run(call.grid, call.block, values, call.shared_bytes, schedule, writable)
+    entry = runtime.LoadedBinary(call.binary).entry(SYMBOL)
+    return entry.run(call.grid, call.block, values, call.shared_bytes, conditions, writable)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....errors import OutOfMemory
 from ..base import offsets_of
-from ..device import ALIGNMENT, Buffer
+from ..device import ALIGNMENT, DeviceBuffer
 from ..transfers import GAP_BYTES
 
 TOTAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -36,8 +36,10 @@ class Allocation:
         self._starts = [first + -first % ALIGNMENT + offset for offset in offsets]
         self._sizes = list(sizes)
 
-    def buffers(self) -> list[Buffer]:
-        return [Buffer(*extent, self) for extent in zip(self._starts, self._sizes, strict=True)]
+    def buffers(self) -> list[DeviceBuffer]:
+        return [
+            DeviceBuffer(*extent, self) for extent in zip(self._starts, self._sizes, strict=True)
+        ]
 
     def extent(self, address: int) -> tuple[int, int]:
         """The start and end of the buffer that `address` points into."""
@@ -45,14 +47,14 @@ class Allocation:
         return self._starts[index], self._starts[index] + self._sizes[index]
 
 
-def arm(buffer: Buffer) -> None:
+def arm(buffer: DeviceBuffer) -> None:
     """Writes the guards. This is done before each launch, as packed uploads run over them."""
     start, end = buffer.owner.extent(buffer.address)
     ctypes.memmove(start - len(_GUARD), _GUARD, len(_GUARD))
     ctypes.memmove(end, _GUARD, len(_GUARD))
 
 
-def breach(buffer: Buffer) -> str | None:
+def breach(buffer: DeviceBuffer) -> str | None:
     """Which guard has changed since `arm`, if any."""
     start, end = buffer.owner.extent(buffer.address)
     if ctypes.string_at(end, len(_GUARD)) != _GUARD:

@@ -20,7 +20,7 @@ _lock = threading.Lock()
 _runtimes: list[ctypes.CDLL] = []
 
 
-class _Launch(ctypes.Structure):
+class _NativeLaunch(ctypes.Structure):
     """`Launch` in native/launch.h."""
 
     _fields_ = (
@@ -39,7 +39,7 @@ class _Launch(ctypes.Structure):
     )
 
 
-class Schedule(NamedTuple):
+class RunConditions(NamedTuple):
     """The choices that CUDA leaves open. A sound kernel's result does not depend on them."""
 
     reverse: bool = False
@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
     """The byte that stands for an undefined value. This one makes a NaN in every float type."""
 
 
-class Doubts(NamedTuple):
+class PossibleFaults(NamedTuple):
     """What a launch did that is wrong if it affects the result. Empty where there was nothing."""
 
     race: str
@@ -75,7 +75,7 @@ def install(binary: bytes) -> None:
         _runtimes[0].opwire_sim_launch.restype = ctypes.c_bool
 
 
-class Library:
+class LoadedBinary:
     """A compiled unit. It is unloaded when the last of its entries is dropped."""
 
     def __init__(self, binary: bytes) -> None:
@@ -85,16 +85,16 @@ class Library:
             raise CompileError(str(error).partition(".so: ")[2] or str(error)) from None
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
 
-    def entry(self, symbol: str) -> "Entry":
+    def entry(self, symbol: str) -> "EntryPoint":
         first_field = ctypes.POINTER(ctypes.c_uint).in_dll(self._library, symbol)
         sizes = itertools.takewhile(bool, (first_field[i] for i in itertools.count()))
-        return Entry(self, ctypes.addressof(first_field), list(sizes))
+        return EntryPoint(self, ctypes.addressof(first_field), list(sizes))
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     """A kernel in a loaded unit."""
 
-    library: Library
+    library: LoadedBinary
     address: int
     sizes: list[int]
     """Of its parameters."""
@@ -105,14 +105,14 @@ class Entry(NamedTuple):
         block: Dim3,
         values: Sequence[bytes],
         shared_bytes: int,
-        schedule: Schedule,
+        conditions: RunConditions,
         writable: Sequence[tuple[int, int]] | None = None,
-    ) -> Doubts:
+    ) -> PossibleFaults:
         """A watched kernel needs `writable`: an address and a size for each argument."""
         if (sizes := list(map(len, values))) != self.sizes:
             raise InvalidArgument(f"expected arguments of {self.sizes} bytes, got {sizes}")
         storage, pointers = _pack(values)
-        launch = _Launch(self.address, pointers, grid, block, shared_bytes, *schedule, -1)
+        launch = _NativeLaunch(self.address, pointers, grid, block, shared_bytes, *conditions, -1)
         if writable is not None:
             launch.buffer_count = len(writable)
             launch.buffers = (ctypes.c_size_t * (2 * len(writable)))(*itertools.chain(*writable))
@@ -121,7 +121,7 @@ class Entry(NamedTuple):
         del storage
         if launch.fault:
             raise (DeviceFault if ran else InvalidArgument)(launch.fault.decode(errors="replace"))
-        return Doubts(launch.race.decode(), launch.unset.decode())
+        return PossibleFaults(launch.race.decode(), launch.unset.decode())
 
 
 def _pack(values: Sequence[bytes]) -> tuple[object, "ctypes.Array[ctypes.c_void_p]"]:

@@ -39,7 +39,7 @@ def _first(mask: Array) -> str:
     return str([int(i) for i in np.unravel_index(int(mask.argmax()), mask.shape)])
 
 
-class Guarded:
+class GuardedBuffer:
     """The buffer for one argument, inside `memory`, which has `guarded_size(arg)` bytes."""
 
     def __init__(self, position: int, arg: Array | Out, memory: Array) -> None:

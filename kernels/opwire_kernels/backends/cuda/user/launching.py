@@ -18,15 +18,17 @@ from ..device import CudaDevice
 from . import runners
 from .buffers import guarded_size
 from .diagnostics import explain
+from .guarded_launch import GuardedLaunch
 from .signature import check_arguments
-from .trial import Trial
 
-_KINDS: dict[str, tuple[Callable[..., runners.Runner], Callable[..., runners.Stage]]] = {
+_KINDS: dict[
+    str, tuple[Callable[..., runners.CompiledKernel], Callable[..., runners.StagedLaunch]]
+] = {
     "cuda": (runners.compile_for_gpu, runners.stage_on_gpu),
     "cuda-sim": (runners.compile_for_simulator, runners.stage_on_simulator),
 }
 
-_compiled: weakref.WeakKeyDictionary[CudaDevice, BoundedCache[runners.Runner]]
+_compiled: weakref.WeakKeyDictionary[CudaDevice, BoundedCache[runners.CompiledKernel]]
 _compiled = weakref.WeakKeyDictionary()
 
 
@@ -40,7 +42,7 @@ def run(device: CudaDevice, job: KernelJob, allocate: Allocate) -> Result:
     outputs: list[Any] = [allocate(out.shape, out.dtype) for out in wanted]
     sizes = [0 if isinstance(arg, np.generic) else guarded_size(arg) for arg in request.args]
     stage = _KINDS[device.info.kind][1](device, runner, request, sizes)
-    Trial(request, stage).run_into(outputs)
+    GuardedLaunch(request, stage).run_into(outputs)
     if resident:
         outputs = [device.export(device.upload([y])[0], y.shape, y.dtype) for y in outputs]
     return Result(outputs, kernels=int(all(request.grid)), seconds=time.perf_counter() - started)
@@ -63,7 +65,7 @@ def _on_host(device: CudaDevice, job: KernelJob) -> tuple[KernelJob, bool]:
     return dataclasses.replace(job, args=args), resident
 
 
-def _compile(device: CudaDevice, program: KernelSource) -> runners.Runner:
+def _compile(device: CudaDevice, program: KernelSource) -> runners.CompiledKernel:
     recent = _compiled.setdefault(device, BoundedCache(256))
     if runner := recent.get(program):
         cast(BaseDevice, device).count_hit()

@@ -15,11 +15,11 @@ from ....isolation import ChildDied, Sandbox, SharedMemory
 from ....jobs.launches import CheckedLaunch, KernelSource
 from .. import nvrtc
 from ..cupy_device import CupyDevice
-from ..device import Argument, Kernel
+from ..device import Argument, LoadedKernel
 from ..headers import with_headers
 from ..simulator import Simulator, as_parameter, child
 from ..simulator.memory import TOTAL_BYTES
-from ..simulator.runtime import Doubts, Schedule
+from ..simulator.runtime import PossibleFaults, RunConditions
 from . import signature
 from .buffers import GUARD_BYTES
 from .diagnostics import check_is_kernel
@@ -38,24 +38,24 @@ _CRASHES: dict[int | None, str] = {
 _sandbox = Sandbox()
 
 
-class Stage(NamedTuple):
+class StagedLaunch(NamedTuple):
     """A launch that is ready to run, any number of times."""
 
     parts: list[Array]
     """Host bytes for each argument's guarded buffer; none for a scalar."""
-    run: Callable[[Schedule], Doubts]
+    run: Callable[[RunConditions], PossibleFaults]
     """Runs the kernel on `parts`, and leaves in them what it made of them."""
 
 
-class Runner(NamedTuple):
+class CompiledKernel(NamedTuple):
     """A compiled kernel. Each run loads it anew, so `__device__` variables start as written."""
 
-    parameters: list[signature.Parameter]
+    parameters: list[signature.KernelParameter]
     binary: bytes
     symbol: str
 
 
-def compile_for_gpu(device: CupyDevice, program: KernelSource) -> Runner:
+def compile_for_gpu(device: CupyDevice, program: KernelSource) -> CompiledKernel:
     text = signature.instrumented(program)
     flags = program.options.flags
 
@@ -67,17 +67,19 @@ def compile_for_gpu(device: CupyDevice, program: KernelSource) -> Runner:
 
     head, _, image = device.binary([with_headers(text), *flags], build).partition(b"\n")
     symbol, parameters = json.loads(head)
-    return Runner([signature.Parameter(*fields) for fields in parameters], image, symbol)
+    return CompiledKernel(
+        [signature.KernelParameter(*fields) for fields in parameters], image, symbol
+    )
 
 
 def stage_on_gpu(
-    device: CupyDevice, runner: Runner, request: CheckedLaunch, sizes: list[int]
-) -> Stage:
+    device: CupyDevice, runner: CompiledKernel, request: CheckedLaunch, sizes: list[int]
+) -> StagedLaunch:
     """The buffers go up and come back whole, guards and inputs too."""
     parts = [np.empty(size, np.uint8) for size in sizes]
 
-    def run(_: Schedule) -> Doubts:
-        kernel = Kernel(request.program.name, device.open(runner.binary)(runner.symbol))
+    def run(_: RunConditions) -> PossibleFaults:
+        kernel = LoadedKernel(request.program.name, device.open(runner.binary)(runner.symbol))
         buffers = device.upload(parts)
         args: list[Argument] = [
             arg if isinstance(arg, np.generic) else buffer.at(GUARD_BYTES)
@@ -85,12 +87,12 @@ def stage_on_gpu(
         ]
         device.launch(kernel, request.grid, request.block, args, request.shared_bytes)
         device.download(list(zip(buffers, parts, strict=True)))
-        return Doubts("", "")
+        return PossibleFaults("", "")
 
-    return Stage(parts, run)
+    return StagedLaunch(parts, run)
 
 
-def compile_for_simulator(device: Simulator, program: KernelSource) -> Runner:
+def compile_for_simulator(device: Simulator, program: KernelSource) -> CompiledKernel:
     text = signature.instrumented(program)
     flags = [*device.compiler.watched, *program.options.host_flags]
 
@@ -102,12 +104,12 @@ def compile_for_simulator(device: Simulator, program: KernelSource) -> Runner:
 
     binary = device.binary([with_headers(text), *flags], build)
     check_is_kernel(program)
-    return Runner(signature.read(binary), binary, child.SYMBOL)
+    return CompiledKernel(signature.read(binary), binary, child.SYMBOL)
 
 
 def stage_on_simulator(
-    device: Simulator, runner: Runner, request: CheckedLaunch, sizes: list[int]
-) -> Stage:
+    device: Simulator, runner: CompiledKernel, request: CheckedLaunch, sizes: list[int]
+) -> StagedLaunch:
     """The buffers are in memory that this process shares with the child that runs the kernel."""
     offsets, end = _spread(sizes)
     memory = SharedMemory(end)
@@ -116,12 +118,12 @@ def stage_on_simulator(
         as_parameter(arg) if isinstance(arg, np.generic) else offset + GUARD_BYTES
         for arg, offset in zip(request.args, offsets, strict=True)
     ]
-    call = child.Call(
+    call = child.SimulatedLaunch(
         *(device.runtime_binary, runner.binary, request.grid, request.block),
         *(request.shared_bytes, args, extents),
     )
     parts = [np.frombuffer(memory.view, np.uint8, size, offset) for offset, size in extents]
-    return Stage(parts, lambda schedule: _supervise(call, memory, schedule))
+    return StagedLaunch(parts, lambda conditions: _supervise(call, memory, conditions))
 
 
 def _spread(sizes: Sequence[int]) -> tuple[list[int], int]:
@@ -135,11 +137,13 @@ def _spread(sizes: Sequence[int]) -> tuple[list[int], int]:
     return offsets, end
 
 
-def _supervise(call: child.Call, memory: SharedMemory, schedule: Schedule) -> Doubts:
+def _supervise(
+    call: child.SimulatedLaunch, memory: SharedMemory, conditions: RunConditions
+) -> PossibleFaults:
     seconds = _deadline()
     try:
-        doubts: Doubts = _sandbox.call(
-            f"{child.__name__}:run", call, memory, schedule, timeout=seconds
+        possible: PossibleFaults = _sandbox.call(
+            f"{child.__name__}:run", call, memory, conditions, timeout=seconds
         )
     except TimeoutError:
         raise Timeout(
@@ -148,7 +152,7 @@ def _supervise(call: child.Call, memory: SharedMemory, schedule: Schedule) -> Do
         ) from None
     except ChildDied as death:
         raise DeviceFault(f"crashed: its process {death}{_CRASHES.get(death.signal, '')}") from None
-    return doubts
+    return possible
 
 
 def _deadline() -> float | None:

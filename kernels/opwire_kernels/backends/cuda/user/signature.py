@@ -24,7 +24,7 @@ _FAMILIES = {"i": "int", "u": "uint", "f": "float", "h": "bfloat"}
 _WHOLE_NUMBERS = "biur"
 
 
-class Parameter(NamedTuple):
+class KernelParameter(NamedTuple):
     passing: str
     """v by value, w pointer, c pointer to const."""
     kind: str
@@ -55,19 +55,19 @@ def instrumented(program: KernelSource) -> str:
     )
 
 
-def read(binary: bytes) -> list[Parameter]:
+def read(binary: bytes) -> list[KernelParameter]:
     start = binary.find(_MARK)
     if start < 0:
         raise Internal("the compiled kernel does not describe its parameters")
     offsets = itertools.count(start + len(_MARK), _RECORD.size)
     records = (_RECORD.unpack_from(binary, offset) for offset in offsets)
     return [
-        Parameter(passing.decode(), kind.decode(), lanes, size)
+        KernelParameter(passing.decode(), kind.decode(), lanes, size)
         for passing, kind, lanes, size in itertools.takewhile(lambda record: record[3], records)
     ]
 
 
-def check_arguments(parameters: Sequence[Parameter], args: Sequence[KernelArgument]) -> None:
+def check_arguments(parameters: Sequence[KernelParameter], args: Sequence[KernelArgument]) -> None:
     signature = f"the signature is ({', '.join(map(str, parameters))})"
     if len(args) != len(parameters):
         raise InvalidArgument(f"expected {len(parameters)} arguments, got {len(args)}; {signature}")
@@ -85,14 +85,14 @@ def _describe(arg: KernelArgument) -> str:
     return f"an {'Out' if isinstance(arg, Out) else 'array'} of {arg.dtype}"
 
 
-def _same_family(parameter: Parameter, dtype: DType) -> bool:
+def _same_family(parameter: KernelParameter, dtype: DType) -> bool:
     """Signedness is let pass: CUDA code mixes it freely, and there are few unsigned dtypes."""
     kind = "h" if dtype == BFLOAT16 else dtype.kind
     whole = kind in _WHOLE_NUMBERS and parameter.kind in _WHOLE_NUMBERS
     return parameter.size == dtype.itemsize and (whole or kind == parameter.kind)
 
 
-def _value_mismatch(parameter: Parameter, arg: KernelArgument) -> str | None:
+def _value_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | None:
     """What was expected, if `arg` is not that."""
     if parameter.kind == "s" or parameter.lanes > 1:
         return f"a {parameter} by value, which launch cannot pass: pass its fields, or a pointer"
@@ -105,7 +105,7 @@ def _value_mismatch(parameter: Parameter, arg: KernelArgument) -> str | None:
     return None
 
 
-def _pointer_mismatch(parameter: Parameter, arg: KernelArgument) -> str | None:
+def _pointer_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | None:
     if parameter.kind == "p":
         return "a pointer to pointers, which launch cannot pass: use one buffer and offsets"
     if isinstance(arg, np.generic):

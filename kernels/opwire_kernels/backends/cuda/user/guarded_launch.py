@@ -1,4 +1,4 @@
-"""Runs a kernel once, and again only to settle a doubt about the first run."""
+"""Runs a kernel once, and again only to learn whether a possible fault changed its results."""
 
 from collections.abc import Sequence
 
@@ -8,22 +8,22 @@ from ....dtypes import BOOL, Array
 from ....errors import DeviceFault
 from ....jobs import Out
 from ....jobs.launches import CheckedLaunch
-from ..simulator.runtime import Doubts, Schedule
-from .buffers import Guarded
-from .runners import Stage
+from ..simulator.runtime import PossibleFaults, RunConditions
+from .buffers import GuardedBuffer
+from .runners import StagedLaunch
 
-_USUAL = Schedule()
+_USUAL = RunConditions()
 # This poison makes an ordinary number in every float type, where the usual one makes a NaN.
-_REPOISONED = Schedule(poison=0x3C)
-_REVERSED = Schedule(reverse=True, poison=0x3C)
+_REPOISONED = RunConditions(poison=0x3C)
+_REVERSED = RunConditions(reverse=True, poison=0x3C)
 
 
-class Trial:
-    def __init__(self, request: CheckedLaunch, stage: Stage) -> None:
+class GuardedLaunch:
+    def __init__(self, request: CheckedLaunch, stage: StagedLaunch) -> None:
         self._stage = stage
         self._empty = not all(request.grid)
         self._buffers = [
-            Guarded(position, arg, part)
+            GuardedBuffer(position, arg, part)
             for position, (arg, part) in enumerate(zip(request.args, stage.parts, strict=True))
             if not isinstance(arg, np.generic)
         ]
@@ -31,14 +31,14 @@ class Trial:
 
     def run_into(self, results: Sequence[Array]) -> None:
         """Fills one array for each `Out`, or raises `DeviceFault`."""
-        doubts = self._run(_USUAL)
+        possible = self._run(_USUAL)
         for result, output in zip(results, self._outputs, strict=True):
             result[...] = output.data
         poisoned = [output.still_poisoned(0) for output in self._outputs]
-        if doubts.race:
-            self._expect_same(results, _REVERSED, f"missing barrier, a race: {doubts.race}")
-        elif doubts.unset:
-            self._expect_same(results, _REPOISONED, f"undefined value: {doubts.unset}")
+        if possible.race:
+            self._expect_same(results, _REVERSED, f"missing barrier, a race: {possible.race}")
+        elif possible.unset:
+            self._expect_same(results, _REPOISONED, f"undefined value: {possible.unset}")
         if any(mask is not None for mask in poisoned):
             self._run(_USUAL, poison=1)
             for output, mask in zip(self._outputs, poisoned, strict=True):
@@ -47,18 +47,18 @@ class Trial:
             if result.dtype == BOOL:
                 np.not_equal(result.view(np.uint8), 0, out=result)
 
-    def _expect_same(self, results: Sequence[Array], schedule: Schedule, cause: str) -> None:
-        self._run(schedule)
+    def _expect_same(self, results: Sequence[Array], conditions: RunConditions, cause: str) -> None:
+        self._run(conditions)
         for output, result in zip(self._outputs, results, strict=True):
             output.check_same(result, cause)
 
-    def _run(self, schedule: Schedule, poison: int = 0) -> Doubts:
+    def _run(self, conditions: RunConditions, poison: int = 0) -> PossibleFaults:
         for buffer in self._buffers:
             buffer.reset(poison)
         if self._empty:
-            return Doubts("", "")
+            return PossibleFaults("", "")
         try:
-            doubts = self._stage.run(schedule)
+            possible = self._stage.run(conditions)
         except DeviceFault:
             # An overrun that went on until it faulted is best told by where it began.
             self._check_guards()
@@ -66,7 +66,7 @@ class Trial:
         self._check_guards()
         for buffer in self._buffers:
             buffer.check_unchanged()
-        return doubts
+        return possible
 
     def _check_guards(self) -> None:
         for buffer in self._buffers:
