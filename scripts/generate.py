@@ -5,6 +5,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from op_docstrings import docstring
+
 from opwire_kernels import dtypes
 from opwire_kernels.ops import OPS, Op
 
@@ -46,11 +48,10 @@ def method(op: Op) -> str:
     ]
     tensors = f"({', '.join(op.tensors)}{',' * (len(op.tensors) == 1)})"
     attrs = ", ".join(f"{name!r}: {name}" for name in op.attributes)
-    doc = op.doc + "\n" * ("\n" in op.doc)
     call = f"_op({op.name!r}, {tensors}, {{{attrs}}})"
     if op.variadic:
         call = f"call({op.name!r}, {', '.join(op.tensors + op.attributes)})"
-    body = f'"""{doc}"""\nreturn self.{call}'
+    body = f'"""{docstring(op)}"""\nreturn self.{call}'
     result = "Any" if op.has_several_results else "OpResult"
     text = f"def {op.name}({', '.join(parameters)}) -> {result}:\n{textwrap.indent(body, '    ')}"
     return textwrap.indent(text, "    ")

@@ -20,47 +20,139 @@ class Ops(Generic[OpResult]):
         raise NotImplementedError
 
     def abs(self, x: TensorLike, /) -> OpResult:
-        """Absolute value. The gradient at 0 is 0."""
+        """Absolute value. The gradient at 0 is 0.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.abs([-0.5, 0.0, 0.75])
+            array([0.5 , 0.  , 0.75])
+        """
         return self._op("abs", (x,), {})
 
     def acos(self, x: TensorLike, /) -> OpResult:
-        """Inverse cosine; NaN outside [-1, 1]."""
+        """Inverse cosine; NaN outside [-1, 1].
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.acos([-0.5, 0.0, 0.75])
+            array([2.0943951 , 1.57079633, 0.72273425])
+        """
         return self._op("acos", (x,), {})
 
     def add(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a + b`."""
+        """`a + b`.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.add([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([ 1.5, -4. ,  1.5])
+        """
         return self._op("add", (a, b), {})
 
     def all(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """Whether every element over `axis` holds."""
+        """Whether every element over `axis` holds.
+
+        Args:
+            x: A tensor of bool.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.all([[True, False], [True, True]], axis=1)
+            array([False,  True])
+        """
         return self._op("all", (x,), {"axis": axis, "keepdims": keepdims})
 
     def any(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """Whether any element over `axis` holds."""
+        """Whether any element over `axis` holds.
+
+        Args:
+            x: A tensor of bool.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.any([[True, False], [False, False]], axis=1)
+            array([ True, False])
+        """
         return self._op("any", (x,), {"axis": axis, "keepdims": keepdims})
 
     def argmax(self, x: TensorLike, /, axis: int | None = None, keepdims: bool = False) -> OpResult:
-        """The int64 position of the first largest element, or of the first NaN."""
+        """The int64 position of the first largest element, or of the first NaN.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer, or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.argmax([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([1, 0])
+        """
         return self._op("argmax", (x,), {"axis": axis, "keepdims": keepdims})
 
     def argmin(self, x: TensorLike, /, axis: int | None = None, keepdims: bool = False) -> OpResult:
-        """The int64 position of the first smallest element, or of the first NaN."""
+        """The int64 position of the first smallest element, or of the first NaN.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer, or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.argmin([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([0, 1])
+        """
         return self._op("argmin", (x,), {"axis": axis, "keepdims": keepdims})
 
     def asin(self, x: TensorLike, /) -> OpResult:
-        """Inverse sine; NaN outside [-1, 1]."""
+        """Inverse sine; NaN outside [-1, 1].
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.asin([-0.5, 0.0, 0.75])
+            array([-0.52359878,  0.        ,  0.84806208])
+        """
         return self._op("asin", (x,), {})
 
     def atan(self, x: TensorLike, /) -> OpResult:
-        """Inverse tangent."""
+        """Inverse tangent.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.atan([-0.5, 0.0, 0.75])
+            array([-0.46364761,  0.        ,  0.64350111])
+        """
         return self._op("atan", (x,), {})
 
     def atan2(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """The angle of the point with ordinate `a` and abscissa `b`, in [-pi, pi]."""
+        """The angle of the point with ordinate `a` and abscissa `b`, in [-pi, pi].
+
+        Args:
+            a: A tensor of floats.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.atan2([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([-0.24497866,  3.14159265,  0.78539816])
+        """
         return self._op("atan2", (a, b), {})
 
     def attention(
@@ -75,6 +167,18 @@ class Ops(Generic[OpResult]):
         """`softmax(q @ k.T * scale) @ v` on (..., L, D); `scale` defaults to `1 / sqrt(D)`.
 
         With `causal`, query `i` sees keys 0 to `i`.
+
+        Args:
+            q: A tensor of floats.
+            k: A tensor of the dtype of `q`.
+            v: A tensor of the dtype of `q`.
+            causal: True or False.
+            scale: A number, or None.
+
+        Example:
+            >>> ow.attention([[1.0], [1.0]], [[0.0], [0.0]], [[2.0], [4.0]], causal=True)
+            array([[2.],
+                   [3.]])
         """
         return self._op("attention", (q, k, v), {"causal": causal, "scale": scale})
 
@@ -87,7 +191,19 @@ class Ops(Generic[OpResult]):
         padding: int | Sequence[int] = 0,
         data_format: str = "NCHW",
     ) -> OpResult:
-        """Each window's average, padding counted as zeros. `stride` defaults to `window`."""
+        """Each window's average, padding counted as zeros. `stride` defaults to `window`.
+
+        Args:
+            x: A tensor of floats.
+            window: A window's height and width: a positive integer or a pair of them.
+            stride: The distance between windows: a positive integer or a pair of them, or None.
+            padding: How much is added on each side: an integer of 0 or more, or a pair of them.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+
+        Example:
+            >>> ow.avg_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), window=2)
+            array([[[[2.5, 4.5]]]])
+        """
         return self._op(
             "avg_pool2d",
             (x,),
@@ -105,35 +221,106 @@ class Ops(Generic[OpResult]):
         eps: float = 1e-05,
         data_format: str = "NCHW",
     ) -> OpResult:
-        """`(x - mean) / sqrt(var + eps) * weight + bias` per channel: the inference form."""
+        """`(x - mean) / sqrt(var + eps) * weight + bias` per channel: the inference form.
+
+        Args:
+            x: A tensor of floats.
+            mean: A tensor of the dtype of `x`.
+            var: A tensor of the dtype of `x`.
+            weight: A tensor of the dtype of `x`, or None.
+            bias: A tensor of the dtype of `x`, or None.
+            eps: What is added under the square root: a number.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC', 'NCDHW'.
+
+        Example:
+            >>> ow.batch_norm([[3.0, 5.0]], [1.0, 2.0], [4.0, 1.0], eps=0.0)
+            array([[1., 3.]])
+        """
         return self._op(
             "batch_norm", (x, mean, var, weight, bias), {"eps": eps, "data_format": data_format}
         )
 
     def bias_add(self, x: TensorLike, bias: TensorLike, /, data_format: str = "NCHW") -> OpResult:
-        """Adds `bias` along the channel axis: the last for `"NHWC"`, else axis 1."""
+        """Adds `bias` along the channel axis: the last for `"NHWC"`, else axis 1.
+
+        Args:
+            x: A tensor of numbers.
+            bias: A tensor of the dtype of `x`.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC', 'NCDHW'.
+
+        Example:
+            >>> ow.bias_add([[1, 2], [3, 4]], [10, 20])
+            array([[11, 22],
+                   [13, 24]])
+        """
         return self._op("bias_add", (x, bias), {"data_format": data_format})
 
     def broadcast_to(self, x: TensorLike, /, shape: int | Sequence[int]) -> OpResult:
-        """Repeats `x` along new leading axes and axes of size 1."""
+        """Repeats `x` along new leading axes and axes of size 1.
+
+        Args:
+            x: A tensor of any dtype.
+            shape: An integer or a sequence of integers (the rank is at most 8).
+
+        Example:
+            >>> ow.broadcast_to([1, 2], (2, 2))
+            array([[1, 2],
+                   [1, 2]])
+        """
         return self._op("broadcast_to", (x,), {"shape": shape})
 
     def cast(self, x: TensorLike, /, dtype: DTypeLike) -> OpResult:
-        """Converts to `dtype`. Floats become integers by truncation, saturating, with NaN as 0."""
+        """Converts to `dtype`. Floats become integers by truncation, saturating, with NaN as 0.
+
+        Args:
+            x: A tensor of any dtype.
+            dtype: A dtype.
+
+        Example:
+            >>> ow.cast([-1.9, 300.0], "int8")
+            array([ -1, 127], dtype=int8)
+        """
         return self._op("cast", (x,), {"dtype": dtype})
 
     def ceil(self, x: TensorLike, /) -> OpResult:
-        """Rounds up to a whole number."""
+        """Rounds up to a whole number.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.ceil([-1.5, 0.5, 2.5])
+            array([-1.,  1.,  3.])
+        """
         return self._op("ceil", (x,), {})
 
     def clip(
         self, x: TensorLike, /, min: float | None = None, max: float | None = None
     ) -> OpResult:
-        """Limits `x` to [min, max]; `max` wins if they cross. The gradient passes at the bounds."""
+        """Limits `x` to [min, max]; `max` wins if they cross. The gradient passes at the bounds.
+
+        Args:
+            x: A tensor of numbers.
+            min: A number, or None.
+            max: A number, or None.
+
+        Example:
+            >>> ow.clip([-2, 1, 5], min=0, max=3)
+            array([0, 1, 3])
+        """
         return self._op("clip", (x,), {"min": min, "max": max})
 
     def concat(self, xs: Sequence[TensorLike], /, axis: int = 0) -> OpResult:
-        """Joins a list of tensors along `axis`."""
+        """Joins a list of tensors along `axis`.
+
+        Args:
+            xs: A list of tensors of any dtype.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.concat([[1, 2], [3]])
+            array([1, 2, 3])
+        """
         return self.call("concat", xs, axis)
 
     def conv2d(
@@ -148,7 +335,23 @@ class Ops(Generic[OpResult]):
         groups: int = 1,
         data_format: str = "NCHW",
     ) -> OpResult:
-        """Cross-correlation of images with `weight`, which is (out, in / groups, height, width)."""
+        """Cross-correlation of images with `weight`, which is (out, in / groups, height, width).
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`.
+            bias: A tensor of the dtype of `x`, or None.
+            stride: The distance between windows: a positive integer or a pair of them.
+            padding: How much is added on each side: an integer of 0 or more, or a pair of them.
+            dilation: The distance between a window's elements: a positive integer or a pair of
+                them.
+            groups: How many independent groups the channels form: a positive integer.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+
+        Example:
+            >>> ow.conv2d(np.arange(8.0).reshape(1, 1, 2, 4), np.ones((1, 1, 2, 2)))
+            array([[[[10., 14., 18.]]]])
+        """
         return self._op(
             "conv2d",
             (x, weight, bias),
@@ -162,81 +365,247 @@ class Ops(Generic[OpResult]):
         )
 
     def cos(self, x: TensorLike, /) -> OpResult:
-        """Cosine of `x`, in radians."""
+        """Cosine of `x`, in radians.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.cos([-0.5, 0.0, 0.75])
+            array([0.87758256, 1.        , 0.73168887])
+        """
         return self._op("cos", (x,), {})
 
     def cosh(self, x: TensorLike, /) -> OpResult:
-        """Hyperbolic cosine."""
+        """Hyperbolic cosine.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.cosh([-0.5, 0.0, 0.75])
+            array([1.12762597, 1.        , 1.29468328])
+        """
         return self._op("cosh", (x,), {})
 
     def cross_entropy(
         self, logits: TensorLike, labels: TensorLike, /, reduction: str = "mean"
     ) -> OpResult:
-        """The negative log-probability of `labels` (N,) under the softmax of `logits` (N, C)."""
+        """The negative log-probability of `labels` (N,) under the softmax of `logits` (N, C).
+
+        Args:
+            logits: A tensor of floats.
+            labels: A tensor of int64 or int32.
+            reduction: One of 'mean', 'sum', 'none'.
+
+        Example:
+            >>> ow.cross_entropy([[0.0, 0.0], [3.0, 1.0]], [1, 0])
+            array(0.4100376)
+        """
         return self._op("cross_entropy", (logits, labels), {"reduction": reduction})
 
     def cumsum(self, x: TensorLike, /, axis: int = -1) -> OpResult:
-        """Running sums along `axis`. Integers give int64."""
+        """Running sums along `axis`. Integers give int64.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.cumsum([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([[1., 6.],
+                   [3., 5.]])
+        """
         return self._op("cumsum", (x,), {"axis": axis})
 
     def div(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a / b`."""
+        """`a / b`.
+
+        Args:
+            a: A tensor of floats.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.div([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([-0.25, -0.  ,  1.  ])
+        """
         return self._op("div", (a, b), {})
 
     def elu(self, x: TensorLike, /, alpha: float = 1.0) -> OpResult:
-        """`x` above 0, else `alpha * expm1(x)`."""
+        """`x` above 0, else `alpha * expm1(x)`.
+
+        Args:
+            x: A tensor of floats.
+            alpha: A number.
+
+        Example:
+            >>> ow.elu([-0.5, 0.0, 0.75])
+            array([-0.39346934,  0.        ,  0.75      ])
+        """
         return self._op("elu", (x,), {"alpha": alpha})
 
     def equal(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a == b`."""
+        """`a == b`.
+
+        Args:
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.equal([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([False, False,  True])
+        """
         return self._op("equal", (a, b), {})
 
     def erf(self, x: TensorLike, /) -> OpResult:
-        """The error function."""
+        """The error function.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.erf([-0.5, 0.0, 0.75])
+            array([-0.52049988,  0.        ,  0.71115563])
+        """
         return self._op("erf", (x,), {})
 
     def exp(self, x: TensorLike, /) -> OpResult:
-        """`e` to the power `x`."""
+        """`e` to the power `x`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.exp([-0.5, 0.0, 0.75])
+            array([0.60653066, 1.        , 2.11700002])
+        """
         return self._op("exp", (x,), {})
 
     def expm1(self, x: TensorLike, /) -> OpResult:
-        """`exp(x) - 1`, accurate near 0."""
+        """`exp(x) - 1`, accurate near 0.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.expm1([-0.5, 0.0, 0.75])
+            array([-0.39346934,  0.        ,  1.11700002])
+        """
         return self._op("expm1", (x,), {})
 
     def flip(self, x: TensorLike, /, axis: int | Sequence[int] | None = None) -> OpResult:
-        """Reverses the order along `axis`; by default, along every axis."""
+        """Reverses the order along `axis`; by default, along every axis.
+
+        Args:
+            x: A tensor of any dtype.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+
+        Example:
+            >>> ow.flip([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([[5., 1.],
+                   [2., 3.]])
+        """
         return self._op("flip", (x,), {"axis": axis})
 
     def floor(self, x: TensorLike, /) -> OpResult:
-        """Rounds down to a whole number."""
+        """Rounds down to a whole number.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.floor([-1.5, 0.5, 2.5])
+            array([-2.,  0.,  2.])
+        """
         return self._op("floor", (x,), {})
 
     def floor_divide(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a // b` as in Python. An integer divided by zero gives 0."""
+        """`a // b` as in Python. An integer divided by zero gives 0.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.floor_divide([7, -7], 2)
+            array([ 3, -4])
+        """
         return self._op("floor_divide", (a, b), {})
 
     def gelu(self, x: TensorLike, /, approximate: str = "none") -> OpResult:
-        """`x` times the normal distribution function of `x`, or its `"tanh"` approximation."""
+        """`x` times the normal distribution function of `x`, or its `"tanh"` approximation.
+
+        Args:
+            x: A tensor of floats.
+            approximate: One of 'none', 'tanh'.
+
+        Example:
+            >>> ow.gelu([-0.5, 0.0, 0.75])
+            array([-0.15426877,  0.        ,  0.58002949])
+        """
         return self._op("gelu", (x,), {"approximate": approximate})
 
     def greater(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a > b`."""
+        """`a > b`.
+
+        Args:
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.greater([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([False,  True, False])
+        """
         return self._op("greater", (a, b), {})
 
     def greater_equal(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a >= b`."""
+        """`a >= b`.
+
+        Args:
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.greater_equal([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([False,  True,  True])
+        """
         return self._op("greater_equal", (a, b), {})
 
     def isfinite(self, x: TensorLike, /) -> OpResult:
-        """Whether `x` is neither infinite nor NaN."""
+        """Whether `x` is neither infinite nor NaN.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.isfinite([1.0, np.inf, np.nan])
+            array([ True, False, False])
+        """
         return self._op("isfinite", (x,), {})
 
     def isinf(self, x: TensorLike, /) -> OpResult:
-        """Whether `x` is infinite, of either sign."""
+        """Whether `x` is infinite, of either sign.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.isinf([1.0, np.inf, np.nan])
+            array([False,  True, False])
+        """
         return self._op("isinf", (x,), {})
 
     def isnan(self, x: TensorLike, /) -> OpResult:
-        """Whether `x` is NaN."""
+        """Whether `x` is NaN.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.isnan([1.0, np.inf, np.nan])
+            array([False, False,  True])
+        """
         return self._op("isnan", (x,), {})
 
     def layer_norm(
@@ -247,63 +616,191 @@ class Ops(Generic[OpResult]):
         bias: TensorLike | None = None,
         eps: float = 1e-05,
     ) -> OpResult:
-        """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axis."""
+        """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axis.
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`, or None.
+            bias: A tensor of the dtype of `x`, or None.
+            eps: What is added under the square root: a number.
+
+        Example:
+            >>> ow.layer_norm([-0.5, 0.0, 0.75])
+            array([-1.13552843, -0.16221835,  1.29774678])
+        """
         return self._op("layer_norm", (x, weight, bias), {"eps": eps})
 
     def leaky_relu(self, x: TensorLike, /, negative_slope: float = 0.01) -> OpResult:
-        """`x` above 0, else `negative_slope * x`."""
+        """`x` above 0, else `negative_slope * x`.
+
+        Args:
+            x: A tensor of floats.
+            negative_slope: A number.
+
+        Example:
+            >>> ow.leaky_relu([-0.5, 0.0, 0.75])
+            array([-0.005,  0.   ,  0.75 ])
+        """
         return self._op("leaky_relu", (x,), {"negative_slope": negative_slope})
 
     def less(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a < b`."""
+        """`a < b`.
+
+        Args:
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.less([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([ True, False, False])
+        """
         return self._op("less", (a, b), {})
 
     def less_equal(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a <= b`."""
+        """`a <= b`.
+
+        Args:
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.less_equal([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([ True, False,  True])
+        """
         return self._op("less_equal", (a, b), {})
 
     def log(self, x: TensorLike, /) -> OpResult:
-        """Natural logarithm."""
+        """Natural logarithm.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.log([0.25, 1.0, 4.0])
+            array([-1.38629436,  0.        ,  1.38629436])
+        """
         return self._op("log", (x,), {})
 
     def log1p(self, x: TensorLike, /) -> OpResult:
-        """`log(1 + x)`, accurate near 0."""
+        """`log(1 + x)`, accurate near 0.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.log1p([-0.5, 0.0, 0.75])
+            array([-0.69314718,  0.        ,  0.55961579])
+        """
         return self._op("log1p", (x,), {})
 
     def log2(self, x: TensorLike, /) -> OpResult:
-        """Logarithm to base 2."""
+        """Logarithm to base 2.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.log2([0.25, 1.0, 4.0])
+            array([-2.,  0.,  2.])
+        """
         return self._op("log2", (x,), {})
 
     def log_softmax(self, x: TensorLike, /, axis: int = -1) -> OpResult:
-        """The logarithm of `softmax`, without its underflow."""
+        """The logarithm of `softmax`, without its underflow.
+
+        Args:
+            x: A tensor of floats.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.log_softmax([-0.5, 0.0, 0.75])
+            array([-1.81467232, -1.31467232, -0.56467232])
+        """
         return self._op("log_softmax", (x,), {"axis": axis})
 
     def logical_and(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """Whether both hold."""
+        """Whether both hold.
+
+        Args:
+            a: A tensor of bool.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.logical_and([True, True, False], [True, False, False])
+            array([ True, False, False])
+        """
         return self._op("logical_and", (a, b), {})
 
     def logical_not(self, x: TensorLike, /) -> OpResult:
-        """The opposite of `x`."""
+        """The opposite of `x`.
+
+        Args:
+            x: A tensor of bool.
+
+        Example:
+            >>> ow.logical_not([True, False])
+            array([False,  True])
+        """
         return self._op("logical_not", (x,), {})
 
     def logical_or(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """Whether either holds."""
+        """Whether either holds.
+
+        Args:
+            a: A tensor of bool.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.logical_or([True, True, False], [True, False, False])
+            array([ True,  True, False])
+        """
         return self._op("logical_or", (a, b), {})
 
     def logsumexp(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """`log(sum(exp(x)))` over `axis`, without overflow."""
+        """`log(sum(exp(x)))` over `axis`, without overflow.
+
+        Args:
+            x: A tensor of floats.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.logsumexp([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([5.01814993, 3.31326169])
+        """
         return self._op("logsumexp", (x,), {"axis": axis, "keepdims": keepdims})
 
     def matmul(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """The matrix product, as `a @ b` in NumPy: batch axes broadcast, and vectors are taken."""
+        """The matrix product, as `a @ b` in NumPy: batch axes broadcast, and vectors are taken.
+
+        Args:
+            a: A tensor of floats.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
+            array([21., 43.])
+        """
         return self._op("matmul", (a, b), {})
 
     def max(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """The largest element over `axis`, or NaN if there is one. Ties share the gradient."""
+        """The largest element over `axis`, or NaN if there is one. Ties share the gradient.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.max([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([5., 3.])
+        """
         return self._op("max", (x,), {"axis": axis, "keepdims": keepdims})
 
     def max_pool2d(
@@ -315,7 +812,19 @@ class Ops(Generic[OpResult]):
         padding: int | Sequence[int] = 0,
         data_format: str = "NCHW",
     ) -> OpResult:
-        """Each window's maximum; its first gets the gradient. `stride` defaults to `window`."""
+        """Each window's maximum; its first gets the gradient. `stride` defaults to `window`.
+
+        Args:
+            x: A tensor of floats.
+            window: A window's height and width: a positive integer or a pair of them.
+            stride: The distance between windows: a positive integer or a pair of them, or None.
+            padding: How much is added on each side: an integer of 0 or more, or a pair of them.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+
+        Example:
+            >>> ow.max_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), window=2)
+            array([[[[5., 7.]]]])
+        """
         return self._op(
             "max_pool2d",
             (x,),
@@ -323,99 +832,296 @@ class Ops(Generic[OpResult]):
         )
 
     def maximum(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """The larger of `a` and `b`, or NaN if either is. A tie shares the gradient."""
+        """The larger of `a` and `b`, or NaN if either is. A tie shares the gradient.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.maximum([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([2.  , 0.  , 0.75])
+        """
         return self._op("maximum", (a, b), {})
 
     def mean(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """The average over `axis`; NaN for no elements."""
+        """The average over `axis`; NaN for no elements.
+
+        Args:
+            x: A tensor of floats.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.mean([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([3. , 2.5])
+        """
         return self._op("mean", (x,), {"axis": axis, "keepdims": keepdims})
 
     def min(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """The smallest element over `axis`, or NaN if there is one. Ties share the gradient."""
+        """The smallest element over `axis`, or NaN if there is one. Ties share the gradient.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.min([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([1., 2.])
+        """
         return self._op("min", (x,), {"axis": axis, "keepdims": keepdims})
 
     def minimum(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """The smaller of `a` and `b`, or NaN if either is. A tie shares the gradient."""
+        """The smaller of `a` and `b`, or NaN if either is. A tie shares the gradient.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.minimum([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([-0.5 , -4.  ,  0.75])
+        """
         return self._op("minimum", (a, b), {})
 
     def mul(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a * b`."""
+        """`a * b`.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.mul([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([-1.    , -0.    ,  0.5625])
+        """
         return self._op("mul", (a, b), {})
 
     def neg(self, x: TensorLike, /) -> OpResult:
-        """`-x`. Integers wrap."""
+        """`-x`. Integers wrap.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.neg([-0.5, 0.0, 0.75])
+            array([ 0.5 , -0.  , -0.75])
+        """
         return self._op("neg", (x,), {})
 
     def not_equal(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a != b`."""
+        """`a != b`.
+
+        Args:
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.not_equal([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([ True,  True, False])
+        """
         return self._op("not_equal", (a, b), {})
 
     def pad(self, x: TensorLike, /, widths: Sequence[Sequence[int]], value: float = 0) -> OpResult:
-        """Surrounds `x` with `value`. `widths` has one (before, after) pair per axis."""
+        """Surrounds `x` with `value`. `widths` has one (before, after) pair per axis.
+
+        Args:
+            x: A tensor of any dtype.
+            widths: One (before, after) pair of integers, 0 or more, for each axis.
+            value: A number.
+
+        Example:
+            >>> ow.pad([1, 2], [(1, 2)], value=9)
+            array([9, 1, 2, 9, 9])
+        """
         return self._op("pad", (x,), {"widths": widths, "value": value})
 
     def pow(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a` to the power `b`."""
+        """`a` to the power `b`.
+
+        Args:
+            a: A tensor of floats.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.pow([2.0, 9.0], [3.0, 0.5])
+            array([8., 3.])
+        """
         return self._op("pow", (a, b), {})
 
     def prod(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """The product over `axis`. Integers give int64."""
+        """The product over `axis`. Integers give int64.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.prod([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([5., 6.])
+        """
         return self._op("prod", (x,), {"axis": axis, "keepdims": keepdims})
 
     def reciprocal(self, x: TensorLike, /) -> OpResult:
-        """`1 / x`."""
+        """`1 / x`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.reciprocal([0.25, 1.0, 4.0])
+            array([4.  , 1.  , 0.25])
+        """
         return self._op("reciprocal", (x,), {})
 
     def relu(self, x: TensorLike, /) -> OpResult:
-        """`max(x, 0)`; NaN stays NaN. The gradient at 0 is 0."""
+        """`max(x, 0)`; NaN stays NaN. The gradient at 0 is 0.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.relu([-0.5, 0.0, 0.75])
+            array([0.  , 0.  , 0.75])
+        """
         return self._op("relu", (x,), {})
 
     def remainder(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a % b` as in Python, with the sign of `b`. An integer modulo zero gives 0."""
+        """`a % b` as in Python, with the sign of `b`. An integer modulo zero gives 0.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.remainder([7, -7], 3)
+            array([1, 2])
+        """
         return self._op("remainder", (a, b), {})
 
     def reshape(self, x: TensorLike, /, shape: int | Sequence[int]) -> OpResult:
-        """The same elements, in C order, under `shape`. One size may be -1."""
+        """The same elements, in C order, under `shape`. One size may be -1.
+
+        Args:
+            x: A tensor of any dtype.
+            shape: An integer or a sequence of integers (the rank is at most 8).
+
+        Example:
+            >>> ow.reshape([1, 2, 3, 4], (2, -1))
+            array([[1, 2],
+                   [3, 4]])
+        """
         return self._op("reshape", (x,), {"shape": shape})
 
     def rms_norm(
         self, x: TensorLike, /, weight: TensorLike | None = None, eps: float = 1e-05
     ) -> OpResult:
-        """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis."""
+        """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis.
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`, or None.
+            eps: What is added under the square root: a number.
+
+        Example:
+            >>> ow.rms_norm([-0.5, 0.0, 0.75])
+            array([-0.96075119,  0.        ,  1.44112678])
+        """
         return self._op("rms_norm", (x, weight), {"eps": eps})
 
     def round(self, x: TensorLike, /) -> OpResult:
-        """Rounds to the nearest whole number, and halves to the even one."""
+        """Rounds to the nearest whole number, and halves to the even one.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.round([-1.5, 0.5, 2.5])
+            array([-2.,  0.,  2.])
+        """
         return self._op("round", (x,), {})
 
     def rsqrt(self, x: TensorLike, /) -> OpResult:
-        """`1 / sqrt(x)`."""
+        """`1 / sqrt(x)`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.rsqrt([0.25, 1.0, 4.0])
+            array([2. , 1. , 0.5])
+        """
         return self._op("rsqrt", (x,), {})
 
     def sigmoid(self, x: TensorLike, /) -> OpResult:
-        """`1 / (1 + exp(-x))`."""
+        """`1 / (1 + exp(-x))`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.sigmoid([-0.5, 0.0, 0.75])
+            array([0.37754067, 0.5       , 0.6791787 ])
+        """
         return self._op("sigmoid", (x,), {})
 
     def sign(self, x: TensorLike, /) -> OpResult:
-        """-1, 0 or 1 by the sign of `x`; NaN stays NaN."""
+        """-1, 0 or 1 by the sign of `x`; NaN stays NaN.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.sign([-0.5, 0.0, 0.75])
+            array([-1.,  0.,  1.])
+        """
         return self._op("sign", (x,), {})
 
     def silu(self, x: TensorLike, /) -> OpResult:
-        """`x * sigmoid(x)`."""
+        """`x * sigmoid(x)`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.silu([-0.5, 0.0, 0.75])
+            array([-0.18877033,  0.        ,  0.50938402])
+        """
         return self._op("silu", (x,), {})
 
     def sin(self, x: TensorLike, /) -> OpResult:
-        """Sine of `x`, in radians."""
+        """Sine of `x`, in radians.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.sin([-0.5, 0.0, 0.75])
+            array([-0.47942554,  0.        ,  0.68163876])
+        """
         return self._op("sin", (x,), {})
 
     def sinh(self, x: TensorLike, /) -> OpResult:
-        """Hyperbolic sine."""
+        """Hyperbolic sine.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.sinh([-0.5, 0.0, 0.75])
+            array([-0.52109531,  0.        ,  0.82231673])
+        """
         return self._op("sinh", (x,), {})
 
     def slice(
@@ -426,53 +1132,161 @@ class Ops(Generic[OpResult]):
         stops: Sequence[int | None],
         steps: Sequence[int | None] | None = None,
     ) -> OpResult:
-        """Python slicing of the leading axes, with None for an open end."""
+        """Python slicing of the leading axes, with None for an open end.
+
+        Args:
+            x: A tensor of any dtype.
+            starts: A sequence with an integer or None for each leading axis.
+            stops: A sequence with an integer or None for each leading axis.
+            steps: A sequence with an integer or None for each leading axis, or None.
+
+        Example:
+            >>> ow.slice([0, 1, 2, 3, 4], starts=[1], stops=[None], steps=[2])
+            array([1, 3])
+        """
         return self._op("slice", (x,), {"starts": starts, "stops": stops, "steps": steps})
 
     def softmax(self, x: TensorLike, /, axis: int = -1) -> OpResult:
-        """Exponentials normalised to sum to one along `axis`."""
+        """Exponentials normalised to sum to one along `axis`.
+
+        Args:
+            x: A tensor of floats.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.softmax([-0.5, 0.0, 0.75])
+            array([0.16289128, 0.26856231, 0.56854641])
+        """
         return self._op("softmax", (x,), {"axis": axis})
 
     def softplus(self, x: TensorLike, /) -> OpResult:
-        """`log(1 + exp(x))`."""
+        """`log(1 + exp(x))`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.softplus([-0.5, 0.0, 0.75])
+            array([0.47407698, 0.69314718, 1.13687101])
+        """
         return self._op("softplus", (x,), {})
 
     def sqrt(self, x: TensorLike, /) -> OpResult:
-        """Square root."""
+        """Square root.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.sqrt([0.25, 1.0, 4.0])
+            array([0.5, 1. , 2. ])
+        """
         return self._op("sqrt", (x,), {})
 
     def square(self, x: TensorLike, /) -> OpResult:
-        """`x * x`."""
+        """`x * x`.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.square([-0.5, 0.0, 0.75])
+            array([0.25  , 0.    , 0.5625])
+        """
         return self._op("square", (x,), {})
 
     def sub(self, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a - b`."""
+        """`a - b`.
+
+        Args:
+            a: A tensor of numbers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.sub([-0.5, 0.0, 0.75], [2.0, -4.0, 0.75])
+            array([-2.5,  4. ,  0. ])
+        """
         return self._op("sub", (a, b), {})
 
     def sum(
         self, x: TensorLike, /, axis: int | Sequence[int] | None = None, keepdims: bool = False
     ) -> OpResult:
-        """The sum over `axis`. Integers give int64."""
+        """The sum over `axis`. Integers give int64.
+
+        Args:
+            x: A tensor of numbers.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+
+        Example:
+            >>> ow.sum([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([6., 5.])
+        """
         return self._op("sum", (x,), {"axis": axis, "keepdims": keepdims})
 
     def take(self, x: TensorLike, indices: TensorLike, /, axis: int = 0) -> OpResult:
-        """The entries at `indices` along `axis`. Negative indices count from the end."""
+        """The entries at `indices` along `axis`. Negative indices count from the end.
+
+        Args:
+            x: A tensor of any dtype.
+            indices: A tensor of int64 or int32.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.take([10, 20, 30], [2, 0, -1])
+            array([30, 10, 30])
+        """
         return self._op("take", (x, indices), {"axis": axis})
 
     def tan(self, x: TensorLike, /) -> OpResult:
-        """Tangent of `x`, in radians."""
+        """Tangent of `x`, in radians.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.tan([-0.5, 0.0, 0.75])
+            array([-0.54630249,  0.        ,  0.93159646])
+        """
         return self._op("tan", (x,), {})
 
     def tanh(self, x: TensorLike, /) -> OpResult:
-        """Hyperbolic tangent."""
+        """Hyperbolic tangent.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.tanh([-0.5, 0.0, 0.75])
+            array([-0.46211716,  0.        ,  0.63514895])
+        """
         return self._op("tanh", (x,), {})
 
     def transpose(self, x: TensorLike, /, axes: int | Sequence[int] | None = None) -> OpResult:
-        """Permutes the axes; by default, reverses them."""
+        """Permutes the axes; by default, reverses them.
+
+        Args:
+            x: A tensor of any dtype.
+            axes: An integer or a sequence of integers (the rank is at most 8), or None.
+
+        Example:
+            >>> ow.transpose([[1, 2], [3, 4]])
+            array([[1, 3],
+                   [2, 4]])
+        """
         return self._op("transpose", (x,), {"axes": axes})
 
     def trunc(self, x: TensorLike, /) -> OpResult:
-        """Rounds towards zero."""
+        """Rounds towards zero.
+
+        Args:
+            x: A tensor of numbers.
+
+        Example:
+            >>> ow.trunc([-1.5, 0.5, 2.5])
+            array([-1.,  0.,  2.])
+        """
         return self._op("trunc", (x,), {})
 
     def var(
@@ -483,9 +1297,31 @@ class Ops(Generic[OpResult]):
         keepdims: bool = False,
         correction: float = 0,
     ) -> OpResult:
-        """The variance over `axis`: summed squared deviations over `count - correction`."""
+        """The variance over `axis`: summed squared deviations over `count - correction`.
+
+        Args:
+            x: A tensor of floats.
+            axis: Where to work, counted from the end if negative: an integer or a sequence of
+                integers (the rank is at most 8), or None.
+            keepdims: Whether reduced axes stay, with size 1: True or False.
+            correction: A number.
+
+        Example:
+            >>> ow.var([[1.0, 5.0], [3.0, 2.0]], axis=1)
+            array([4.  , 0.25])
+        """
         return self._op("var", (x,), {"axis": axis, "keepdims": keepdims, "correction": correction})
 
     def where(self, condition: TensorLike, a: TensorLike, b: TensorLike, /) -> OpResult:
-        """`a` where the bool tensor `condition` holds, else `b`."""
+        """`a` where the bool tensor `condition` holds, else `b`.
+
+        Args:
+            condition: A tensor of bool.
+            a: A tensor of any dtype.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.where([True, False], [1, 2], [10, 20])
+            array([ 1, 20])
+        """
         return self._op("where", (condition, a, b), {})

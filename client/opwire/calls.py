@@ -30,7 +30,14 @@ Finish: TypeAlias = Callable[[Result, Callable[[], Device]], Any]
 
 @dataclass(frozen=True)
 class RunResult:
-    """What `run` gives."""
+    """What running a program gives.
+
+    Example:
+        >>> program = ow.trace(lambda x: x * x, x=ow.Spec((), "float64"))
+        >>> result = ow.place("cpu").run(program, {"x": 3.0}, grad_outputs={"out": 1.0})
+        >>> result.outputs, result.grads
+        ({'out': array(9.)}, {'x': array(6.)})
+    """
 
     outputs: dict[str, Any]
     """The outputs fetched, by name."""
@@ -63,7 +70,17 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         return self._submit(finish, self._op_job, op, values, attrs)
 
     def call(self, op: str, /, *inputs: Any, **attrs: Any) -> OpResult:
-        """Runs the op named `op`, with the arguments of its method."""
+        """Runs an op by its name.
+
+        Args:
+            op: A name from `list_ops`.
+            *inputs: The positional arguments of the op's method.
+            **attrs: Its keyword arguments.
+
+        Example:
+            >>> ow.place("cpu").call("sum", [[1, 2], [3, 4]], axis=0)
+            array([4, 6])
+        """
         try:
             values, attrs = _bind(op, inputs, attrs)
         except OpwireError as error:
@@ -72,9 +89,17 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         return self._op(op, values, attrs)  # type: ignore[no-any-return]
 
     def vjp(self, op: str, /, *inputs: Any, grad_output: Any, **attrs: Any) -> VjpResult:
-        """An op's output, and the gradient of each tensor input (None if it is not a float).
+        """Gives an op's output, and the gradient of each tensor input (None unless a float).
 
-        `grad_output` has the output's shape and dtype. Other arguments are those of the op.
+        Args:
+            op: A name from `list_ops`.
+            *inputs: The positional arguments of the op's method.
+            grad_output: The gradient of the output, with the output's shape and dtype.
+            **attrs: The op's keyword arguments.
+
+        Example:
+            >>> ow.vjp("mul", [2.0], [5.0], grad_output=[1.0])
+            (array([10.]), (array([5.]), array([2.])))
         """
         several = isinstance(op, str) and op in OPS and OPS[op].has_several_results
         finish = functools.partial(_with_gradients, _outputs if several else _first_output)
@@ -88,10 +113,20 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         fuse: bool = True,
         grad_outputs: Mapping[str, Any] | None = None,
     ) -> ProgramResult:
-        """Runs a traced program on `feed`, one tensor per input.
+        """Runs a traced program, and gives a `RunResult`.
 
-        `fetch` names the outputs wanted, by default all. With `grad_outputs`, the gradients of
-        some outputs by name, the inputs' gradients come back too. `fuse=False` keeps ops apart.
+        Args:
+            program: What `trace` gave.
+            feed: A tensor for each input, by name.
+            fetch: The names of the outputs wanted; by default all.
+            fuse: False keeps the ops apart.
+            grad_outputs: The gradients of some outputs, by name. With them, the inputs'
+                gradients come back too.
+
+        Example:
+            >>> program = ow.trace(lambda x: {"y": x + 1}, x=ow.Spec((2,), "int64"))
+            >>> ow.place("cpu").run(program, {"x": [1, 2]}).outputs
+            {'y': array([2, 3])}
         """
         names = fetch_names(program, fetch)
 
@@ -112,10 +147,22 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         shared_bytes: int = 0,
         options: Sequence[str] = (),
     ) -> LaunchResult:
-        """Compiles and runs your CUDA kernel, and gives one array per `Out` among `args`.
+        """Compiles and runs your CUDA kernel, and gives one array for each `Out` among `args`.
 
-        Arrays are passed as dense input buffers, and NumPy scalars by value. `name` is the C++
-        name, template arguments included.
+        Args:
+            source: CUDA C++ that defines the kernel.
+            name: The kernel's C++ name, template arguments included.
+            grid: The number of blocks, along up to three axes.
+            block: The number of threads in a block, along up to three axes.
+            args: Arrays, which are passed as dense input buffers; NumPy scalars, which are
+                passed by value; and an `Out` for each output buffer.
+            shared_bytes: The size of the `extern __shared__` memory.
+            options: Compiler options, such as `-DWIDTH=4`.
+
+        Example:
+            >>> source = "__global__ void count(int* y) { y[threadIdx.x] = threadIdx.x; }"
+            >>> ow.place("cuda-sim").launch(source, "count", 1, 3, [ow.Out(3, "int32")])
+            (array([0, 1, 2], dtype=int32),)
         """
         arguments = (source, name, grid, block, args, shared_bytes, options)
         return self._submit(_outputs, self._kernel_job, *arguments)  # type: ignore[no-any-return]
@@ -273,5 +320,10 @@ def supported_dtypes(op: str) -> list[str]:
 
 
 def list_ops() -> list[str]:
-    """Every op's name, in alphabetical order."""
+    """Gives every op's name, in alphabetical order.
+
+    Example:
+        >>> "softmax" in ow.list_ops()
+        True
+    """
     return sorted(OPS)

@@ -25,11 +25,19 @@ def _value(outcome: Outcome, finish: Finish, device: Callable[[], Device]) -> An
     return finish(outcome, device)
 
 
-class _Questions:
-    """What a place answers without running anything."""
+class _Descriptions:
+    """The methods of a place that run nothing."""
 
     def supported_dtypes(self, op: str) -> list[str]:
-        """The names of the dtypes that `op` takes here."""
+        """The names of the dtypes that an op takes here.
+
+        Args:
+            op: The op's name.
+
+        Example:
+            >>> ow.place("cpu").supported_dtypes("sin")
+            ['float16', 'bfloat16', 'float32', 'float64']
+        """
         return supported_dtypes(op)
 
     def explain(
@@ -39,9 +47,18 @@ class _Questions:
         fetch: Sequence[str] | None = None,
         grad_outputs: Sequence[str] | Mapping[str, Any] | None = None,
     ) -> str:
-        """The fused groups of `program` and their CUDA source, as `run` would plan them.
+        """Lists a program's fused groups and their CUDA source. It needs no GPU or compiler.
 
-        Only the names in `grad_outputs` matter. It needs no GPU and no compiler.
+        Args:
+            program: What `trace` gave.
+            fuse: False keeps the ops apart.
+            fetch: The names of the outputs wanted; by default all.
+            grad_outputs: The names of outputs to differentiate, as a list or as a dict's keys.
+
+        Example:
+            >>> program = ow.trace(lambda x: ow.sin(x) * 2.0, x=ow.Spec((8,), "float32"))
+            >>> ow.place("cpu").explain(program).count("__global__")
+            1
         """
         from opwire_kernels.backends import cuda
 
@@ -49,8 +66,16 @@ class _Questions:
         return cuda.explain(plan_program(program, fetch_names(program, fetch), grads, fuse))
 
 
-class Place(_Questions, Calls[Array, Gradients, RunResult, tuple[Array, ...]]):
-    """Somewhere to run ops. Made by `place` or `connect`, and safe to share between threads."""
+class Place(_Descriptions, Calls[Array, Gradients, RunResult, tuple[Array, ...]]):
+    """Somewhere to run ops: a device of this machine, or one of a server.
+
+    `place` and `connect` make one. It has a method for each op, and threads may share it.
+
+    Example:
+        >>> with ow.connect() as remote:
+        ...     remote.add([1, 2], 10)
+        array([11, 12])
+    """
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
@@ -65,11 +90,22 @@ class Place(_Questions, Calls[Array, Gradients, RunResult, tuple[Array, ...]]):
         return self._executor.device
 
     def batch(self) -> Batch:
-        """A `with` block whose jobs run together, in one request, when it ends."""
+        """Opens a `with` block whose jobs run together, in one request, when it ends.
+
+        Example:
+            >>> with ow.place("cpu").batch() as batch:
+            ...     jobs = [batch.neg([1, 2]), batch.sum([1, 2])]
+            >>> [job.result() for job in jobs]
+            [array([-1, -2]), array(3)]
+        """
         return Batch(self._executor, self._takes_cupy)
 
     def close(self) -> None:
-        """Closes a remote place's connections."""
+        """Closes a remote place's connections, as the end of a `with` block does.
+
+        Example:
+            >>> ow.connect().close()
+        """
         self._executor.close()
 
     def __enter__(self) -> Self:
@@ -88,9 +124,18 @@ class Place(_Questions, Calls[Array, Gradients, RunResult, tuple[Array, ...]]):
 
 
 class AsyncPlace(
-    _Questions, Calls[Later[Array], Later[Gradients], Later[RunResult], Later[tuple[Array, ...]]]
+    _Descriptions, Calls[Later[Array], Later[Gradients], Later[RunResult], Later[tuple[Array, ...]]]
 ):
-    """A remote place whose calls are awaited. Made by `connect_async`."""
+    """A remote place whose calls are awaited. `connect_async` makes one.
+
+    Example:
+        >>> import asyncio
+        >>> async def main():
+        ...     async with ow.connect_async() as remote:
+        ...         return await remote.add([1, 2], 10)
+        >>> asyncio.run(main())
+        array([11, 12])
+    """
 
     def __init__(self, executor: AsyncExecutor) -> None:
         self._executor = executor
@@ -101,11 +146,26 @@ class AsyncPlace(
         return self._executor.device()
 
     def batch(self) -> AsyncBatch:
-        """An `async with` block whose jobs run together, in one request, when it ends."""
+        """Opens an `async with` block whose jobs run together, in one request, when it ends.
+
+        Example:
+            >>> import asyncio
+            >>> async def main():
+            ...     async with ow.connect_async() as remote, remote.batch() as batch:
+            ...         job = batch.neg([1, 2])
+            ...     return job.result()
+            >>> asyncio.run(main())
+            array([-1, -2])
+        """
         return AsyncBatch(self._executor)
 
     async def close(self) -> None:
-        """Closes the connections."""
+        """Closes the connections, as the end of an `async with` block does.
+
+        Example:
+            >>> import asyncio
+            >>> asyncio.run(ow.connect_async().close())
+        """
         await self._executor.close()
 
     async def __aenter__(self) -> Self:
@@ -120,10 +180,16 @@ class AsyncPlace(
 
 
 def place(device: str = "auto") -> Place:
-    """A place on this machine: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"cuda-sim"`.
+    """Gives a place that runs ops on this machine.
 
-    `auto` takes a working GPU, else NumPy; `.device` says which. The others never fall back, but
-    raise `DeviceUnavailable` with the cause.
+    Args:
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"cuda-sim"`. `auto` takes a working
+            GPU, else NumPy, and `.device` says which. The others never fall back, but raise
+            `DeviceUnavailable` with the cause.
+
+    Example:
+        >>> ow.place("cpu").relu([-1, 2])
+        array([0, 2])
     """
     parse_device(device)
     return _local_place(device)

@@ -21,10 +21,17 @@ from .convert import Symbolic, as_tensor, is_cupy, op_tensors
 
 
 def trace(function: Callable[..., Any], /, **specs: Spec) -> Program:
-    """Records `function` as a program, with one `Spec` (or example array) per parameter.
+    """Records a function of ops as a program, which any place can run.
 
-    The function returns a dict of named outputs, or one value, which is named `"out"`. Arrays
-    that it uses beside its parameters are copied into the program as constants.
+    Args:
+        function: It returns a dict of named outputs, or one value, which is named `"out"`.
+            Arrays that it uses beside its parameters are copied into the program as constants.
+        **specs: A `Spec`, or an example array, for each of the function's parameters.
+
+    Example:
+        >>> program = ow.trace(lambda x: ow.relu(x) * 2, x=ow.Spec((2,), "int64"))
+        >>> ow.place("cpu").run(program, {"x": [-1, 4]}).outputs["out"]
+        array([0, 8])
     """
     recorder = _Recorder()
     inputs = {name: _input_spec(name, spec) for name, spec in specs.items()}

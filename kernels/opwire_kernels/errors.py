@@ -5,7 +5,15 @@ from collections.abc import Iterable
 
 
 class OpwireError(Exception):
-    """Base of every opwire error. `code` is stable; the message is for people."""
+    """The base of every opwire error. `code` is stable, and the message is for people.
+
+    Example:
+        >>> try:
+        ...     ow.add([1, 2], [1, 2, 3])
+        ... except ow.OpwireError as error:
+        ...     print(error.code)
+        invalid_argument
+    """
 
     code: str = "internal"
     request_id: str | None = None

@@ -35,7 +35,16 @@ def as_shape(sizes: Iterable[SupportsIndex]) -> Shape:
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Spec:
-    """The shape and dtype of a tensor, such as `Spec((32, 8), "float32")`."""
+    """The shape and dtype of a tensor.
+
+    Args:
+        shape: Up to eight sizes.
+        dtype: A dtype, or its name.
+
+    Example:
+        >>> ow.Spec((32, 8), "float32").nbytes
+        1024
+    """
 
     shape: Shape
     dtype: DType
@@ -77,6 +86,12 @@ class Program:
     """A traced function, made by `trace`. `print` it for a listing.
 
     Values are numbered in order: the inputs, then the constants, then each node's results.
+
+    Example:
+        >>> print(ow.trace(lambda x: ow.sin(x), x=ow.Spec((4,), "float32")))
+        program(x: float32[4]):
+          %0: float32[4] = sin(x)
+          return out=%0
     """
 
     inputs: Mapping[str, Spec]

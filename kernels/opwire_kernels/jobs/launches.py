@@ -25,7 +25,19 @@ _NAME = re.compile(r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)* ?(<[\w :,<>*+\-.()]*>)?"
 
 @dataclass(frozen=True, slots=True, init=False)
 class Out:
-    """An output buffer for `launch`. It starts poisoned, or holds `fill` if that is given."""
+    """An output buffer for `launch`.
+
+    Args:
+        shape: A size, or up to eight of them.
+        dtype: A dtype, or its name.
+        fill: What every element starts as. Without it the buffer starts poisoned, and an element
+            that the kernel does not write is a fault.
+
+    Example:
+        >>> source = "__global__ void first(int* y) { y[0] = 7; }"
+        >>> ow.place("cuda-sim").launch(source, "first", 1, 1, [ow.Out(3, "int32", fill=0)])
+        (array([7, 0, 0], dtype=int32),)
+    """
 
     shape: Shape
     dtype: DType

@@ -36,7 +36,12 @@ Allocate: TypeAlias = Callable[[Shape, DType], Array]
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """The device behind a place."""
+    """The device behind a place.
+
+    Example:
+        >>> ow.place("cpu").device.kind
+        'cpu'
+    """
 
     kind: str
     """`"cpu"`, `"cuda"` or `"cuda-sim"`."""

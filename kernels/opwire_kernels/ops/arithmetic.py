@@ -38,32 +38,47 @@ def square(x: Value) -> Value:
 
 @op(NUMBERS)
 def ceil(x: Value) -> Value:
-    """Rounds up to a whole number."""
+    """Rounds up to a whole number.
+
+    >>> ow.ceil([-1.5, 0.5, 2.5])
+    """
     return _rounded(x, each.CEIL)
 
 
 @op(NUMBERS)
 def floor(x: Value) -> Value:
-    """Rounds down to a whole number."""
+    """Rounds down to a whole number.
+
+    >>> ow.floor([-1.5, 0.5, 2.5])
+    """
     return _rounded(x, each.FLOOR)
 
 
 @op(NUMBERS)
 def round_(x: Value) -> Value:
-    """Rounds to the nearest whole number, and halves to the even one."""
+    """Rounds to the nearest whole number, and halves to the even one.
+
+    >>> ow.round([-1.5, 0.5, 2.5])
+    """
     return _rounded(x, each.ROUND)
 
 
 @op(NUMBERS)
 def trunc(x: Value) -> Value:
-    """Rounds towards zero."""
+    """Rounds towards zero.
+
+    >>> ow.trunc([-1.5, 0.5, 2.5])
+    """
     return _rounded(x, each.TRUNC)
 
 
 # Not widened by `@op`, since the bounds are rounded to the tensor's own dtype.
 @op(NUMBERS, widen=False)
 def clip(x: Value, min: OptionalScalar = None, max: OptionalScalar = None) -> Value:
-    """Limits `x` to [min, max]; `max` wins if they cross. The gradient passes at the bounds."""
+    """Limits `x` to [min, max]; `max` wins if they cross. The gradient passes at the bounds.
+
+    >>> ow.clip([-2, 1, 5], min=0, max=3)
+    """
     y = wide = x.astype(compute_dtype(x.dtype))
     if min is not None:
         y = each.MAXIMUM(scalar_tensor(min, x.dtype).item(), y)
@@ -113,17 +128,26 @@ def minimum(a: Value, b: Value) -> Value:
 
 @op(NUMBERS)
 def floor_divide(a: Value, b: Value) -> Value:
-    """`a // b` as in Python. An integer divided by zero gives 0."""
+    """`a // b` as in Python. An integer divided by zero gives 0.
+
+    >>> ow.floor_divide([7, -7], 2)
+    """
     return each.FLOOR_DIVIDE(a, b)
 
 
 @op(NUMBERS)
 def remainder(a: Value, b: Value) -> Value:
-    """`a % b` as in Python, with the sign of `b`. An integer modulo zero gives 0."""
+    """`a % b` as in Python, with the sign of `b`. An integer modulo zero gives 0.
+
+    >>> ow.remainder([7, -7], 3)
+    """
     return each.REMAINDER(a, b)
 
 
 @op(ALL, widen=False)
 def cast(x: Value, dtype: DTypeName) -> Value:
-    """Converts to `dtype`. Floats become integers by truncation, saturating, with NaN as 0."""
+    """Converts to `dtype`. Floats become integers by truncation, saturating, with NaN as 0.
+
+    >>> ow.cast([-1.9, 300.0], "int8")
+    """
     return x.astype(BY_NAME[dtype])

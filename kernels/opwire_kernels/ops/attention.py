@@ -162,6 +162,8 @@ def attention(
     """`softmax(q @ k.T * scale) @ v` on (..., L, D); `scale` defaults to `1 / sqrt(D)`.
 
     With `causal`, query `i` sees keys 0 to `i`.
+
+    >>> ow.attention([[1.0], [1.0]], [[0.0], [0.0]], [[2.0], [4.0]], causal=True)
     """
     if min(q.ndim, k.ndim, v.ndim) < 2 or (q.shape[-1], v.shape[-2]) != (k.shape[-1], k.shape[-2]):
         raise InvalidArgument(

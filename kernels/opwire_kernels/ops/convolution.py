@@ -199,7 +199,10 @@ def conv2d(
     groups: Count = 1,
     data_format: ImageFormat = "NCHW",
 ) -> Value:
-    """Cross-correlation of images with `weight`, which is (out, in / groups, height, width)."""
+    """Cross-correlation of images with `weight`, which is (out, in / groups, height, width).
+
+    >>> ow.conv2d(np.arange(8.0).reshape(1, 1, 2, 4), np.ones((1, 1, 2, 2)))
+    """
     if weight.ndim != 4:
         raise InvalidArgument(f"expected weight of rank 4 (OIHW), got shape {weight.shape}")
     filters, channels, height, width = weight.shape

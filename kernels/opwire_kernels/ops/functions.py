@@ -74,7 +74,10 @@ def expm1(x: Value) -> Value:
 
 @op(FLOATS)
 def log(x: Value) -> Value:
-    """Natural logarithm."""
+    """Natural logarithm.
+
+    >>> ow.log([0.25, 1.0, 4.0])
+    """
     return each.LOG(x)
 
 
@@ -86,19 +89,28 @@ def log1p(x: Value) -> Value:
 
 @op(FLOATS)
 def log2(x: Value) -> Value:
-    """Logarithm to base 2."""
+    """Logarithm to base 2.
+
+    >>> ow.log2([0.25, 1.0, 4.0])
+    """
     return each.LOG2(x)
 
 
 @op(FLOATS)
 def sqrt(x: Value) -> Value:
-    """Square root."""
+    """Square root.
+
+    >>> ow.sqrt([0.25, 1.0, 4.0])
+    """
     return each.SQRT(x)
 
 
 @op(FLOATS)
 def rsqrt(x: Value) -> Value:
-    """`1 / sqrt(x)`."""
+    """`1 / sqrt(x)`.
+
+    >>> ow.rsqrt([0.25, 1.0, 4.0])
+    """
     return each.RSQRT(x)
 
 
@@ -110,13 +122,19 @@ def erf(x: Value) -> Value:
 
 @op(FLOATS)
 def reciprocal(x: Value) -> Value:
-    """`1 / x`."""
+    """`1 / x`.
+
+    >>> ow.reciprocal([0.25, 1.0, 4.0])
+    """
     return 1 / x
 
 
 @op(FLOATS)
 def pow_(a: Value, b: Value) -> Value:
-    """`a` to the power `b`."""
+    """`a` to the power `b`.
+
+    >>> ow.pow([2.0, 9.0], [3.0, 0.5])
+    """
     return each.POW(a, b)
 
 

@@ -61,7 +61,10 @@ def max_pool2d(
     padding: Padding = 0,
     data_format: ImageFormat = "NCHW",
 ) -> Value:
-    """Each window's maximum; its first gets the gradient. `stride` defaults to `window`."""
+    """Each window's maximum; its first gets the gradient. `stride` defaults to `window`.
+
+    >>> ow.max_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), window=2)
+    """
     wide = compute_dtype(x.dtype)
     taps = windows(x.astype(wide), _pool_slides(x, window, stride, padding, data_format), -math.inf)
     top = taps.max(*TAPS).astype(x.dtype)
@@ -84,6 +87,9 @@ def avg_pool2d(
     padding: Padding = 0,
     data_format: ImageFormat = "NCHW",
 ) -> Value:
-    """Each window's average, padding counted as zeros. `stride` defaults to `window`."""
+    """Each window's average, padding counted as zeros. `stride` defaults to `window`.
+
+    >>> ow.avg_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), window=2)
+    """
     taps = windows(x, _pool_slides(x, window, stride, padding, data_format), 0)
     return dropped(taps.sum(*TAPS), TAPS, keepdims=False) / count(taps, TAPS)

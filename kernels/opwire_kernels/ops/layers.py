@@ -90,7 +90,10 @@ def _normalised(
 
 @op(NUMBERS)
 def bias_add(x: Value, bias: Value, data_format: ChannelFormat = "NCHW") -> Value:
-    """Adds `bias` along the channel axis: the last for `"NHWC"`, else axis 1."""
+    """Adds `bias` along the channel axis: the last for `"NHWC"`, else axis 1.
+
+    >>> ow.bias_add([[1, 2], [3, 4]], [10, 20])
+    """
     return x + along(x, _channel_axis(x, data_format), "bias", bias)
 
 
@@ -118,7 +121,10 @@ def batch_norm(
     eps: Real = 1e-5,
     data_format: ChannelFormat = "NCHW",
 ) -> Value:
-    """`(x - mean) / sqrt(var + eps) * weight + bias` per channel: the inference form."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias` per channel: the inference form.
+
+    >>> ow.batch_norm([[3.0, 5.0]], [1.0, 2.0], [4.0, 1.0], eps=0.0)
+    """
     axis = _channel_axis(x, data_format)
     y = (x - along(x, axis, "mean", mean)) * RSQRT(along(x, axis, "var", var) + eps)
     return _affine(y, axis, weight, bias)
@@ -126,7 +132,10 @@ def batch_norm(
 
 @op(FLOATS)
 def cross_entropy(logits: Value, labels: Indices, reduction: LossReduction = "mean") -> Value:
-    """The negative log-probability of `labels` (N,) under the softmax of `logits` (N, C)."""
+    """The negative log-probability of `labels` (N,) under the softmax of `logits` (N, C).
+
+    >>> ow.cross_entropy([[0.0, 0.0], [3.0, 1.0]], [1, 0])
+    """
     if logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise InvalidArgument(
             f"expected logits (N, C) and labels (N,), got {logits.shape} and {labels.shape}"

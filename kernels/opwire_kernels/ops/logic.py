@@ -10,19 +10,28 @@ from .registry import Condition, op
 
 @op(FLOATS)
 def isnan(x: Value) -> Value:
-    """Whether `x` is NaN."""
+    """Whether `x` is NaN.
+
+    >>> ow.isnan([1.0, np.inf, np.nan])
+    """
     return NOT_EQUAL(x, x)
 
 
 @op(FLOATS)
 def isinf(x: Value) -> Value:
-    """Whether `x` is infinite, of either sign."""
+    """Whether `x` is infinite, of either sign.
+
+    >>> ow.isinf([1.0, np.inf, np.nan])
+    """
     return EQUAL(ABS(x), math.inf)
 
 
 @op(FLOATS)
 def isfinite(x: Value) -> Value:
-    """Whether `x` is neither infinite nor NaN."""
+    """Whether `x` is neither infinite nor NaN.
+
+    >>> ow.isfinite([1.0, np.inf, np.nan])
+    """
     return ABS(x) < math.inf
 
 
@@ -64,23 +73,35 @@ def greater_equal(a: Value, b: Value) -> Value:
 
 @op(ALL)
 def where(condition: Condition, a: Value, b: Value) -> Value:
-    """`a` where the bool tensor `condition` holds, else `b`."""
+    """`a` where the bool tensor `condition` holds, else `b`.
+
+    >>> ow.where([True, False], [1, 2], [10, 20])
+    """
     return WHERE(condition, a, b)
 
 
 @op([BOOL])
 def logical_and(a: Value, b: Value) -> Value:
-    """Whether both hold."""
+    """Whether both hold.
+
+    >>> ow.logical_and([True, True, False], [True, False, False])
+    """
     return a & b
 
 
 @op([BOOL])
 def logical_or(a: Value, b: Value) -> Value:
-    """Whether either holds."""
+    """Whether either holds.
+
+    >>> ow.logical_or([True, True, False], [True, False, False])
+    """
     return a | b
 
 
 @op([BOOL])
 def logical_not(x: Value) -> Value:
-    """The opposite of `x`."""
+    """The opposite of `x`.
+
+    >>> ow.logical_not([True, False])
+    """
     return ~x

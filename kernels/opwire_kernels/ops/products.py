@@ -24,7 +24,10 @@ def stacked(x: Value, batch: Shape) -> Value:
 
 @op(FLOATS)
 def matmul(a: Value, b: Value) -> Value:
-    """The matrix product, as `a @ b` in NumPy: batch axes broadcast, and vectors are taken."""
+    """The matrix product, as `a @ b` in NumPy: batch axes broadcast, and vectors are taken.
+
+    >>> ow.matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
+    """
     if min(a.ndim, b.ndim) == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise InvalidArgument(
             f"expected shapes (..., M, K) and (..., K, N), or vectors of K, "

@@ -50,50 +50,74 @@ def _locate(reduction: Reduction, x: Value, axis: int | None, keepdims: bool) ->
 
 @op(NUMBERS)
 def sum_(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """The sum over `axis`. Integers give int64."""
+    """The sum over `axis`. Integers give int64.
+
+    >>> ow.sum([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _reduce(SUM, _accumulable(x), axis, keepdims)
 
 
 @op(NUMBERS)
 def prod(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """The product over `axis`. Integers give int64."""
+    """The product over `axis`. Integers give int64.
+
+    >>> ow.prod([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _reduce(PROD, _accumulable(x), axis, keepdims)
 
 
 @op(NUMBERS)
 def max_(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """The largest element over `axis`, or NaN if there is one. Ties share the gradient."""
+    """The largest element over `axis`, or NaN if there is one. Ties share the gradient.
+
+    >>> ow.max([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _reduce(MAX, x, axis, keepdims)
 
 
 @op(NUMBERS)
 def min_(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """The smallest element over `axis`, or NaN if there is one. Ties share the gradient."""
+    """The smallest element over `axis`, or NaN if there is one. Ties share the gradient.
+
+    >>> ow.min([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _reduce(MIN, x, axis, keepdims)
 
 
 @op(NUMBERS)
 def argmax(x: Value, axis: OptionalAxis = None, keepdims: Flag = False) -> Value:
-    """The int64 position of the first largest element, or of the first NaN."""
+    """The int64 position of the first largest element, or of the first NaN.
+
+    >>> ow.argmax([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _locate(MAX, x, axis, keepdims)
 
 
 @op(NUMBERS)
 def argmin(x: Value, axis: OptionalAxis = None, keepdims: Flag = False) -> Value:
-    """The int64 position of the first smallest element, or of the first NaN."""
+    """The int64 position of the first smallest element, or of the first NaN.
+
+    >>> ow.argmin([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _locate(MIN, x, axis, keepdims)
 
 
 @op(NUMBERS)
 def cumsum(x: Value, axis: Axis = -1) -> Value:
-    """Running sums along `axis`. Integers give int64."""
+    """Running sums along `axis`. Integers give int64.
+
+    >>> ow.cumsum([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     x = x.reshape(x.shape or [1])
     return scan(_accumulable(x), one_axis(x, axis), SUM)
 
 
 @op(FLOATS)
 def mean(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """The average over `axis`; NaN for no elements."""
+    """The average over `axis`; NaN for no elements.
+
+    >>> ow.mean([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return _reduce(SUM, x, axis, keepdims) / count(x, reduced_axes(x, axis))
 
 
@@ -106,7 +130,10 @@ def centred(x: Value, axes: tuple[int, ...]) -> Value:
 
 @op(FLOATS)
 def var(x: Value, axis: Axes = None, keepdims: Flag = False, correction: Real = 0) -> Value:
-    """The variance over `axis`: summed squared deviations over `count - correction`."""
+    """The variance over `axis`: summed squared deviations over `count - correction`.
+
+    >>> ow.var([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     axes = reduced_axes(x, axis)
     freedom = max(count(x, axes) - correction, 0)
     deviation = centred(x, axes)
@@ -126,7 +153,10 @@ def exponentials(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value, Value]:
 
 @op(FLOATS)
 def logsumexp(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """`log(sum(exp(x)))` over `axis`, without overflow."""
+    """`log(sum(exp(x)))` over `axis`, without overflow.
+
+    >>> ow.logsumexp([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     axes = reduced_axes(x, axis)
     top, _, total = exponentials(x, axes)
     # An infinite maximum is the answer itself; shifting by it gives NaN.
@@ -135,11 +165,17 @@ def logsumexp(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
 
 @op([BOOL])
 def any_(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """Whether any element over `axis` holds."""
+    """Whether any element over `axis` holds.
+
+    >>> ow.any([[True, False], [False, False]], axis=1)
+    """
     return _reduce(ANY, x, axis, keepdims)
 
 
 @op([BOOL])
 def all_(x: Value, axis: Axes = None, keepdims: Flag = False) -> Value:
-    """Whether every element over `axis` holds."""
+    """Whether every element over `axis` holds.
+
+    >>> ow.all([[True, False], [True, True]], axis=1)
+    """
     return _reduce(ALL, x, axis, keepdims)

@@ -24,7 +24,8 @@ class Op:
 
     def __init__(self, definition: Callable[..., Any], dtypes: Sequence[DType], widen: bool):
         self.name = definition.__name__.removesuffix("_")
-        self.doc = inspect.getdoc(definition) or ""
+        self.doc, _, self.example = (inspect.getdoc(definition) or "").partition("\n\n>>> ")
+        """A docstring may end with a sample call, for the op's public docstring."""
         self.dtypes = tuple(dtypes)
         self._definition = definition
         self._widen = widen

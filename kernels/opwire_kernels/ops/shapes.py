@@ -16,7 +16,10 @@ from .registry import Indices, op
 
 @op(ALL, widen=False)
 def reshape(x: Value, shape: Sizes) -> Value:
-    """The same elements, in C order, under `shape`. One size may be -1."""
+    """The same elements, in C order, under `shape`. One size may be -1.
+
+    >>> ow.reshape([1, 2, 3, 4], (2, -1))
+    """
     known = math.prod(size for size in shape if size != -1)
     sizes = shape
     if shape.count(-1) == 1 and known > 0:
@@ -31,7 +34,10 @@ def reshape(x: Value, shape: Sizes) -> Value:
 
 @op(ALL, widen=False)
 def transpose(x: Value, axes: Permutation = None) -> Value:
-    """Permutes the axes; by default, reverses them."""
+    """Permutes the axes; by default, reverses them.
+
+    >>> ow.transpose([[1, 2], [3, 4]])
+    """
     if axes is not None and len(axes) != x.ndim:
         raise InvalidArgument(f"expected axes to name each axis of shape {x.shape}, got {axes}")
     return x.transpose(*(reversed(range(x.ndim)) if axes is None else some_axes(x, axes)))
@@ -39,7 +45,10 @@ def transpose(x: Value, axes: Permutation = None) -> Value:
 
 @op(ALL, widen=False)
 def broadcast_to(x: Value, shape: Sizes) -> Value:
-    """Repeats `x` along new leading axes and axes of size 1."""
+    """Repeats `x` along new leading axes and axes of size 1.
+
+    >>> ow.broadcast_to([1, 2], (2, 2))
+    """
     pairs = zip(reversed(x.shape), reversed(as_shape(shape)), strict=False)
     if len(shape) < x.ndim or any(size not in (1, wanted) for size, wanted in pairs):
         raise InvalidArgument(f"expected a shape that {x.shape} broadcasts to, got {shape}")
@@ -48,13 +57,19 @@ def broadcast_to(x: Value, shape: Sizes) -> Value:
 
 @op(ALL, widen=False)
 def flip(x: Value, axis: Axes = None) -> Value:
-    """Reverses the order along `axis`; by default, along every axis."""
+    """Reverses the order along `axis`; by default, along every axis.
+
+    >>> ow.flip([[1.0, 5.0], [3.0, 2.0]], axis=1)
+    """
     return flipped(x, *some_axes(x, axis))
 
 
 @op(ALL, widen=False)
 def concat(xs: list[Value], axis: Axis = 0) -> Value:
-    """Joins a list of tensors along `axis`."""
+    """Joins a list of tensors along `axis`.
+
+    >>> ow.concat([[1, 2], [3]])
+    """
     axis = one_axis(xs[0], axis)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in xs}) > 1:
         shapes = brief([x.shape for x in xs], 200)
@@ -64,7 +79,10 @@ def concat(xs: list[Value], axis: Axis = 0) -> Value:
 
 @op(ALL, widen=False)
 def slice_(x: Value, starts: Bounds, stops: Bounds, steps: OptionalBounds = None) -> Value:
-    """Python slicing of the leading axes, with None for an open end."""
+    """Python slicing of the leading axes, with None for an open end.
+
+    >>> ow.slice([0, 1, 2, 3, 4], starts=[1], stops=[None], steps=[2])
+    """
     steps = (None,) * len(starts) if steps is None else steps
     if not len(starts) == len(stops) == len(steps) <= x.ndim:
         raise InvalidArgument(
@@ -78,7 +96,10 @@ def slice_(x: Value, starts: Bounds, stops: Bounds, steps: OptionalBounds = None
 
 @op(ALL, widen=False)
 def pad(x: Value, widths: Widths, value: Scalar = 0) -> Value:
-    """Surrounds `x` with `value`. `widths` has one (before, after) pair per axis."""
+    """Surrounds `x` with `value`. `widths` has one (before, after) pair per axis.
+
+    >>> ow.pad([1, 2], [(1, 2)], value=9)
+    """
     if len(widths) != x.ndim:
         raise InvalidArgument(
             f"expected one pair of widths per axis of shape {x.shape}, got {widths}"
@@ -89,7 +110,10 @@ def pad(x: Value, widths: Widths, value: Scalar = 0) -> Value:
 
 @op(ALL, widen=False)
 def take(x: Value, indices: Indices, axis: Axis = 0) -> Value:
-    """The entries at `indices` along `axis`. Negative indices count from the end."""
+    """The entries at `indices` along `axis`. Negative indices count from the end.
+
+    >>> ow.take([10, 20, 30], [2, 0, -1])
+    """
     x = x.reshape(x.shape or [1])
     axis = one_axis(x, axis)
     picked = gather(x, checked_indices(indices, x.shape[axis], True, "take: index"), axis)
