@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...compiler.pipeline import plan_op
-from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
+from ...dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array
 from ...errors import DeviceUnavailable, OpwireError
 from ...program import Attrs, Spec
 from .backend import CudaBackend
@@ -36,6 +36,10 @@ def _known_answers() -> Iterator[_KnownAnswer]:
     table = np.arange(600 * 128, dtype=FLOAT32).reshape(600, 128) % 7
     yield _KnownAnswer("sum", [table], {}, np.asarray(table.sum()))
     yield _KnownAnswer("sum", [table], {"axis": 0}, table.sum(axis=0))
+    yield _KnownAnswer("cumsum", [table], {}, table.cumsum(axis=-1))
+    # Long rows of an odd width start at every alignment, and keep a running maximum.
+    odd = np.arange(4 * 8195, dtype=FLOAT32).reshape(4, 8195) * 37 % 8209
+    yield _KnownAnswer("argmax", [odd], {"axis": -1}, odd.argmax(axis=-1).astype(INT64))
     # TF32, with its 10 bits, would lose the 1 of 4097.
     a, b = np.full((32, 16), 4097, FLOAT32), table[:16, :8]
     yield _KnownAnswer("matmul", [a, b], {}, np.tile(4097 * b.sum(axis=0), (32, 1)))
