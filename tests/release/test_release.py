@@ -60,6 +60,8 @@ def test_todays_client_works_with_the_old_server(key, old, make):
     with wire.mock_server(lambda _: next(replies, wire.UNEXPECTED)) as (url, exchanges):
         outcome = make(key, url)
     sent, expected = ([wire.decode(r) for r, _ in each] for each in (exchanges, old["exchanges"]))
+    assert_none(wire.differences(expected, sent, "requests"))
+    # The old server refuses a key that it does not know, so a request may not grow.
     assert sent == expected
     assert outcome == old["outcome"]
 
