@@ -92,7 +92,8 @@ def test_a_huge_rows_mean_and_variance_in_one_pass(device):
 
 @on_cuda
 @pytest.mark.parametrize("dtype", WIDTHS)
-def test_rows_that_start_at_every_alignment(device, dtype):
+def test_rows_that_start_at_every_alignment(device, dtype, monkeypatch):
+    monkeypatch.setattr(fused, "MULTIPROCESSORS", 1)  # So that a few rows fill the device.
     samples = []
     for width in (8193, 8203):
         shape = (17, width)

@@ -43,6 +43,8 @@ JOBS = {
     **both("layer_norm", "layer_norm", TOKENS, (4096,), (4096,)),
     **both("rms_norm", "rms_norm", TOKENS, (4096,)),
     **both("take", "take", (32000, 4096), labels(32768)),
+    **both("wide conv2d", "conv2d", (32, 1280, 64, 64), (1280, 1280, 3, 3), padding=1),
+    "odd add": job("add", (128, 30001), (30001,)),
     "cumsum": job("cumsum", TOKENS),
     "cumsum float32": job("cumsum", ow.Spec((16384, 4096), "float32")),
     **{f"huge {op}": job(op, HUGE, axis=-1) for op in ("softmax", "log_softmax", "logsumexp")},
@@ -136,6 +138,7 @@ def test_cumsum_is_one_launch_with_no_copy(name):
         ("huge softmax", 1),
         ("conv2d", 128),
         ("conv2d +grad", 210),
+        ("wide conv2d +grad", 420),
         ("depthwise", 58),
         ("max_pool2d +grad", 700),
         ("attention 32k", 5 * 1024),
@@ -144,6 +147,16 @@ def test_cumsum_is_one_launch_with_no_copy(name):
 )
 def test_memory_beside_the_inputs_and_results(name, mebibytes):
     assert peak(name) <= mebibytes * MIB
+
+
+@pytest.mark.parametrize("name", ["attention 32k", "attention 32k +grad"])
+def test_later_buffers_fit_where_earlier_ones_were(name):
+    """A pool keeps what is freed, so buffers that grow from block to block would all stay."""
+    whole = scheduled(name)
+    sizes = [whole.nbytes[buffer] for stage in whole.stages for buffer in stage.allocates]
+    tenth = len(sizes) // 10
+    largest = [max(sizes[start : start + tenth]) for start in range(5 * tenth, 9 * tenth, tenth)]
+    assert largest == sorted(largest, reverse=True) and largest[0] > largest[-1]
 
 
 @pytest.mark.parametrize("name", ["matmul +grad", "conv2d +grad"])
@@ -182,6 +195,16 @@ def test_a_schedule_does_not_depend_on_the_ops_names(name):
 
 
 @pytest.mark.nvrtc
+def test_kernels_for_more_than_2_to_the_32_elements_compile():
+    shape = (2**20 + 4, 4096)
+    jobs = [job(op, shape) for op in ("argmax", "softmax", "layer_norm", "cumsum", "transpose")]
+    jobs += [job("cross_entropy", shape, labels(shape[0]), grad=True)]
+    stages = [stage for each in jobs for stage in schedule(plan_op(*each)).stages]
+    launches = {x.source: x for stage in stages for x in stage.work}.values()
+    check_unit(compiled(launches, 90), launches)
+
+
+@pytest.mark.nvrtc
 def test_their_kernels_spill_nothing_and_move_16_bytes_at_a_time():
     launches = {x.source: x for name in JOBS for x in work_of(name, Launch)}
     unit = compiled(launches.values(), 90)
@@ -190,7 +213,7 @@ def test_their_kernels_spill_nothing_and_move_16_bytes_at_a_time():
         nbytes = scheduled(name).nbytes
         for launch in work_of(name, Launch):
             large = any(nbytes[buffer] >= 32 * MIB for _, buffer, _ in launch.pointers)
-            if large and not re.match("conv2d|depthwise|max_pool2d", name):
+            if large and not re.search("conv2d|depthwise|max_pool2d|odd add", name):
                 assert re.search(f"(ld|st){SIXTEEN_BYTES}", entry(unit, launch)), name
     for launch in work_of("conv2d", Launch) + work_of("depthwise", Launch):
         assert re.search(f"st{SIXTEEN_BYTES}", entry(unit, launch))

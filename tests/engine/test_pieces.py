@@ -65,6 +65,17 @@ def test_bfloat16_weights_in_two_terms_stay_within_the_budgets(
     assert_all_conform(device, cases)
 
 
+def test_an_infinite_value_stays_infinite_through_two_terms():
+    q, k, v = np.random.default_rng(0).standard_normal((3, 300, 8)).astype("bfloat16")
+    v[5, 0] = np.inf
+    assert (ow.place("cpu").attention(q, k, v)[:, 0] == np.inf).all()
+
+
+def test_a_long_row_whose_variance_overflows_is_normalised_like_a_short_one():
+    x = np.linspace(0, 1e21, 2**17, dtype=np.float32)
+    assert not ow.place("cpu").layer_norm(x).any() and not ow.place("cpu").layer_norm(x[::8]).any()
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("grad", [False, True])

@@ -56,22 +56,20 @@ class _Factor:
         if self.lift is None:
             return product
         half = product.shape[1] // 2
-        return (_rows(product, 0, half) + _rows(product, half, None)) * (1 / self.lift)
+        high, low = _rows(product, 0, half), _rows(product, half, None)
+        # The low term may be zero or negative, and so turn an infinite value into NaN.
+        return WHERE(ABS(high) < math.inf, high + low, high) * (1 / self.lift)
 
     def transposed_times(self, x: Value, total: Value | None, scale: float = 1.0) -> Value:
-        """The product, times `scale`, plus a `total` that may have fewer rows."""
+        """The product, times `scale`, plus a `total` that may have more rows."""
         x = x if self.lift is None else joined([x, x], 1)
         product = batched_matmul(self.matrices.transpose(0, 2, 1), x)
-
-        def part(start: int, stop: int | None) -> Value:
-            rows = _rows(product, start, stop)
-            return (rows if self.lift is None else rows * (1 / self.lift)) * scale
-
+        product = (product if self.lift is None else product * (1 / self.lift)) * scale
         if total is None:
-            return part(0, None)
-        seen = total.shape[1]
+            return product
+        seen = product.shape[1]
         # Put together, and so stored, at once: the products of many blocks never pile up.
-        return joined([total + part(0, seen), part(seen, None)], 1)
+        return joined([_rows(total, 0, seen) + product, _rows(total, seen, None)], 1)
 
 
 def _rounded(x: Value) -> Value:
@@ -109,7 +107,7 @@ class _Attention:
             weights = self._weights(self.q, positions, rows, keys)
             (factor,) = _Factor.of([weights], lift if in_terms else None)
             pieces.append(factor.times(_rows(self.v, 0, keys)))
-        return joined(pieces, 1)
+        return joined(pieces[::-1], 1)
 
     def gradients(self, g: Value) -> list[Value]:
         q, k, v, positions, blocks = self.q, self.k, self.v, self._positions(), [*self._blocks()]
@@ -130,18 +128,21 @@ class _Attention:
             by_q.append(by_score.times(_rows(k, 0, keys)) * self.scale)
         assert by_k and by_v
         unseen = [(0, 0), (0, k.shape[1] - by_k.shape[1]), (0, 0)]
-        return [joined(by_q, 1), padded(by_k, unseen, 0), padded(by_v, unseen, 0)]
+        return [joined(by_q[::-1], 1), padded(by_k, unseen, 0), padded(by_v, unseen, 0)]
 
     def _positions(self) -> Value:
         return iota(max(self.q.shape[1], self.k.shape[1]))
 
     def _blocks(self) -> Iterator[tuple[range, int, bool]]:
-        """Each block's queries, how many keys it takes, and whether its weights go as terms."""
+        """Each block's queries, how many keys it takes, and whether its weights go as terms.
+
+        The last block comes first. It is the largest, so the others fit in the memory it frees.
+        """
         (batch, queries, _), keys = self.q.shape, self.k.shape[1]
         least = max(LEAST_SCORES // max(batch * keys, 1), queries // _MOST_BLOCKS, 1)
         size = BLOCK_QUERIES * (2 if queries >= 32 * BLOCK_QUERIES else 1)
         size *= -(-least // size)
-        for start in range(0, max(queries, 1), size):
+        for start in reversed(range(0, max(queries, 1), size)):
             rows = range(start, min(start + size, queries))
             fewest, most = (min(n, keys) if self.causal else keys for n in (start + 1, rows.stop))
             yield rows, most, self.is_bfloat16 and fewest >= _KEYS_FOR_TERMS

@@ -6,7 +6,6 @@ and columns of the result, and h and w those of a window.
 
 import functools
 import math
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -27,7 +26,7 @@ PIECE_ELEMENTS = 2**25
 _MOST_PIECES = 512
 """Beyond this the pieces grow, since each takes time to plan."""
 _DIRECT_FILTERS = 4
-"""With one channel in a group and no more filters than this, a window matrix would not pay."""
+"""With one channel in each of many groups, and this few filters, a window matrix would not pay."""
 
 _WEIGHT = "GFChw"
 
@@ -42,7 +41,8 @@ class _Piece:
 
     @property
     def is_direct(self) -> bool:
-        return self.sizes["C"] == 1 and self.sizes["F"] <= _DIRECT_FILTERS
+        most_filters = _DIRECT_FILTERS if self.sizes["G"] > 1 else 1
+        return self.sizes["C"] == 1 and self.sizes["F"] <= most_filters
 
     @property
     def taps(self) -> list[str]:
@@ -141,7 +141,8 @@ class _Convolution:
             self._piece(images, rows).by_weight(self._part(x, images), self._part(g, images, rows))
             for images, rows in cuts
         )
-        return functools.reduce(operator.add, shares)
+        # Each running total is stored, or all the shares would wait for one fused addition.
+        return functools.reduce(lambda total, share: BARRIER(total + share), shares)
 
     def _by_image(self, g: Value) -> Value:
         """Each piece is some rows of x, with all the windows that touch them."""

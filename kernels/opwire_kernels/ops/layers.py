@@ -1,6 +1,7 @@
 """Biases, normalisations and losses."""
 
 import functools
+import math
 import operator
 
 from ..dtypes import FLOATS, NUMBERS
@@ -63,7 +64,8 @@ def _moments(x: Value, centre: bool) -> tuple[list[Value], Value]:
         return [rough, rest], average((near - rest) * (near - rest))
     # The mean of an eighth of a row is within three deviations of the row's, so this cancels
     # three bits at most, and both sums take one pass.
-    return [rough, rest], MAXIMUM(average(near * near) - rest * rest, 0)
+    square = average(near * near)
+    return [rough, rest], WHERE(square < math.inf, MAXIMUM(square - rest * rest, 0), square)
 
 
 def _normalised(

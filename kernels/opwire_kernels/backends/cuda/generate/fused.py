@@ -10,7 +10,7 @@ from .elementwise import elementwise
 from .geometry import MULTIPROCESSORS, ceil_div
 from .packing import ragged_packs, whole_packs
 from .reduction import reduction
-from .tiling import choose_tiling
+from .tiling import RowTiling, choose_tiling
 from .work import Launch, PlanMemory
 
 _MOST_STORES = 64
@@ -47,9 +47,13 @@ def _elementwise(kernel: Kernel, memory: PlanMemory) -> list[Launch]:
     kernel = groups.arranged(kernel, kernel.stores[0].access)
     if len(kernel.shape) > 1 and whole_packs(kernel, -1, lambda _: True).vector == 1:
         rows = rewrite.viewed(kernel, kernel.shape, (len(kernel.shape) - 1,), tuple)
-        if ragged_packs(rows):
+        if ragged_packs(rows) and _can_fill_the_device(choose_tiling(rows)):
             return _along_rows(rows, memory)
     return [elementwise(kernel, memory)]
+
+
+def _can_fill_the_device(tiling: RowTiling) -> bool:
+    return tiling.blocks >= MULTIPROCESSORS or tiling.trips >= _TRIPS_WORTH_SPLITTING
 
 
 def _along_rows(kernel: Kernel, memory: PlanMemory) -> list[Launch]:

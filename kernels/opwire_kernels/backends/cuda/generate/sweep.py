@@ -83,7 +83,7 @@ class PackWriter:
     def read(self, load: Load, packing: Packing, address: str) -> str:
         """One pack of `load`."""
         if isinstance(load, PositionLoad):
-            return f"{{{C_TYPES[load.dtype]}({address})}}"
+            return f"{{static_cast<{C_TYPES[load.dtype]}>({address})}}"
         size = packing.size(load.access)
         if size > 1 and (load.access in packing.apart or load.access.buffer in self._unaligned):
             return f"ow::load_apart<{size}, {_step(load, packing)}>({address})"
