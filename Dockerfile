@@ -34,6 +34,7 @@ RUN python -m venv /opt/build \
     && /opt/build/bin/pip install --constraint constraints.txt hatchling
 COPY README.md ./
 COPY kernels kernels
+COPY judge judge
 COPY server server
 COPY client client
 RUN /opt/build/bin/hatchling build --target wheel \

@@ -106,7 +106,7 @@ def environment() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith("OPWIRE_")}
     if cache := os.environ.get("OPWIRE_CACHE_DIR"):
         kept["OPWIRE_CACHE_DIR"] = cache
-    roots = [str(ROOT / folder) for folder in ("kernels", "server", "client")]
+    roots = [str(ROOT / folder) for folder in ("kernels", "judge", "server", "client")]
     path = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
     return kept | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "OPWIRE_TEST_REQUIRE": "gpu"}
 

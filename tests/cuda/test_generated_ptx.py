@@ -7,7 +7,7 @@ import re
 import pytest
 
 import opwire as ow
-from opwire import reference
+from opwire_judge import catalogue
 from opwire_kernels.backends.cuda import explain, nvrtc
 from opwire_kernels.backends.cuda.generate.work import Launch
 from opwire_kernels.backends.cuda.schedule import schedule
@@ -97,7 +97,7 @@ def _op_launches(op):
     dtypes = ow.place("cpu").supported_dtypes(op)
     found = {}
     for dtype in dtypes if FULL else ["float32" if "float32" in dtypes else dtypes[0]]:
-        for case in itertools.islice(reference.cases(op, dtype, "quick"), None if FULL else 1):
+        for case in itertools.islice(catalogue.cases(op, dtype, "quick"), None if FULL else 1):
             specs = [None if x is None else ow.Spec(x.shape, x.dtype) for x in case.inputs]
             plan = plan_op(op, specs, case.attrs, case.grad_output is not None)
             for stage in schedule(plan).stages:

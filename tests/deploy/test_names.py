@@ -49,7 +49,7 @@ def test_variables():
     settings = {f"OPWIRE_{name.upper()}" for name in Settings.model_fields}
     read_directly = {
         name
-        for folder in ("kernels", "server", "client")
+        for folder in ("kernels", "judge", "server", "client")
         for path in (ROOT / folder).rglob("*.py")
         for name in re.findall(r"environ\.get\(\"(OPWIRE_\w+)", path.read_text())
     }

@@ -1,14 +1,14 @@
 """Holds a place's results to the references' budgets."""
 
 import opwire as ow
-from opwire import reference
-from opwire.validation.compare import compare
+from opwire_judge import catalogue
+from opwire_judge.compare import compare
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.ops import OPS
 
 
 def made_case(op, *inputs, grad_output=None, label="", **attrs):
-    return reference.Case(op, inputs, attrs, grad_output, label)
+    return catalogue.Case(op, inputs, attrs, grad_output, label)
 
 
 def submit_eager(batch, case):
@@ -20,9 +20,9 @@ def submit_eager(batch, case):
 
 
 def assert_conforms(case, output, grads):
-    checks = [("output", output, reference.expect(case.op, case.inputs, case.attrs))]
+    checks = [("output", output, catalogue.expect(case.op, case.inputs, case.attrs))]
     if case.grad_output is not None:
-        wanted = reference.expect_gradients(case.op, case.inputs, case.attrs, case.grad_output)
+        wanted = catalogue.expect_gradients(case.op, case.inputs, case.attrs, case.grad_output)
         pairs = enumerate(zip(grads, wanted, strict=True))
         checks += [(f"gradient {number}", *pair) for number, pair in pairs]
     for what, got, expected in checks:

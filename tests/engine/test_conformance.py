@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire import reference
+from opwire_judge import catalogue
 from opwire_kernels.ops import OPS
 from tests.engine.conformance import assert_conforms, submit_eager
 from tests.support import FULL
@@ -51,7 +51,7 @@ def submit_traced(batch, case, fuse):
 
 @pytest.mark.parametrize(("op", "dtype", "device", "mode"), list(matrix()))
 def test_op_conforms(op, dtype, device, mode):
-    cases = list(reference.cases(op, dtype, "quick", SEED))
+    cases = list(catalogue.cases(op, dtype, "quick", SEED))
     assert cases
     with ow.place(device).batch() as batch:
         results = [
@@ -65,7 +65,7 @@ def test_op_conforms(op, dtype, device, mode):
 
 
 def test_every_op_has_a_reference_with_its_dtypes_and_defaults():
-    assert sorted(reference.REFERENCES) == ow.list_ops()
+    assert sorted(catalogue.REFERENCES) == ow.list_ops()
     for name, op in OPS.items():
-        assert set(reference.lookup(name).dtypes) == set(op.dtypes), name
-        assert reference.lookup(name).defaults == op.defaults, name
+        assert set(catalogue.lookup(name).dtypes) == set(op.dtypes), name
+        assert catalogue.lookup(name).defaults == op.defaults, name

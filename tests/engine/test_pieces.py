@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire import reference
+from opwire_judge import catalogue
 from opwire_kernels.backends.cuda.generate import packing, tiling
 from opwire_kernels.compiler.pipeline import plan_op
 from opwire_kernels.ops import attention, convolution
@@ -20,7 +20,7 @@ DTYPES = ["bfloat16", "float16", "float32", "float64"] if FULL else ["bfloat16",
 
 
 def small_cases(op, dtype, most):
-    cases = reference.cases(op, dtype, "standard", 7)
+    cases = catalogue.cases(op, dtype, "standard", 7)
     return [case for case in cases if case.inputs[0].size <= most]
 
 

@@ -6,7 +6,7 @@ import torch
 from torch.testing._comparison import default_tolerances
 
 import opwire as ow
-from opwire import reference
+from opwire_judge import catalogue
 from tests.peers.torch_ops import to_numpy, to_torch
 
 AGREES = "agrees"
@@ -73,9 +73,9 @@ def _close_to_wide(sample, position, got):
     """Sums that cancel can miss a flat tolerance however they are done, so the budget is added."""
     call = (sample.op, sample.arrays(), sample.attrs)
     if position:
-        expected = reference.expect_gradients(*call, to_numpy(sample.grad_output))[position - 1]
+        expected = catalogue.expect_gradients(*call, to_numpy(sample.grad_output))[position - 1]
     else:
-        expected = reference.expect(*call)
+        expected = catalogue.expect(*call)
     budget = torch.tensor(np.nan_to_num(expected.budget, posinf=0))
     return _close(got, sample.wide_answers[position], budget)
 
@@ -91,7 +91,7 @@ def _any_in(mask, got):
 
 
 def _not_finite(sample, got):
-    if reference.lookup(sample.op).elementwise:
+    if catalogue.lookup(sample.op).elementwise:
         return _any_in(~torch.stack([x.isfinite() for x in _operands(sample)]).all(0), got)
     return torch.tensor(not all(x.isfinite().all() for x in sample.data))
 
@@ -124,6 +124,6 @@ DIFFERENCES = [
 def _describe(sample, what, wrong, got, answer):
     index = tuple(wrong.nonzero()[0].tolist())
     text = f"{what}{list(index)} is {got[index].item()}, not {answer[index].item()}"
-    if reference.lookup(sample.op).elementwise and got.shape == sample.answers[0].shape:
+    if catalogue.lookup(sample.op).elementwise and got.shape == sample.answers[0].shape:
         text += f", from {[x[index].item() for x in _operands(sample)]}"
     return f"{text} ({int(wrong.sum())} elements differ)"

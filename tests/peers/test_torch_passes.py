@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from opwire import reference
-from opwire.reference.precision import Precision, format_of, widen
-from opwire.validation.compare import error_ratios
+from opwire_judge import catalogue
+from opwire_judge.catalogue.precision import Precision, format_of, widen
+from opwire_judge.compare import error_ratios
 from tests.peers.torch_ops import TORCH_OPS, run
 from tests.reference.judge import mismatches
 from tests.support import FULL
@@ -58,10 +58,10 @@ def _is_known(case, what):
     if dtypes is not None and dtype.name not in dtypes:
         return False
     got, gradients = run(case.op, case.inputs, case.attrs, case.grad_output)
-    expected = reference.expect(case.op, case.inputs, case.attrs)
+    expected = catalogue.expect(case.op, case.inputs, case.attrs)
     if what == "gradient":
         got = gradients[0]
-        expected = reference.expect_gradients(case.op, case.inputs, case.attrs, case.grad_output)[0]
+        expected = catalogue.expect_gradients(case.op, case.inputs, case.attrs, case.grad_output)[0]
     wrong = error_ratios(got, expected, strict=False) > 1
     with np.errstate(all="ignore"):
         known = region(Precision.of(dtype), case.attrs, *map(widen, case.inputs))
@@ -69,19 +69,19 @@ def _is_known(case, what):
 
 
 def test_every_op_maps():
-    assert set(TORCH_OPS) == set(reference.REFERENCES)
+    assert set(TORCH_OPS) == set(catalogue.REFERENCES)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(3 if FULL else 1))
-@pytest.mark.parametrize("op", reference.REFERENCES)
+@pytest.mark.parametrize("op", catalogue.REFERENCES)
 def test_torch_passes(op, seed):
     def kernel(case):
         return run(op, case.inputs, case.attrs, case.grad_output)
 
     failures = [
         (dtype.name, case.label, case.attrs, what, found.message)
-        for dtype in reference.lookup(op).dtypes
+        for dtype in catalogue.lookup(op).dtypes
         for case, what, found in mismatches(op, dtype, kernel, seed=seed)
         if not _is_known(case, what)
     ]

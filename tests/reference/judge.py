@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from opwire import reference
-from opwire.validation.compare import compare
+from opwire_judge import catalogue
+from opwire_judge.compare import compare
 
 
 def mismatches(op, dtype, run, *, strict=False, level="standard", seed=0, **options):
     """Yields (case, what, mismatch). `run(case)` gives a result and gradients, or Nones."""
-    for case in reference.cases(op, dtype, level, seed):
+    for case in catalogue.cases(op, dtype, level, seed):
         if case.places_only and not strict:
             continue
         with np.errstate(all="ignore"):
             result, gradients = run(case)
         checks = []
         if result is not None:
-            checks.append(("output", result, reference.expect(op, case.inputs, case.attrs)))
+            checks.append(("output", result, catalogue.expect(op, case.inputs, case.attrs)))
         if gradients is not None:
-            wanted = reference.expect_gradients(op, case.inputs, case.attrs, case.grad_output)
+            wanted = catalogue.expect_gradients(op, case.inputs, case.attrs, case.grad_output)
             checks += [("gradient", *pair) for pair in zip(gradients, wanted, strict=False)]
         for what, got, expected in checks:
             found = expected and compare(np.asarray(got), expected, strict=strict, **options)

@@ -3,19 +3,19 @@
 import numpy as np
 from scipy import special
 
-from opwire import reference
-from opwire.reference.precision import narrow
+from opwire_judge import catalogue
+from opwire_judge.catalogue.precision import narrow
 
 
 def right(op, *inputs, **attrs):
     """The reference's own answer, for kernels that are wrong only in what they ask of it."""
-    expected = reference.expect(op, inputs, attrs)
+    expected = catalogue.expect(op, inputs, attrs)
     is_float = expected.values.dtype == np.float64
     return narrow(expected.values, expected.dtype) if is_float else np.array(expected.values)
 
 
 def right_gradient(op, g, *inputs, **attrs):
-    expected = reference.expect_gradients(op, inputs, attrs, g)[0]
+    expected = catalogue.expect_gradients(op, inputs, attrs, g)[0]
     return narrow(expected.values, expected.dtype)
 
 

@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 import pytest
 
-from opwire import reference
-from opwire.reference.samples.layouts import LAYOUTS, relaid
+from opwire_judge import catalogue
+from opwire_judge.catalogue.samples.layouts import LAYOUTS, relaid
 from opwire_kernels.errors import InvalidArgument, UnknownOp, UnsupportedDtype
 from opwire_kernels.ops import OPS
 from tests.reference.judge import mismatches
@@ -36,40 +36,40 @@ def digest(cases):
     ],
 )
 def test_cases_are_the_same_on_every_machine(op, dtype, pinned):
-    assert digest(reference.cases(op, dtype, seed=7)) == pinned
+    assert digest(catalogue.cases(op, dtype, seed=7)) == pinned
 
 
 def test_the_seed_matters_and_levels_nest():
     quick, standard, thorough = (
-        list(reference.cases("flip", "int8", each)) for each in reference.LEVELS
+        list(catalogue.cases("flip", "int8", each)) for each in catalogue.LEVELS
     )
     assert len(quick) < len(standard) < len(thorough)
     assert digest(quick) == digest(standard[: len(quick)])
     assert digest(standard) == digest(thorough[: len(standard)])
-    assert digest(quick) != digest(reference.cases("flip", "int8", "quick", seed=2**80))
+    assert digest(quick) != digest(catalogue.cases("flip", "int8", "quick", seed=2**80))
 
 
 def test_every_op_has_a_reference_with_its_dtypes_and_defaults():
-    assert set(reference.REFERENCES) == set(OPS)
+    assert set(catalogue.REFERENCES) == set(OPS)
     for name, op in OPS.items():
-        assert set(reference.lookup(name).dtypes) == set(op.dtypes), name
-        assert reference.lookup(name).defaults == dict(op.defaults), name
+        assert set(catalogue.lookup(name).dtypes) == set(op.dtypes), name
+        assert catalogue.lookup(name).defaults == dict(op.defaults), name
 
 
-@pytest.mark.parametrize("op", reference.REFERENCES)
+@pytest.mark.parametrize("op", catalogue.REFERENCES)
 def test_the_rounded_reference_passes_its_own_cases(op):
     def run(case):
         return right(op, *case.inputs, **case.attrs), None
 
-    for dtype in reference.lookup(op).dtypes:
+    for dtype in catalogue.lookup(op).dtypes:
         level = "standard" if FULL else "quick"
         assert list(mismatches(op, dtype, run, strict=True, level=level)) == []
 
 
-@pytest.mark.parametrize("op", [op for op, each in reference.REFERENCES.items() if each.defaults])
+@pytest.mark.parametrize("op", [op for op, each in catalogue.REFERENCES.items() if each.defaults])
 def test_every_attribute_is_varied_and_left_out_at_its_default(op):
-    record = reference.lookup(op)
-    given = [case.attrs for case in reference.cases(op, record.dtypes[0])]
+    record = catalogue.lookup(op)
+    given = [case.attrs for case in catalogue.cases(op, record.dtypes[0])]
     for name, default in record.defaults.items():
         values = [attrs[name] for attrs in given if name in attrs]
         assert 0 < len(values) < len(given), name
@@ -79,14 +79,14 @@ def test_every_attribute_is_varied_and_left_out_at_its_default(op):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_a_unary_op_sees_every_half_value(dtype):
     sizes = [
-        np.unique(case.inputs[0].view(np.uint16)).size for case in reference.cases("tan", dtype)
+        np.unique(case.inputs[0].view(np.uint16)).size for case in catalogue.cases("tan", dtype)
     ]
     assert max(sizes) == 65536
 
 
 def test_only_places_divide_integers_by_zero():
     divisors = [
-        (case.places_only, case.inputs[1]) for case in reference.cases("remainder", "int32")
+        (case.places_only, case.inputs[1]) for case in catalogue.cases("remainder", "int32")
     ]
     assert {places_only for places_only, divisor in divisors if not divisor.all()} == {True}
 
@@ -101,8 +101,8 @@ def test_a_layout_changes_memory_but_not_values(layout):
 
 def test_bad_requests_name_their_cause():
     with pytest.raises(UnknownOp, match="did you mean 'softmax'"):
-        reference.cases("sofmax", "float32")
+        catalogue.cases("sofmax", "float32")
     with pytest.raises(UnsupportedDtype, match="sin does not take int8"):
-        reference.cases("sin", "int8")
+        catalogue.cases("sin", "int8")
     with pytest.raises(InvalidArgument, match="quick, standard, thorough"):
-        reference.cases("sin", "float32", "deep")
+        catalogue.cases("sin", "float32", "deep")

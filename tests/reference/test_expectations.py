@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opwire import reference
-from opwire.reference.precision import narrow, nearest
-from opwire.validation.compare import compare, error_ratios
+from opwire_judge import catalogue
+from opwire_judge.catalogue.precision import narrow, nearest
+from opwire_judge.compare import compare, error_ratios
 from opwire_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype
 from tests.reference import kernels
@@ -21,7 +21,7 @@ def f32(*values):
 
 
 def fault(op, inputs, got, attrs=None, strict=False, **options):
-    found = compare(got, reference.expect(op, inputs, attrs or {}), strict=strict, **options)
+    found = compare(got, catalogue.expect(op, inputs, attrs or {}), strict=strict, **options)
     return found and found.kind
 
 
@@ -48,7 +48,7 @@ def test_faults_are_told_apart(op, x, got, kind):
 def test_a_mismatch_names_the_worst_element():
     x = f32(0.5, 1, 2, 3).reshape(2, 2)
     got = np.sin(x) + f32(0, 1e-5, 1e-3, 0).reshape(2, 2)
-    expected = reference.expect("sin", [x], {})
+    expected = catalogue.expect("sin", [x], {})
     found = compare(got, expected, strict=True)
     assert (found.index, found.count, found.total) == ((1, 0), 2, 4)
     assert found.expected == math.sin(2)
@@ -58,7 +58,7 @@ def test_a_mismatch_names_the_worst_element():
 
 
 def test_a_tie_rounded_the_wrong_way_is_over_its_budget():
-    expected = reference.expect("add", [f32(2**24), f32(1)], {})
+    expected = catalogue.expect("add", [f32(2**24), f32(1)], {})
     assert error_ratios(f32(2**24), expected, strict=True) == 1
     assert error_ratios(f32(2**24 + 2), expected, strict=True) > 1
 
@@ -105,15 +105,15 @@ def test_truncation_is_named_though_each_element_is_within_its_leeway():
 
 
 def test_an_answer_that_depends_on_overflow_is_unspecified():
-    assert reference.expect("sum", [f32(MAX, MAX, -MAX)], {}).unspecified
-    assert reference.expect("mean", [f32(-MAX, -MAX, INF)], {}).unspecified
-    assert reference.expect("layer_norm", [f32(1, 2, MAX)], {}).unspecified.all()
-    assert not reference.expect("sum", [f32(1, 2, INF)], {}).unspecified
+    assert catalogue.expect("sum", [f32(MAX, MAX, -MAX)], {}).unspecified
+    assert catalogue.expect("mean", [f32(-MAX, -MAX, INF)], {}).unspecified
+    assert catalogue.expect("layer_norm", [f32(1, 2, MAX)], {}).unspecified.all()
+    assert not catalogue.expect("sum", [f32(1, 2, INF)], {}).unspecified
 
 
 def test_exactly_summable_terms_have_no_budget():
-    assert reference.expect("sum", [np.ones(100_000, np.float32)], {}).budget == 0
-    assert reference.expect("sum", [np.full(100, 0.1, np.float32)], {}).budget > 0
+    assert catalogue.expect("sum", [np.ones(100_000, np.float32)], {}).budget == 0
+    assert catalogue.expect("sum", [np.full(100, 0.1, np.float32)], {}).budget > 0
 
 
 @pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16, FLOAT32], ids=str)
@@ -134,15 +134,15 @@ def test_rounding_is_to_nearest_even_and_done_once(dtype):
 
 def test_attributes_and_tensors_may_be_spelt_in_any_way():
     x = np.arange(6, dtype=">f4").reshape(2, 3)
-    assert reference.expect("sum", [x], {"axis": [np.int64(-1)]}).values.tolist() == [3, 12]
-    assert reference.expect("cast", [x], {"dtype": np.int8}).dtype == np.int8
-    added = reference.expect("bias_add", [x, f32(1, 2, 3)], {"data_format": "nhwc"})
+    assert catalogue.expect("sum", [x], {"axis": [np.int64(-1)]}).values.tolist() == [3, 12]
+    assert catalogue.expect("cast", [x], {"dtype": np.int8}).dtype == np.int8
+    added = catalogue.expect("bias_add", [x, f32(1, 2, 3)], {"data_format": "nhwc"})
     assert added.values[0].tolist() == [1, 3, 5]
 
 
 def test_only_floating_point_inputs_have_gradients():
     inputs = [f32(1, 2, 3), np.array([2, 2, 0])]
-    by_x, by_indices = reference.expect_gradients("take", inputs, {}, f32(1, 10, 100))
+    by_x, by_indices = catalogue.expect_gradients("take", inputs, {}, f32(1, 10, 100))
     assert (by_x.values.tolist(), by_indices) == ([100, 0, 11], None)
 
 
@@ -161,7 +161,7 @@ def test_only_floating_point_inputs_have_gradients():
 )
 def test_an_invalid_call_is_refused(op, inputs, attrs, error):
     with pytest.raises(error, match=f"^{op}: "):
-        reference.expect(op, inputs, attrs)
+        catalogue.expect(op, inputs, attrs)
 
 
 def mish(x):
@@ -178,16 +178,16 @@ def scaled_softmax(x, axis=-1):
 
 
 def borrowed_faults(op, dtype, truth, kernel, gradient=False):
-    for case in reference.cases(op, dtype):
+    for case in catalogue.cases(op, dtype):
         tensors = [case.grad_output, *case.inputs] if gradient else case.inputs
         if case.places_only or tensors[0] is None:
             continue
         if gradient:
-            (expected,) = reference.expect_gradients_from(
+            (expected,) = catalogue.expect_gradients_from(
                 truth, op, case.inputs, case.attrs, tensors[0]
             )
         else:
-            expected = reference.expect_from(truth, op, case.inputs, case.attrs)
+            expected = catalogue.expect_from(truth, op, case.inputs, case.attrs)
         with np.errstate(all="ignore"):
             got = narrow(
                 kernel(*(each.astype(np.float32) for each in tensors), **case.attrs), dtype

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from mpmath import mp, mpf
 
-from opwire import reference
-from opwire.reference.samples.draw import Draw
+from opwire_judge import catalogue
+from opwire_judge.catalogue.samples.draw import Draw
 from opwire_kernels.dtypes import FLOAT64, INTEGERS
 
 
@@ -63,7 +63,7 @@ def test_functions_agree_with_mpmath(op, attrs, function):
         for _ in range(2 if op in ("pow", "atan2") else 1)
     ]
     truth = [function(*map(mpf, point)) for point in zip(*inputs, strict=True)]
-    assert_near(reference.expect(op, inputs, attrs), truth)
+    assert_near(catalogue.expect(op, inputs, attrs), truth)
 
 
 def _exp(x):
@@ -142,14 +142,14 @@ def test_composites_agree_with_mpmath(op, shapes, attrs, formula):
     draw = Draw(FLOAT64, 0, op)
     inputs = [draw.ordinary(shape) for shape in shapes]
     truth = formula(*map(np.frompyfunc(mpf, 1, 1), inputs))
-    assert_near(reference.expect(op, inputs, attrs), truth)
+    assert_near(catalogue.expect(op, inputs, attrs), truth)
 
 
 def test_cross_entropy_agrees_with_mpmath():
     logits, labels = Draw(FLOAT64, 0).ordinary((3, 9)), np.array([8, 0, 4])
     exact = np.frompyfunc(mpf, 1, 1)(logits)
     truth = (_log_total(exact) - exact[range(3), labels]).sum() / 3
-    assert_near(reference.expect("cross_entropy", [logits, labels], {}), truth)
+    assert_near(catalogue.expect("cross_entropy", [logits, labels], {}), truth)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
@@ -169,14 +169,14 @@ def test_integers_wrap_like_pythons(op, function, dtype):
     truth = [
         (function(*pair) - low) % span + low for pair in zip(a.tolist(), b.tolist(), strict=True)
     ]
-    assert reference.expect(op, [a, b], {}).values.tolist() == truth
+    assert catalogue.expect(op, [a, b], {}).values.tolist() == truth
 
 
 def _smooth_calls(op):
     """The op's small cases, with values that stay clear of kinks and poles."""
     draw = Draw(FLOAT64, 0, op)
     positive = op in ("log", "log2", "sqrt", "rsqrt", "pow", "batch_norm")
-    for case in reference.cases(op, "float64"):
+    for case in catalogue.cases(op, "float64"):
         small = all(each is None or each.size <= 500 for each in case.inputs)
         if case.grad_output is None or not small or case.grad_output.dtype != FLOAT64:
             continue
@@ -189,12 +189,12 @@ def _smooth_calls(op):
         yield [None if each is None else np.asarray(each) for each in inputs], case
 
 
-@pytest.mark.parametrize("op", [op for op, each in reference.REFERENCES.items() if each.gradient])
+@pytest.mark.parametrize("op", [op for op, each in catalogue.REFERENCES.items() if each.gradient])
 def test_gradients_agree_with_finite_differences(op):
     draw, step, checked = Draw(FLOAT64, 1, op), 1e-7, 0
     for inputs, case in _smooth_calls(op):
         g = draw.ordinary(case.grad_output.shape)
-        for position, gradient in enumerate(reference.expect_gradients(op, inputs, case.attrs, g)):
+        for position, gradient in enumerate(catalogue.expect_gradients(op, inputs, case.attrs, g)):
             if gradient is None or gradient.unspecified.any():
                 continue
             direction = draw.bell(inputs[position].shape)
@@ -202,7 +202,7 @@ def test_gradients_agree_with_finite_differences(op):
             for side in (step, -step):
                 moved = list(inputs)
                 moved[position] = np.asarray(inputs[position] + side * direction)
-                sides.append(reference.expect(op, moved, case.attrs).values)
+                sides.append(catalogue.expect(op, moved, case.attrs).values)
             if np.isfinite(sides).all():
                 terms = (sides[0] - sides[1]) / (2 * step) * g
                 error = abs(terms.sum() - np.sum(gradient.values * direction))

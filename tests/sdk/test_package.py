@@ -14,7 +14,7 @@ import opwire as ow
 from opwire_kernels import errors
 
 ROOT = Path(__file__).parents[2]
-SOURCES = ["kernels", "server", "client"]
+SOURCES = ["kernels", "judge", "server", "client"]
 
 
 def output(*command, **options):
@@ -45,7 +45,15 @@ def test_each_code_has_its_exception_and_an_unknown_one_the_base():
 def test_importing_and_tracing_load_nothing_heavy():
     code = "import sys, opwire as ow; ow.trace(lambda x: ow.sin(x), x=ow.Spec((), 'float32'));"
     loaded = set(output(sys.executable, "-c", code + "print(*sys.modules)").split())
-    assert not loaded & {"scipy", "httpx", "rich", "typer", "fastapi", "cupy", "opwire.reference"}
+    assert not loaded & {
+        "scipy",
+        "httpx",
+        "rich",
+        "typer",
+        "fastapi",
+        "cupy",
+        "opwire_judge.catalogue",
+    }
 
 
 def test_type_checkers_see_the_ops(tmp_path):
@@ -88,7 +96,7 @@ def test_the_two_edits_in_the_docs_add_an_op(tmp_path):
     definition, record = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     with open(tmp_path / "opwire_kernels/ops/activations.py", "a") as file:
         file.write(definition)
-    with open(tmp_path / "opwire/reference/families/functions.py", "a") as file:
+    with open(tmp_path / "opwire_judge/catalogue/families/functions.py", "a") as file:
         file.write(f"REFERENCES += ({record},)")
     code = (
         "import opwire as ow\n"

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire.validation import replay, saved
-from opwire.validation.subjects import CandidateSubject
+from opwire_judge import replay, saved
+from opwire_judge.subjects import CandidateSubject
 from tests.validation.helpers import check, kinds, neg_ignoring_strides, relu_dropping_nan
 
 SAMPLES = Path(__file__).parent / "samples"

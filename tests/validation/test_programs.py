@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire.validation import replay, saved
+from opwire_judge import replay, saved
 from opwire_kernels.jobs import OpJob, ProgramJob
 from tests.support import DEVICES
 from tests.validation.helpers import kinds, tampered

@@ -12,7 +12,7 @@ import typer
 
 import opwire
 from opwire.places import Place
-from opwire.text import printable
+from opwire_judge.text import printable
 from opwire_kernels.errors import InvalidArgument
 
 CHECK_FAILED = 1

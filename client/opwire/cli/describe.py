@@ -11,7 +11,7 @@ import msgspec
 
 import opwire
 import opwire_kernels
-from opwire.text import device_text, printable
+from opwire_judge.text import device_text, printable
 from opwire_kernels import dtypes
 from opwire_kernels.errors import BadResponse, DeviceUnavailable
 from opwire_kernels.ops import OPS

@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 import opwire
-from opwire.text import device_text
+from opwire_judge.text import device_text
 from opwire_kernels.dtypes import BFLOAT16, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
 from opwire_kernels.ops import lookup
@@ -97,9 +97,9 @@ def _read(path: Path, wanted: DType | None) -> Array:
 
 def _convert(op: str, tensors: list[Array | None], dtype: DType) -> None:
     """Casts the op's data, and leaves its indices and conditions alone."""
-    from opwire import reference
+    from opwire_judge import catalogue
 
-    for position in range(len(tensors))[reference.lookup(op).data]:
+    for position in range(len(tensors))[catalogue.lookup(op).data]:
         if (tensor := tensors[position]) is not None and tensor.dtype != dtype:
             tensors[position] = opwire.place("cpu").call("cast", tensor, dtype=dtype)
 

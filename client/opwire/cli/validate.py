@@ -12,7 +12,7 @@ import typer
 
 import opwire
 from opwire.places import Place
-from opwire.text import exception_text
+from opwire_judge.text import exception_text
 from opwire_kernels.dtypes import as_dtype
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 from opwire_kernels.ops import lookup
@@ -22,7 +22,7 @@ from .common import DeviceName, TokenFile, Url, say
 from .serve import own_server
 
 if TYPE_CHECKING:
-    from opwire.validation import Report
+    from opwire_judge.reports.report import Report
 
 
 def _function_option(text: str) -> Any:
@@ -111,8 +111,8 @@ def replay(
 
     It runs on the kind of device that failed, unless --device or --candidate says otherwise.
     """
-    from opwire.validation import replay, saved
-    from opwire.validation.subjects import CandidateSubject
+    from opwire_judge import replay, saved
+    from opwire_judge.subjects import CandidateSubject
 
     _refuse_both(candidate, url, device)
     if candidate_vjp is not None and candidate is None:
@@ -184,7 +184,7 @@ def _load(target: str | None) -> Any:
 def _show(report: "Report") -> None:
     from rich.console import Console
 
-    from opwire.validation.render.terminal import render
+    from opwire_judge.reports.render.terminal import render
 
     console = Console()
     with console.capture() as capture:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import opwire
-from opwire import reference
 from opwire.places import Place
-from opwire.reference import Expected
-from opwire.reference.precision import narrow, widen
-from opwire.text import device_text
-from opwire.validation.feeds import upstream_for
+from opwire_judge import catalogue
+from opwire_judge.catalogue import Expected
+from opwire_judge.catalogue.precision import narrow, widen
+from opwire_judge.programs.feeds import upstream_for
+from opwire_judge.text import device_text
 from opwire_kernels.dtypes import FLOATS, Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.jobs import OpJob, Result
@@ -188,7 +188,7 @@ def _given_gradients(grads: Sequence[Any] | None, count: int) -> Sequence[Array 
 @np.errstate(all="ignore")
 def _output_fault(job: OpJob, got: Array, given: Array, tolerance: Tolerance) -> str | None:
     def oracle(inputs: Inputs) -> Expected:
-        return reference.expect(job.op, inputs, job.attrs)
+        return catalogue.expect(job.op, inputs, job.attrs)
 
     if fault := _unlike(got, given):
         return fault
@@ -218,7 +218,7 @@ def _gradient_fault(
     def oracle(tensors: Inputs) -> Expected:
         *inputs, grad_output = tensors
         assert grad_output is not None
-        right = reference.expect_gradients(job.op, inputs, job.attrs, grad_output)[position]
+        right = catalogue.expect_gradients(job.op, inputs, job.attrs, grad_output)[position]
         assert right is not None
         return right
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwire.reference import Expected
-from opwire.reference.precision import format_of, narrow, ulp, widen
-from opwire.reference.samples.draw import Draw
-from opwire.validation.compare import compare
+from opwire_judge.catalogue import Expected
+from opwire_judge.catalogue.precision import format_of, narrow, ulp, widen
+from opwire_judge.catalogue.samples.draw import Draw
+from opwire_judge.compare import compare
 from opwire_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT64, FLOATS, Array, DType
 
 Inputs = Sequence[Array | None]

@@ -11,17 +11,17 @@ import msgspec
 import numpy as np
 
 import opwire_kernels
-from opwire.reference import Case, Expected
-from opwire.text import printable
 from opwire_kernels.dtypes import NAMES, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.layout import Layout
 from opwire_kernels.program import Node, Program, Spec, as_shape
 
+from .catalogue import Case, Expected
 from .checks import Pass, ProgramCase
-from .failure import Failure
 from .judge import Judge, Rules, built_in_oracle
+from .reports.failure import Failure
 from .tensors import Strided
+from .text import printable
 
 FORMAT = "opwire-failure"
 VERSION = 1

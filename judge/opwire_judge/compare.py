@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opwire.reference.precision import format_of, nearest, ulp, widen
-from opwire.reference.records import Expected
 from opwire_kernels.dtypes import FLOATS, Array, is_narrow
+
+from .catalogue.precision import format_of, nearest, ulp, widen
+from .catalogue.records import Expected
 
 SIGNED_ZERO = "signed-zero"
 FLUSH_SUBNORMALS = "flush-subnormals"

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from opwire.convert import as_tensor
-from opwire.reference.precision import widen
-from opwire.reference.samples.draw import Draw
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.program import Program, Shape, Spec
 
-from .checks import ProgramCase
-from .tensors import host_copy
+from ..catalogue.precision import widen
+from ..catalogue.samples.draw import Draw
+from ..checks import ProgramCase
+from ..tensors import host_copy
 
 _LARGEST_FEED = 2.0**14
 _STYLES = {

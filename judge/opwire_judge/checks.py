@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opwire import reference
-from opwire.reference import Case
 from opwire_kernels.dtypes import Array, DType
 from opwire_kernels.program import Program
+
+from . import catalogue
+from .catalogue import Case
 
 WHOLE_PROGRAM = "program"
 """Stands in for an op's name in checks of a program as a whole."""
@@ -33,7 +34,7 @@ class Pass(NamedTuple):
 
     @property
     def is_elementwise(self) -> bool:
-        return self.case.op != WHOLE_PROGRAM and reference.lookup(self.case.op).elementwise
+        return self.case.op != WHOLE_PROGRAM and catalogue.lookup(self.case.op).elementwise
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,14 +10,14 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from opwire.places import Place
-from opwire.text import device_text, function_name
 from opwire_kernels.dtypes import FLOATS, Array, DType
 from opwire_kernels.errors import OpwireError, brief
 from opwire_kernels.jobs import Device, Job, OpJob, Outcome
 from opwire_kernels.ops import lookup
 
-from .checks import Pass
-from .tensors import Loan, dense, host_copy
+from ..checks import Pass
+from ..tensors import Loan, dense, host_copy
+from ..text import device_text, function_name
 
 Function: TypeAlias = Callable[..., Any]
 

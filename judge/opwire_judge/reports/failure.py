@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opwire.reference.precision import widen
-from opwire.text import assignments, printable
 from opwire_kernels.dtypes import Array
 from opwire_kernels.program import Spec
+
+from ..catalogue.precision import widen
+from ..text import assignments, printable
 
 Number = float | int | bool
 

@@ -9,22 +9,24 @@ from typing import Any, Literal, ParamSpec
 import numpy as np
 
 import opwire
-from opwire import reference as references
 from opwire.places import Place
+from opwire_judge import catalogue
+from opwire_judge.checks import Check, Pass
+from opwire_judge.compare import ALLOWANCES
+from opwire_judge.judge import Judge, Rules, Verdict, own_oracle
+from opwire_judge.programs.feeds import generated_cases, given_cases
+from opwire_judge.programs.nodes import ProgramCheck
+from opwire_judge.reports.failure import Failure
+from opwire_judge.reports.render.progress import tracked
+from opwire_judge.reports.report import Report, Status, ValidationFailed
+from opwire_judge.scores import Ledger
+from opwire_judge.subjects import CandidateSubject, Function, PlaceSubject
 from opwire_kernels.dtypes import NAMES, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 from opwire_kernels.ops import OPS, lookup
 from opwire_kernels.program import Program
 
-from .checks import Check, Pass
-from .compare import ALLOWANCES
-from .feeds import generated_cases, given_cases
-from .judge import Judge, Rules, Verdict, own_oracle
-from .ledger import Ledger
-from .programs import ProgramCheck
-from .render.progress import tracked
-from .report import Report, Status, ValidationFailed
-from .subjects import CandidateSubject, Function, PlaceSubject
+__all__ = ["Failure", "Report", "ValidationFailed", "assert_valid", "validate"]
 
 Feeds = Mapping[str, Any]
 Parameters = ParamSpec("Parameters")
@@ -76,7 +78,7 @@ def validate(
         reference_vjp=reference_vjp,
     )
     seed, rules = _seed(seed), _rules(allow, slack, reference, reference_vjp)
-    _check_choice("level", level, references.LEVELS)
+    _check_choice("level", level, catalogue.LEVELS)
     if candidate is not None and place is not None:
         raise InvalidArgument("validate: expected a place or a candidate, got both")
 
@@ -129,10 +131,10 @@ assert_valid = _raising(validate)
 def _checks(ledger: Ledger, op: str, dtype: DType, level: str, seed: int) -> Iterator[Check]:
     if dtype not in lookup(op).dtypes:
         note = f"unsupported: the op does not take {NAMES[dtype]}"
-        nothing = Pass(references.Case(op, (), {}, None, ""))
+        nothing = Pass(catalogue.Case(op, (), {}, None, ""))
         ledger.record(Check(nothing, dtype), Verdict(Status.UNSUPPORTED, note=note))
         return
-    for case in references.cases(op, dtype, level, seed):
+    for case in catalogue.cases(op, dtype, level, seed):
         if ledger.judge.strict or not case.places_only:
             yield from (Check(each, dtype) for each in Pass.all_of(case))
 

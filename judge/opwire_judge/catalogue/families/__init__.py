@@ -3,7 +3,7 @@
 from opwire_kernels.errors import UnknownOp, brief, suggestion
 
 from ..records import Reference
-from . import arithmetic, exponentials, functions, movement, normalization, products, reductions
+from . import arithmetic, exponentials, functions, layers, products, reductions, shapes
 
 REFERENCES: dict[str, Reference] = {
     reference.name: reference
@@ -11,9 +11,9 @@ REFERENCES: dict[str, Reference] = {
         functions,
         arithmetic,
         reductions,
-        movement,
+        shapes,
         exponentials,
-        normalization,
+        layers,
         products,
     )
     for reference in family.REFERENCES

@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from opwire import reference
-from opwire.reference import Case, Expected
-from opwire.reference.precision import narrow, ulp, widen
-from opwire.reference.samples.draw import Draw
 from opwire_kernels.dtypes import FLOAT64, FLOATS, Array
 from opwire_kernels.ops import lookup
 from opwire_kernels.program import Node
 
-from .checks import ProgramCase
+from .. import catalogue
+from ..catalogue import Case, Expected
+from ..catalogue.precision import narrow, ulp, widen
+from ..catalogue.samples.draw import Draw
+from ..checks import ProgramCase
 
 # With 8 pairs of runs, a sound element strays past 8 times their spread about once in 10**8.
 _PAIRS = 8
@@ -95,7 +95,7 @@ class _Trial:
         with np.errstate(all="ignore"):
             for node in program.nodes:
                 call = node_case(node, values, "")
-                right = reference.expect(call.op, call.inputs, call.attrs)
+                right = catalogue.expect(call.op, call.inputs, call.attrs)
                 if right.dtype in FLOATS:
                     values.append(narrow(self._nudged(right, right.budget), right.dtype))
                 else:
@@ -111,10 +111,10 @@ class _Trial:
             sums[value] = sums.get(value, 0.0) + widen(grad)
         first_node = len(values) - len(program.nodes)
         for value, node in reversed(list(enumerate(program.nodes, first_node))):
-            if value not in sums or reference.lookup(node.op).gradient is None:
+            if value not in sums or catalogue.lookup(node.op).gradient is None:
                 continue
             call, grad = node_case(node, values, ""), narrow(sums.pop(value), values[value].dtype)
-            parts = reference.expect_gradients(call.op, call.inputs, call.attrs, grad)
+            parts = catalogue.expect_gradients(call.op, call.inputs, call.attrs, grad)
             for source, part in zip(node.inputs, parts, strict=True):
                 if source is not None and part is not None:
                     # A place may or may not round a gradient between two nodes.

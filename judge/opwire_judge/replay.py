@@ -5,10 +5,10 @@ from opwire_kernels.errors import InvalidArgument
 
 from .checks import Check, Pass
 from .judge import Judge
-from .ledger import Ledger
-from .programs import ProgramCheck
-from .report import Report
+from .programs.nodes import ProgramCheck
+from .reports.report import Report
 from .saved import Saved
+from .scores import Ledger
 from .subjects import CandidateSubject, PlaceSubject
 
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from opwire import reference
-from opwire.reference import Expected
-from opwire.text import printable
 from opwire_kernels.dtypes import NAMES, Array, DType
 from opwire_kernels.program import Shape
 
+from . import catalogue
+from .catalogue import Expected
 from .checks import Check, Pass
 from .compare import error_ratios
 from .describe import describe
-from .failure import Failure
 from .judge import Judge, Verdict
-from .report import Cell, Report, Status, Tally
+from .reports.failure import Failure
+from .reports.report import Cell, Report, Status, Tally
 from .shrink import shrink
 from .tensors import total_bytes
+from .text import printable
 
 # Large batches mean few round trips and, on the simulator, few runs of the compiler.
 _BATCH_BYTES = 16 << 20
@@ -39,7 +39,7 @@ class Ledger:
         self._faults: dict[tuple[object, ...], tuple[Check, Verdict]] = {}
         self._notes: dict[tuple[str, Status], str] = {}
         self._abandoned: set[tuple[str, DType]] = set()
-        self._last_unsupported: reference.Case | None = None
+        self._last_unsupported: catalogue.Case | None = None
 
     def cell(self, op: str, dtype: DType) -> Cell:
         if (op, dtype) not in self._cells:
@@ -167,7 +167,7 @@ def _lined_up(run: Pass, shape: Shape) -> Array | None:
     """The first data input, where each output element comes from one element of it."""
     if not run.is_elementwise:
         return None
-    first = run.case.inputs[reference.lookup(run.case.op).data][0]
+    first = run.case.inputs[catalogue.lookup(run.case.op).data][0]
     return None if first is None else np.broadcast_to(first, shape)
 
 

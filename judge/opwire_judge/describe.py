@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwire.reference.precision import widen
-from opwire.text import input_name, printable
 from opwire_kernels.dtypes import NAMES, Array
 
 from . import saved
+from .catalogue.precision import widen
 from .checks import Check
-from .failure import Failure, Number
 from .judge import Judge, Verdict
+from .reports.failure import Failure, Number
+from .text import input_name, printable
 
 
 def describe(check: Check, verdict: Verdict, judge: Judge, seed: int) -> Failure:

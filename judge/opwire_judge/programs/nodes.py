@@ -5,23 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwire import reference
-from opwire.reference import Case, Expected
-from opwire.reference.precision import widen
-from opwire.text import printable
 from opwire_kernels.dtypes import FLOATS, Array, DType
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.jobs import Outcome, ProgramJob, Result
 
-from .checks import WHOLE_PROGRAM, Check, Pass, ProgramCase
-from .compare import Mismatch
+from .. import catalogue
+from ..catalogue import Case, Expected
+from ..catalogue.precision import widen
+from ..checks import WHOLE_PROGRAM, Check, Pass, ProgramCase
+from ..compare import Mismatch
+from ..judge import Verdict
+from ..reports.report import Status
+from ..scores import Ledger
+from ..subjects import PlaceSubject
+from ..tensors import differences, same_bits
+from ..text import printable
 from .drift import expectations, node_case
 from .feeds import upstream_for
-from .judge import Verdict
-from .ledger import Ledger
-from .report import Status
-from .subjects import PlaceSubject
-from .tensors import differences, same_bits
 
 # Blaming a node takes one job for each suspect.
 _MOST_SUSPECTS = 64
@@ -89,7 +89,7 @@ class ProgramCheck:
             # Copies, since a remote result is a view of a whole response.
             inputs = tuple(None if each is None else each.copy() for each in check.run.case.inputs)
             case = replace(check.run.case, inputs=inputs)
-            if reference.lookup(node.op).gradient and any(map(_is_float, inputs)):
+            if catalogue.lookup(node.op).gradient and any(map(_is_float, inputs)):
                 case = replace(case, grad_output=self._upstream(unfused[value], str(value)))
             for each in Pass.all_of(case):
                 yield replace(check, run=each, program=None)
@@ -103,7 +103,7 @@ class ProgramCheck:
     def _node_check(self, value: int, values: list[Array], mode: str) -> Check:
         number = value - len(self._given)
         case = node_case(self._program.nodes[number], values, f"{self._case.label}, {mode}")
-        data = case.inputs[reference.lookup(case.op).data][0]
+        data = case.inputs[catalogue.lookup(case.op).data][0]
         assert data is not None
         return Check(Pass(case), data.dtype, node=number, program=self._case)
 
@@ -178,7 +178,7 @@ class ProgramCheck:
 
 
 def _keeps_bits(op: str) -> bool:
-    return reference.lookup(op).elementwise or op in (*_MOVES, "bias_add")
+    return catalogue.lookup(op).elementwise or op in (*_MOVES, "bias_add")
 
 
 def _is_float(tensor: Array | None) -> bool:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from opwire import reference as references
-from opwire.reference import Expected
-from opwire.text import exception_text, input_name
 from opwire_kernels import errors
 from opwire_kernels.dtypes import Array
 
+from . import catalogue
+from .catalogue import Expected
 from .checks import Pass
 from .compare import Mismatch, compare
-from .report import Status
+from .reports.report import Status
 from .subjects import Function, Run, Runs, Subject
 from .tensors import same_bits
+from .text import exception_text, input_name
 
 Oracle = Callable[[Pass], Sequence[Expected | None] | None]
 """What is expected of each result of a pass; None where it has no opinion on that pass."""
@@ -22,8 +22,8 @@ Oracle = Callable[[Pass], Sequence[Expected | None] | None]
 def built_in_oracle(each: Pass) -> Sequence[Expected | None]:
     case = each.case
     if each.grad_output is None:
-        return [references.expect(case.op, case.inputs, case.attrs)]
-    return references.expect_gradients(case.op, case.inputs, case.attrs, each.grad_output)
+        return [catalogue.expect(case.op, case.inputs, case.attrs)]
+    return catalogue.expect_gradients(case.op, case.inputs, case.attrs, each.grad_output)
 
 
 def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
@@ -39,10 +39,10 @@ def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
         call = (case.op, case.inputs, case.attrs)
         try:
             if each.grad_output is None:
-                return [references.expect_from(answer, *call)]
+                return [catalogue.expect_from(answer, *call)]
             if reference_vjp is None:
                 return None
-            return references.expect_gradients_from(reference_vjp, *call, each.grad_output)
+            return catalogue.expect_gradients_from(reference_vjp, *call, each.grad_output)
         except NotImplementedError:
             return None
         except Exception as error:

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwire import reference
-from opwire.reference import Case
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import OpwireError
 from opwire_kernels.executor import LocalExecutor
@@ -14,6 +12,8 @@ from opwire_kernels.jobs import OpJob
 from opwire_kernels.ops import lookup
 from opwire_kernels.program import Shape
 
+from . import catalogue
+from .catalogue import Case
 from .checks import Pass
 from .judge import Judge, Verdict
 from .tensors import dense
@@ -88,7 +88,7 @@ def _owns_all(tensor: Array) -> bool:
 def _worst_element(case: Case, verdict: Verdict) -> Iterator[Case]:
     """For an elementwise op, the one element that was furthest off."""
     index = verdict.mismatch.index if verdict.mismatch else None
-    if not (index and verdict.compared and reference.lookup(case.op).elementwise):
+    if not (index and verdict.compared and catalogue.lookup(case.op).elementwise):
         return
     wrong = verdict.compared[-1][1]
     shapes = [tensor.shape for tensor in case.inputs if tensor is not None]
