@@ -96,7 +96,7 @@ def test_the_two_edits_in_the_docs_add_an_op(tmp_path):
     definition, record = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     with open(tmp_path / "opwire_kernels/ops/activations.py", "a") as file:
         file.write(definition)
-    with open(tmp_path / "opwire_judge/catalogue/families/functions.py", "a") as file:
+    with open(tmp_path / "opwire_judge/catalogue/families/activations.py", "a") as file:
         file.write(f"REFERENCES += ({record},)")
     code = (
         "import opwire as ow\n"

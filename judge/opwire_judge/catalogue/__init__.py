@@ -4,7 +4,7 @@ Nothing here shares code with the engine's ops or back ends, so it is a second o
 """
 
 from .borrowed import expect_from, expect_gradients_from
-from .evaluate import expect, expect_gradients
+from .evaluate import complete, expect, expect_gradients
 from .families import REFERENCES, lookup
 from .generate import LEVELS, cases
 from .records import Case, Expected, Reference
@@ -16,6 +16,7 @@ __all__ = [
     "Expected",
     "Reference",
     "cases",
+    "complete",
     "expect",
     "expect_from",
     "expect_gradients",

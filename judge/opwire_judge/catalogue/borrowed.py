@@ -71,7 +71,7 @@ def expect_gradients_from(
 def _arguments(op: str, tensors: list[Any]) -> list[Any]:
     """Copies, since the function may write to them."""
     copies = [None if each is None else np.array(each) for each in tensors]
-    return [copies] if op == "concat" else copies
+    return [copies] if lookup(op).variadic else copies
 
 
 def _estimates(

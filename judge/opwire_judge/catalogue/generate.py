@@ -33,12 +33,7 @@ def cases(op: str, dtype: object, level: str = "standard", seed: int = 0) -> Ite
 
 
 def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
-    defaults = reference.defaults
-    attrs = {
-        name: value
-        for name, value in sample.attrs.items()
-        if name not in defaults or value != defaults[name]
-    }
+    attrs = reference.without_defaults(sample.attrs)
     upstream = _upstream(reference, draw, sample)
     tensors = [*sample.inputs, upstream]
     *inputs, upstream = [

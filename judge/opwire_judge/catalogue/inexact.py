@@ -69,7 +69,7 @@ class Inexact:
         return isinstance(self.error, float) and self.error == 0
 
     def apply(self, function: Callable[[Array], Array]) -> "Inexact":
-        """A library function, monotonic wherever its argument is inexact."""
+        """Calls a library function, which must be monotonic where its argument is inexact."""
         value = function(self.value)
         error: Bound = self.precision.tiny * 4
         if not self.is_exact:
@@ -77,12 +77,33 @@ class Inexact:
             error = error + np.maximum(np.abs(below - value), np.abs(above - value))
         return self._rounded(value, error, self.precision.function)
 
+    def abs(self) -> "Inexact":
+        """The magnitude, which costs no rounding."""
+        return Inexact(self.precision, np.abs(self.value), self.error)
+
+    __abs__ = abs
+
+    def clip(self, low: float, high: float) -> "Inexact":
+        """The value held between exact bounds. Far enough beyond a bound, no error is left."""
+        value = np.clip(self.value, low, high)
+        return Inexact(self.precision, value, self._error_beyond(value))
+
+    def maximum(self, other: Operand) -> "Inexact":
+        """The larger of two. The smaller one's error counts only where it could close the gap."""
+        other = self._lift(other)
+        value = np.maximum(self.value, other.value)
+        if self.is_exact and other.is_exact:
+            return Inexact(self.precision, value)
+        error = np.maximum(self._error_beyond(value), other._error_beyond(value))
+        return Inexact(self.precision, value, error)
+
     def moved(self, move: Callable[[Array], Array]) -> "Inexact":
-        """The same numbers, rearranged."""
+        """Rearranges the values and their errors alike, as a reshape or an index does."""
         error = self.error if self.is_exact else move(self._dense_error())
         return Inexact(self.precision, move(self.value), error)
 
     def where(self, condition: Mask, other: Operand) -> "Inexact":
+        """This value where `condition` holds, and `other` elsewhere."""
         other = self._lift(other)
         exact = self.is_exact and other.is_exact
         error = 0.0 if exact else np.where(condition, self.error, other.error)
@@ -95,15 +116,15 @@ class Inexact:
         return Inexact(precision, self.value)._rounded(self.value, self.error + precision.tiny)
 
     def loosened(self, error: Bound) -> "Inexact":
-        """With room for a second usual formula, which has this error as well."""
+        """Adds `error` to the bound, to admit a second usual formula."""
         return Inexact(self.precision, self.value, self.error + error)
 
     def void(self, condition: Mask) -> "Inexact":
-        """Unspecified where `condition` holds."""
+        """Makes the value unspecified where `condition` holds, so that any answer passes."""
         return self.loosened(np.where(condition, np.inf, 0.0)) if np.any(condition) else self
 
     def void_beyond(self, *intermediates: Array) -> "Inexact":
-        """Unspecified where another usual formula's intermediates leave the normal range."""
+        """Voids the value where another formula's intermediates leave the normal range."""
         result, precision = self, self.precision
         for each in map(np.abs, intermediates):
             result = result.void((each > precision.largest / 4) | (each < precision.normal * 4))
@@ -152,7 +173,7 @@ class Inexact:
         axes: Axes | None = None,
         accumulator: DType | None = None,
     ) -> "Inexact":
-        """Terms that `add` gathers into sums, in any order; each sum stays within `axes`.
+        """Adds the terms in any order. `add` forms the sums, each of which stays within `axes`.
 
         No partial sum exceeds the positive or the negative terms together, and adding a zero
         costs nothing. Terms on a coarse enough grid add up exactly.
@@ -205,6 +226,7 @@ class Inexact:
         return self.moved(lambda each: np.swapaxes(each, -1, -2))
 
     def estimate(self, **fields: Any) -> Estimate:
+        """Ends a formula: the value becomes the answer, and the error its budget."""
         return Estimate(self.value, self.error, **fields)
 
     @property
@@ -217,6 +239,14 @@ class Inexact:
 
     def _dense_error(self) -> Array:
         return np.broadcast_to(self.error, np.shape(self.value))
+
+    def _error_beyond(self, target: Array) -> Bound:
+        """The part of the error that reaches past `target`. An infinite error stays infinite."""
+        if self.is_exact:
+            return 0.0
+        with np.errstate(invalid="ignore"):
+            left = np.maximum(self.error - np.abs(target - self.value), 0.0)
+        return np.where(np.isfinite(self.error) & (target != self.value), left, self.error)
 
     def _lift(self, other: Operand) -> "Inexact":
         return other if isinstance(other, Inexact) else Inexact(self.precision, other)

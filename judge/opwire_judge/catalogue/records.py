@@ -89,6 +89,12 @@ class Reference:
     elementwise: bool = False
     data: slice = field(default_factory=lambda: slice(None))
     """Which inputs have the op's dtype; the others are conditions or indices."""
+    variadic: bool = False
+    """Whether callers pass the inputs as one list."""
+    keeps_bits: bool = False
+    """Whether fusion must leave each bit of the result alone. An elementwise op's always must."""
+    index_limits: Callable[..., Mapping[int, int]] | None = None
+    """`index_limits(*shapes, **attrs)` gives, by position, the size that indices must be below."""
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -98,4 +104,13 @@ class Reference:
             each.name: each.default
             for each in parameters
             if each.kind is each.KEYWORD_ONLY and each.default is not each.empty
+        }
+
+    def without_defaults(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes that differ from their default."""
+        defaults = self.defaults
+        return {
+            name: value
+            for name, value in attrs.items()
+            if name not in defaults or value != defaults[name]
         }

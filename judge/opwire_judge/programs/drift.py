@@ -5,35 +5,22 @@ step. So the references run it several times, with every result nudged by its wh
 random direction, and the spread of those runs sets the budget of the outputs and gradients.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from opwire_kernels.dtypes import FLOAT64, FLOATS, Array
-from opwire_kernels.ops import lookup
-from opwire_kernels.program import Node
 
 from .. import catalogue
-from ..catalogue import Case, Expected
+from ..catalogue import Expected
 from ..catalogue.precision import narrow, ulp, widen
 from ..catalogue.samples.draw import Draw
 from ..checks import ProgramCase
+from .values import node_case
 
 # With 8 pairs of runs, a sound element strays past 8 times their spread about once in 10**8.
 _PAIRS = 8
 _MARGIN = 8.0
-
-
-def node_case(node: Node, values: Sequence[Array], label: str) -> Case:
-    """The call that `node` makes, given the values before it."""
-    inputs = tuple(None if source is None else values[source] for source in node.inputs)
-    defaults = lookup(node.op).defaults
-    attrs = {
-        name: value
-        for name, value in node.attrs.items()
-        if name not in defaults or value != defaults[name]
-    }
-    return Case(node.op, inputs, attrs, None, label)
 
 
 def expectations(

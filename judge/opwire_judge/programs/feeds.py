@@ -10,10 +10,12 @@ from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.program import Program, Shape, Spec
 
+from .. import catalogue
 from ..catalogue.precision import widen
 from ..catalogue.samples.draw import Draw
 from ..checks import ProgramCase
 from ..tensors import host_copy
+from .values import numbered_nodes
 
 _LARGEST_FEED = 2.0**14
 _STYLES = {
@@ -89,21 +91,24 @@ def _without_giants(feed: Array, draw: Draw) -> Array:
 
 def _index_bounds(program: Program) -> dict[int, int]:
     """For each value that indices or labels are made from, the size that it must stay below."""
-    specs: list[Spec | None] = [*program.inputs.values()]
-    specs += [Spec(constant.shape, constant.dtype) for constant in program.constants]
-    first_node = len(specs)
-    specs += [spec for node in program.nodes for spec in node.specs]
+    specs = [spec for node in program.nodes for spec in node.specs]
+    shapes = [spec.shape for spec in program.inputs.values()]
+    shapes += [constant.shape for constant in program.constants]
+    shapes += [spec.shape if spec else () for spec in specs]
     bounds: dict[int, int] = {}
 
     def limit(value: int | None, bound: int) -> None:
         if value is not None:
             bounds[value] = min(bound, bounds.get(value, bound))
 
-    for value, node in reversed(list(enumerate(program.nodes, first_node))):
-        if value in bounds:
+    for node, results in reversed(numbered_nodes(program)):
+        for bound in [bounds[value] for value in results if value in bounds]:
             for source in node.inputs:
-                limit(source, bounds[value])
-        if node.op in ("take", "cross_entropy") and (table := specs[node.inputs[0] or 0]):
-            axis = node.attrs.get("axis", 0) if node.op == "take" else -1
-            limit(node.inputs[1], table.shape[axis] if table.shape else 1)
+                limit(source, bound)
+        reference = catalogue.lookup(node.op)
+        if reference.index_limits:
+            given = [None if source is None else shapes[source] for source in node.inputs]
+            limits = reference.index_limits(*given, **catalogue.complete(reference, node.attrs))
+            for position, bound in limits.items():
+                limit(node.inputs[position], bound)
     return bounds

@@ -20,13 +20,12 @@ from ..scores import Ledger
 from ..subjects import PlaceSubject
 from ..tensors import differences, same_bits
 from ..text import printable
-from .drift import expectations, node_case
+from .drift import expectations
 from .feeds import upstream_for
+from .values import node_case
 
 # Blaming a node takes one job for each suspect.
 _MOST_SUSPECTS = 64
-
-_MOVES = ("reshape", "transpose", "broadcast_to", "flip", "concat", "slice", "pad", "take")
 
 
 class ProgramCheck:
@@ -178,7 +177,8 @@ class ProgramCheck:
 
 
 def _keeps_bits(op: str) -> bool:
-    return catalogue.lookup(op).elementwise or op in (*_MOVES, "bias_add")
+    reference = catalogue.lookup(op)
+    return reference.elementwise or reference.keeps_bits
 
 
 def _is_float(tensor: Array | None) -> bool:

@@ -1,20 +1,36 @@
-"""One record per op: its maths, gradient, budget and samples."""
+"""One record for each op, in a file named as the one that holds the op's definition."""
 
 from opwire_kernels.errors import UnknownOp, brief, suggestion
 
 from ..records import Reference
-from . import arithmetic, exponentials, functions, layers, products, reductions, shapes
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    convolution,
+    functions,
+    images,
+    layers,
+    logic,
+    products,
+    reductions,
+    shapes,
+)
 
 REFERENCES: dict[str, Reference] = {
     reference.name: reference
     for family in (
-        functions,
+        activations,
         arithmetic,
+        attention,
+        convolution,
+        functions,
+        images,
+        layers,
+        logic,
+        products,
         reductions,
         shapes,
-        exponentials,
-        layers,
-        products,
     )
     for reference in family.REFERENCES
 }

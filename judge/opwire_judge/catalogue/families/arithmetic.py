@@ -1,4 +1,4 @@
-"""Arithmetic, rounding, comparison, selection and conversion, element by element."""
+"""Arithmetic, rounding and conversion, element by element."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,13 +20,10 @@ from opwire_kernels.dtypes import (
 )
 
 from ..inexact import Inexact
-from ..precision import LIBRARY_ULPS, Precision, nearest
+from ..precision import Precision, nearest
 from ..records import Estimate, Reference
 from ..samples import elementwise as samples
-from .common import elementwise, moved, require, scalar
-
-# CUDA publishes up to 8 ulps for pow.
-_POW_ULPS = 9
+from .common import elementwise, moved, scalar
 
 
 def _rounded_once(function: Callable[..., Array]) -> Callable[..., Estimate]:
@@ -49,26 +46,12 @@ def _rounding(name: str, function: Callable[[Array], Array]) -> Reference:
     return elementwise(name, NUMBERS, forward, _flat, samples.unary)
 
 
-def _test(name: str, function: np.ufunc, dtypes: tuple[DType, ...] = ALL) -> Reference:
-    def forward(_: Precision, *inputs: Array) -> Estimate:
-        require(len(inputs) == function.nin, f"expected {function.nin} tensors")
-        return Estimate(function(*inputs), dtype=BOOL)
-
-    family = samples.binary if function.nin == 2 else samples.unary
-    return elementwise(name, dtypes, forward, None, family)
-
-
 def _sign(_: Precision, x: Array) -> Estimate:
     return Estimate(np.sign(x), exact=True, places_only=np.isnan(x))
 
 
 def _square_partial(g: Inexact, x: Inexact) -> Inexact:
     return (g * x * 2.0).void(np.abs(x.value) > x.precision.largest / 2)
-
-
-def _relu(_: Precision, x: Array) -> Estimate:
-    negative_zero = (x == 0) & np.signbit(x)
-    return Estimate(np.where(x < 0, 0, x), exact=True, signed_zero_on_places=~negative_zero)
 
 
 def _clip(precision: Precision, x: Array, *, min: Any = None, max: Any = None) -> Estimate:
@@ -133,52 +116,6 @@ def _remainder_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
     return [g.void(b.value == 0), (-g * whole).void(np.abs(quotient) > g.precision.largest)]
 
 
-def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
-    # NumPy's and PyTorch's `pow` take a root for an exponent of 1/2, which differs at -0 and -inf.
-    y = np.float_power(a, b)
-    as_root = (np.abs(b) == 0.5) & np.signbit(a) & ((a == 0) | np.isinf(a))
-    budget, leeway = precision.ulps(_POW_ULPS, y), precision.last_bit(y)
-    return Estimate(y, budget, leeway, places_only=as_root, signed_zero=True)
-
-
-def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
-    def power(exponent: Inexact) -> Inexact:
-        y = a.apply(lambda base: np.float_power(base, exponent.value))
-        growth = np.expm1(np.abs(np.log(np.abs(a.value))) * exponent.error)
-        y = y.loosened(np.where(a.value == 0, 0.0, np.abs(y.value) * growth))
-        return y.void(np.abs(y.value) + y.error > g.precision.largest)
-
-    y, lowered = power(b), power(b - 1.0)
-    # A negative base needs a whole exponent, whose parity `b - 1` may not keep.
-    lost_parity = (a.value < 0) & (np.abs(b.value) * g.precision.step > 0.5)
-    by_base = (g * (b * lowered)).void(lost_parity)
-    by_base = by_base.loosened(np.abs(lowered.value) * g.precision.tiny)
-    by_exponent = g * (y * a.apply(np.log))
-    return [
-        by_base.where(b.value != 0, 0.0),
-        by_exponent.where((a.value != 0) | (b.value < 0), 0.0),
-    ]
-
-
-def _atan2(precision: Precision, a: Array, b: Array) -> Estimate:
-    y = np.arctan2(a, b)
-    return Estimate(y, precision.ulps(LIBRARY_ULPS, y), precision.last_bit(y), signed_zero=True)
-
-
-def _atan2_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
-    scale = 1.0 / (a * a + b * b)
-    return [(g * each * scale).loosened(np.abs(g.value) * g.precision.tiny) for each in (b, -a)]
-
-
-def _where(_: Precision, condition: Array, a: Array, b: Array) -> Estimate:
-    require(condition.dtype == BOOL, f"expected a bool condition, got {condition.dtype}")
-    return moved(np.where(condition, a, b))
-
-
-def _where_partials(g: Inexact, condition: Inexact, *_: Inexact) -> list[Inexact | None]:
-    return [None, g.where(condition.value, 0.0), g.where(~condition.value, 0.0)]
-
-
 def _cast(precision: Precision, x: Array, *, dtype: Any) -> Estimate:
     target = as_dtype(dtype)
     if target in FLOATS:
@@ -227,7 +164,6 @@ REFERENCES = (
     _rounding("floor", np.floor),
     _rounding("round", np.rint),
     _rounding("trunc", np.trunc),
-    elementwise("relu", NUMBERS, _relu, lambda g, x: g.where(x.value > 0, 0.0), samples.unary),
     elementwise("clip", NUMBERS, _clip, _clip_partial, samples.clip),
     elementwise(
         "add", NUMBERS, _rounded_once(lambda a, b: a + b), lambda g, a, b: [g, g], samples.binary
@@ -247,17 +183,5 @@ REFERENCES = (
     elementwise("floor_divide", NUMBERS, _floor_divide, _flat, samples.division),
     elementwise("remainder", NUMBERS, _remainder, _remainder_partials, samples.division),
     elementwise("div", FLOATS, _rounded_once(lambda a, b: a / b), _div_partials, samples.binary),
-    elementwise("pow", FLOATS, _pow, _pow_partials, samples.power),
-    elementwise("atan2", FLOATS, _atan2, _atan2_partials, samples.binary),
-    _test("equal", np.equal),
-    _test("not_equal", np.not_equal),
-    _test("less", np.less),
-    _test("less_equal", np.less_equal),
-    _test("greater", np.greater),
-    _test("greater_equal", np.greater_equal),
-    _test("logical_and", np.logical_and, (BOOL,)),
-    _test("logical_or", np.logical_or, (BOOL,)),
-    _test("logical_not", np.logical_not, (BOOL,)),
-    elementwise("where", ALL, _where, _where_partials, samples.where, data=slice(1, None)),
     Reference("cast", ALL, _cast, _cast_gradient, samples.cast, elementwise=True),
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from opwire_kernels.dtypes import Array, DType
 
@@ -71,3 +72,10 @@ def along(vector: Array, x: Array, axis: int) -> Array:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ValueError(message)
+
+
+def axes_of(x: Array, axis: Any) -> tuple[int, ...]:
+    """NumPy lets a 0-d tensor be reduced along axis 0 or -1."""
+    if axis is None or (x.ndim == 0 and axis in (0, -1, (0,), (-1,))):
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(axis, x.ndim)

@@ -1,26 +1,21 @@
-"""Library functions and activations of one argument."""
+"""The functions of a maths library."""
 
-import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from opwire_kernels.dtypes import BFLOAT16, BOOL, FLOATS, Array
+from opwire_kernels.dtypes import FLOATS, Array
 
 from ..inexact import Inexact
 from ..precision import LIBRARY_ULPS, Precision
 from ..records import Estimate, Reference
-from ..samples.elementwise import unary
-from .common import elementwise, elementwise_gradient, require
+from ..samples.elementwise import binary, power, unary
+from .common import elementwise
 
-_GELU_SLOPE = math.sqrt(2 / math.pi)
-_GELU_CUBIC = 0.044715
-# PyTorch's softplus returns its argument from here on.
-_SOFTPLUS_LINEAR = 20
+# CUDA publishes up to 8 ulps for pow.
+_POW_ULPS = 9
 
 
 def _library(
@@ -37,20 +32,11 @@ def _library(
         return Estimate(y, budget * ~fixed, leeway * ~fixed, signed_zero=fixed)
 
     def any_formula(g: Inexact, x: Inexact) -> Inexact:
-        """With room for two more library calls, as in `1 / cosh(x)**2`."""
+        """Leaves room for two more library calls, which a formula like `1 / cosh(x)**2` makes."""
         usual = partial(g, x)
         return usual.loosened(np.abs(usual.value) * (2 * g.precision.wide.function))
 
     return elementwise(name, FLOATS, forward, any_formula, unary)
-
-
-def _predicate(name: str, function: Callable[[Array], Array]) -> Reference:
-    return elementwise(name, FLOATS, lambda _, x: Estimate(function(x), dtype=BOOL), None, unary)
-
-
-def _activation(precision: Precision, x: Array, y: Array, budget: Any, **fields: Any) -> Estimate:
-    """Frameworks differ in the sign of a zero result, and some round a factor to half."""
-    return Estimate(y, budget, precision.stored(y, y), signed_zero_on_places=x == 0, **fields)
 
 
 def _sqrt(precision: Precision, x: Array) -> Estimate:
@@ -85,137 +71,51 @@ def _tanh_partial(g: Inexact, x: Inexact) -> Inexact:
 
 
 def _erf_partial(g: Inexact, x: Inexact) -> Inexact:
-    x = _limited(x, -40, 40)
+    # The formula has saturated beyond these bounds, so its budget must stop growing too.
+    x = x.clip(-40, 40)
     return g * ((-x * x).apply(np.exp) * (2 / math.sqrt(math.pi)))
 
 
-def _limited(x: Inexact, low: float, high: float) -> Inexact:
-    """`x`, held where the formula has saturated, so that its budget stops growing too."""
-    return Inexact(x.precision, np.clip(x.value, low, high))
+def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
+    # NumPy's and PyTorch's `pow` take a root for an exponent of 1/2, which differs at -0 and -inf.
+    y = np.float_power(a, b)
+    as_root = (np.abs(b) == 0.5) & np.signbit(a) & ((a == 0) | np.isinf(a))
+    budget, leeway = precision.ulps(_POW_ULPS, y), precision.last_bit(y)
+    return Estimate(y, budget, leeway, places_only=as_root, signed_zero=True)
 
 
-def _logistic(x: Inexact) -> Inexact:
-    """In `1 / (1 + exp(-x))` the exponential overflows where the result is subnormal."""
-    precision = x.precision
-    small = np.exp(-np.abs(x.value))
-    y = np.where(x.value < 0, small, 1.0) / (1 + small)
-    lost = np.where(y < precision.normal, y, 0.0) + 4 * precision.tiny
-    return Inexact(precision, y, y * (precision.function + 2 * precision.step) + lost)
+def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+    def power(exponent: Inexact) -> Inexact:
+        y = a.apply(lambda base: np.float_power(base, exponent.value))
+        growth = np.expm1(np.abs(np.log(np.abs(a.value))) * exponent.error)
+        y = y.loosened(np.where(a.value == 0, 0.0, np.abs(y.value) * growth))
+        return y.void(np.abs(y.value) + y.error > g.precision.largest)
+
+    y, lowered = power(b), power(b - 1.0)
+    # A negative base needs a whole exponent, whose parity `b - 1` may not keep.
+    lost_parity = (a.value < 0) & (np.abs(b.value) * g.precision.step > 0.5)
+    by_base = (g * (b * lowered)).void(lost_parity)
+    by_base = by_base.loosened(np.abs(lowered.value) * g.precision.tiny)
+    by_exponent = g * (y * a.apply(np.log))
+    return [
+        by_base.where(b.value != 0, 0.0),
+        by_exponent.where((a.value != 0) | (b.value < 0), 0.0),
+    ]
 
 
-def _sigmoid(precision: Precision, x: Array) -> Estimate:
-    y = _logistic(Inexact(precision, x))
-    return _activation(precision, x, y.value, y.error)
+def _atan2(precision: Precision, a: Array, b: Array) -> Estimate:
+    y = np.arctan2(a, b)
+    return Estimate(y, precision.ulps(LIBRARY_ULPS, y), precision.last_bit(y), signed_zero=True)
 
 
-def _sigmoid_partial(g: Inexact, x: Inexact) -> Inexact:
-    y = _logistic(x)
-    return g * (1.0 - y) * y
-
-
-def _silu(precision: Precision, x: Array) -> Estimate:
-    gate = _logistic(Inexact(precision, x))
-    y = x * gate.value
-    budget = np.abs(np.maximum(x, -1000)) * gate.error + precision.ulps(1, y)
-    return _activation(precision, x, y, budget, unspecified=x == -np.inf)
-
-
-def _silu_partial(g: Inexact, x: Inexact) -> Inexact:
-    x = _limited(x, -1000, 50)
-    gate = _logistic(x)
-    return g * gate * (1.0 + x * (1.0 - gate))
-
-
-def _softplus_shortcut(x: Array) -> Array:
-    return np.where(x >= _SOFTPLUS_LINEAR, np.exp(-x), 0.0)
-
-
-def _softplus(precision: Precision, x: Array) -> Estimate:
-    y = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-    budget = precision.ulps(2 * LIBRARY_ULPS, y) + _softplus_shortcut(x)
-    return _activation(precision, x, y, budget)
-
-
-def _softplus_partial(g: Inexact, x: Inexact) -> Inexact:
-    slope = _logistic(x)
-    # Taken as `exp(x - y)`, the slope inherits the rounding of that difference.
-    through_output = slope.value * x.precision.step * np.abs(np.clip(x.value, -1000, 50))
-    return g * slope.loosened(_softplus_shortcut(x.value) + through_output)
-
-
-def _gelu_gate(precision: Precision, x: Array, approximate: str) -> Inexact:
-    """`(1 + erf) / 2` or `(1 + tanh) / 2`. The sum cancels, so its error is absolute."""
-    require(approximate in ("none", "tanh"), f"no approximation {approximate!r}")
-    if approximate == "tanh":
-        gate = special.expit(2 * _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
-    else:
-        gate = special.ndtr(x)
-    return Inexact(precision, gate, precision.function / 2 + precision.step)
-
-
-def _gelu(precision: Precision, x: Array, *, approximate: str = "none") -> Estimate:
-    gate = _gelu_gate(precision, x, approximate)
-    y = x * gate.value
-    # Far out, the function is exactly -1 in every library.
-    budget = np.abs(x) * np.where(x < -10, gate.value, gate.error) + precision.ulps(2, y)
-    # Processors' instruction for rounding to bfloat16 flushes subnormals; oneDNN's gelu uses it.
-    flushed = (np.abs(y) < precision.normal) & (precision.dtype == BFLOAT16)
-    # Libraries halve `x * (1 + erf)` last, by when it has overflowed.
-    doubled = (x > precision.largest / 2) & (approximate == "none")
-    return _activation(
-        precision, x, y, budget, unspecified=x == -np.inf, places_only=doubled | flushed
-    )
-
-
-def _gelu_partial(g: Inexact, x: Inexact, *, approximate: str) -> Inexact:
-    x = _limited(x, -40, 40)
-    gate = _gelu_gate(x.precision, x.value, approximate)
-    if approximate == "none":
-        return g * (gate + x * (x * x * -0.5).apply(np.exp) * (_GELU_SLOPE / 2))
-    bend = (gate * (1.0 - gate)).where(np.abs(x.value) < 10, 0.0)
-    return g * (gate + x * bend * ((1.0 + x * x * (3 * _GELU_CUBIC)) * (2 * _GELU_SLOPE)))
-
-
-def _gelu_gradient(precision: Precision, g: Array, x: Array, *, approximate: str) -> list[Estimate]:
-    """The gate cancels, so it needs float32 here as much as in the forward pass."""
-    (estimate,) = elementwise_gradient(_gelu_partial, precision.wide, g, x, approximate=approximate)
-    assert estimate is not None
-    # The slope may be stored before the upstream gradient multiplies it.
-    leeway = precision.stored(estimate.values, estimate.values) + np.abs(g) * precision.tiny
-    # Frameworks multiply a zero by a power of `x`, which gives NaN once that overflows.
-    return [replace(estimate, leeway=leeway, places_only=np.abs(x * x * x) > precision.largest)]
-
-
-def _leaky_relu(precision: Precision, x: Array, *, negative_slope: float = 0.01) -> Estimate:
-    y = np.where(x > 0, x, x * negative_slope)
-    budget, leeway = precision.ulps(2, y) * (x < 0), precision.stored(y) * (x < 0)
-    unspecified = np.isnan(y) & np.isinf(x)
-    return Estimate(y, budget, leeway, unspecified=unspecified, signed_zero_on_places=x == 0)
-
-
-def _leaky_relu_partial(g: Inexact, x: Inexact, *, negative_slope: float) -> Inexact:
-    return g.where(x.value > 0, g * negative_slope)
-
-
-def _elu(precision: Precision, x: Array, *, alpha: float = 1.0) -> Estimate:
-    y = np.where(x > 0, x, alpha * np.expm1(x))
-    budget = (precision.ulps(2 * LIBRARY_ULPS, y) + abs(alpha) * precision.tiny) * (x < 0)
-    # Some frameworks compute the textbook's `exp(x) - 1`.
-    leeway = (abs(alpha) * precision.function + precision.stored(y, y)) * (x < 0)
-    return Estimate(y, budget, leeway, signed_zero_on_places=x == 0)
-
-
-def _elu_partial(g: Inexact, x: Inexact, *, alpha: float) -> Inexact:
-    """`y + alpha`, as frameworks take it from the output."""
-    x_below = _limited(x, -np.inf, 0)
-    return g.where(x.value > 0, g * (x_below.apply(np.expm1) * alpha + alpha))
-
-
-def _variants(name: str, *values: Any) -> Any:
-    return functools.partial(unary, variants=[{name: value} for value in values])
+def _atan2_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
+    scale = 1.0 / (a * a + b * b)
+    return [(g * each * scale).loosened(np.abs(g.value) * g.precision.tiny) for each in (b, -a)]
 
 
 REFERENCES = (
+    elementwise("pow", FLOATS, _pow, _pow_partials, power),
+    elementwise("atan2", FLOATS, _atan2, _atan2_partials, binary),
     _library("sin", np.sin, lambda g, x: g * x.apply(np.cos)),
     _library("cos", np.cos, lambda g, x: -g * x.apply(np.sin)),
     _library("tan", np.tan, _tan_partial),
@@ -241,21 +141,4 @@ REFERENCES = (
         _reciprocal_partial,
         unary,
     ),
-    elementwise("sigmoid", FLOATS, _sigmoid, _sigmoid_partial, unary),
-    elementwise("silu", FLOATS, _silu, _silu_partial, unary),
-    elementwise("softplus", FLOATS, _softplus, _softplus_partial, unary),
-    _predicate("isnan", np.isnan),
-    _predicate("isinf", np.isinf),
-    _predicate("isfinite", np.isfinite),
-    Reference(
-        "gelu", FLOATS, _gelu, _gelu_gradient, _variants("approximate", "none", "tanh"), True
-    ),
-    elementwise(
-        "leaky_relu",
-        FLOATS,
-        _leaky_relu,
-        _leaky_relu_partial,
-        _variants("negative_slope", 0.01, 2.5, -0.5, 0.0, 0.2),
-    ),
-    elementwise("elu", FLOATS, _elu, _elu_partial, _variants("alpha", 1.0, 1.7, 0.5)),
 )

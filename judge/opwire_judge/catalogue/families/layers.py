@@ -1,6 +1,7 @@
-"""Bias, and normalisation over the last axis or by channel."""
+"""Bias, normalisation and the loss."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,9 @@ from ..inexact import Inexact
 from ..precision import Precision
 from ..records import Estimate, Mask, Reference
 from ..samples import layers
-from .common import along, channel_axis
+from .common import along, channel_axis, require
+from .exponentials import log_leeway, logarithms, saved_probabilities
+from .reductions import reduced
 
 
 def _per_channel(terms: Inexact, axis: int, accumulator: DType | None = None) -> Estimate:
@@ -169,8 +172,56 @@ def _over_rows(name: str, forward: Any, centre: bool) -> Reference:
     return Reference(name, FLOATS, forward, functools.partial(_row_gradient, centre), samples)
 
 
+def _chosen(logits: Array, labels: Array, reduction: str) -> Array:
+    """True at each row's label."""
+    require(reduction in ("mean", "sum", "none"), f"no reduction {reduction!r}")
+    require(logits.ndim == 2 and labels.shape == logits.shape[:1], "expected (N, C) and (N,)")
+    require(labels.dtype.kind == "i", f"expected integer labels, got {labels.dtype}")
+    require(np.all((labels >= 0) & (labels < logits.shape[1])), "a label is out of range")
+    return np.asarray(labels[:, None] == np.arange(logits.shape[1]))
+
+
+def _cross_entropy(
+    precision: Precision, logits: Array, labels: Array, *, reduction: str = "mean"
+) -> Estimate:
+    chosen = _chosen(logits, labels, reduction)
+    y, log_total = logarithms(precision, logits, 1)
+    losses = -y.moved(lambda each: each[chosen])
+    leeway = precision.stored(losses.value) + log_leeway(precision, log_total.value[:, 0])
+    if reduction == "none":
+        return losses.estimate(leeway=leeway)
+    loss = reduced(losses.sum(0) if reduction == "sum" else losses.mean(0), (0,), False)
+    # PyTorch adds the losses up in a cascade of half-precision sums.
+    levels = 4 * math.log2(len(labels) + 1)
+    leeway = np.sum(leeway) / (max(len(labels), 1) if reduction == "mean" else 1)
+    too_large = np.sum(losses.value) > precision.stepwise.largest
+    return loss.estimate(
+        leeway=leeway + levels * precision.stored(loss.value), places_only=too_large
+    )
+
+
+def _cross_entropy_gradient(
+    precision: Precision, g: Array, logits: Array, labels: Array, *, reduction: str
+) -> list[Estimate | None]:
+    scale = Inexact(precision, g.reshape(-1, 1))
+    if reduction == "mean":
+        scale = scale / (Inexact(precision, float(len(labels))) + 0.0)
+    chosen = _chosen(logits, labels, reduction)
+    spread = saved_probabilities(precision, logits, 1) * scale
+    return [(spread - scale.where(chosen, 0.0)).estimate(), None]
+
+
 REFERENCES = (
-    Reference("bias_add", NUMBERS, _bias_add, _bias_add_gradient, layers.bias_add),
+    Reference(
+        "cross_entropy",
+        FLOATS,
+        _cross_entropy,
+        _cross_entropy_gradient,
+        layers.cross_entropy,
+        data=slice(1),
+        index_limits=lambda logits, labels, **_: {1: logits[-1]},
+    ),
+    Reference("bias_add", NUMBERS, _bias_add, _bias_add_gradient, layers.bias_add, keeps_bits=True),
     _over_rows("layer_norm", _layer_norm, centre=True),
     _over_rows("rms_norm", _rms_norm, centre=False),
     Reference("batch_norm", FLOATS, _batch_norm, _batch_norm_gradient, layers.batch_norm),

@@ -1,24 +1,19 @@
 """Sums, products, extrema and truth along axes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from opwire_kernels.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array
 
-from ..inexact import Inexact
+from ..inexact import Axes, Inexact
 from ..precision import Precision, accumulating_unit
 from ..records import Estimate, Reference
 from ..samples.reductions import Along, for_extrema, for_products, for_spreads, for_sums, for_truth
-
-
-def axes_of(x: Array, axis: Any) -> tuple[int, ...]:
-    """NumPy lets a 0-d tensor be reduced along axis 0 or -1."""
-    if axis is None or (x.ndim == 0 and axis in (0, -1, (0,), (-1,))):
-        return tuple(range(x.ndim))
-    return normalize_axis_tuple(axis, x.ndim)
+from .common import axes_of
+from .exponentials import SOFTMAX_ROWS, exponentials, peak_of
 
 
 def reduced(result: Inexact, axes: tuple[int, ...], keepdims: bool) -> Inexact:
@@ -184,9 +179,38 @@ def _cumsum_gradient(precision: Precision, g: Array, x: Array, *, axis: Any) -> 
     return [suffixes.moved(lambda each: each.reshape(x.shape)).estimate()]
 
 
+def _log_total(precision: Precision, x: Array, axes: Axes) -> Inexact:
+    peak = peak_of(x, axes)
+    peak = np.where(np.isinf(peak), 0.0, peak)
+    _, weights = exponentials(Inexact(precision, x), peak)
+    return weights.sum(axes).apply(np.log) + peak
+
+
+def _logsumexp(
+    precision: Precision, x: Array, *, axis: Any = None, keepdims: bool = False
+) -> Estimate:
+    axes = axes_of(x, axis)
+    y = reduced(_log_total(precision, x, axes), axes, keepdims)
+    if precision == precision.stepwise:
+        return y.estimate()
+    # PyTorch composes this op from others, each of which rounds to the half type.
+    coarse = reduced(_log_total(precision.stepwise, x, axes), axes, keepdims)
+    return y.estimate(leeway=coarse.error / 2)
+
+
+def _logsumexp_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
+    axes = axes_of(x, axis)
+    y = (x - _log_total(precision, x, axes)).apply(np.exp)
+    return [(upstream(precision, g, x, axes) * y).estimate()]
+
+
 _CORRECTIONS = [{"correction": each} for each in (0, 1, 0, 1, 0, 2, 0)]
 
+
 REFERENCES = (
+    Reference(
+        "logsumexp", FLOATS, _logsumexp, _logsumexp_gradient, replace(SOFTMAX_ROWS, reduces=True)
+    ),
     Reference("sum", NUMBERS, _sum, _sum_gradient, Along(for_sums)),
     Reference("mean", FLOATS, _mean, _mean_gradient, Along(for_sums, empty="places")),
     Reference(

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from opwire_kernels.dtypes import ALL, INT64, Array
+from opwire_kernels.program import Shape
 
 from ..inexact import Inexact
 from ..precision import Precision
 from ..records import Estimate, Reference
-from ..samples import movement as samples
+from ..samples import shapes as samples
 from ..samples.draw import Draw, Sample
 from .common import moved, require, scalar
 
@@ -21,6 +22,7 @@ def _moving(
     forward: Callable[..., Estimate],
     family: Callable[[Draw], Iterator[Sample]],
     data: slice = slice(None),
+    **fields: Any,
 ) -> Reference:
     def gradient(precision: Precision, g: Array, *inputs: Array, **attrs: Any) -> list[Any]:
         # Elements are numbered from 1, so that padding, given the value 0, belongs to none.
@@ -40,7 +42,7 @@ def _moving(
         parts = (total.moved(operator.itemgetter(each)).estimate() for each in numbers)
         return [*parts, *(None for _ in indices)]
 
-    return Reference(name, ALL, forward, gradient, family, data=data)
+    return Reference(name, ALL, forward, gradient, family, data=data, keeps_bits=True, **fields)
 
 
 def _reshape(_: Precision, x: Array, *, shape: Any) -> Estimate:
@@ -83,13 +85,17 @@ def _take(_: Precision, x: Array, indices: Array, *, axis: Any = 0) -> Estimate:
     return moved(np.take(x, indices, axis))
 
 
+def _take_limits(x: Shape, _: Shape, *, axis: int) -> dict[int, int]:
+    return {1: x[axis] if x else 1}
+
+
 REFERENCES = (
     _moving("reshape", _reshape, samples.reshape),
     _moving("transpose", _transpose, samples.transpose),
     _moving("broadcast_to", _broadcast_to, samples.broadcast_to),
     _moving("flip", _flip, samples.flip),
-    _moving("concat", _concat, samples.concat),
+    _moving("concat", _concat, samples.concat, variadic=True),
     _moving("slice", _slice, samples.slice_),
     _moving("pad", _pad, samples.pad),
-    _moving("take", _take, samples.take, data=slice(1)),
+    _moving("take", _take, samples.take, data=slice(1), index_limits=_take_limits),
 )
