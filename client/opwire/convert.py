@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, NAMES, Array, DType, as_dtype
-from opwire_kernels.errors import InvalidArgument, OpwireError, brief
+from opwire_kernels.dtypes import BOOL, FLOAT64, INT64, NAMES, DType, as_dtype
+from opwire_kernels.errors import OpwireError
+from opwire_kernels.frameworks import as_array
 from opwire_kernels.jobs import Tensor
 from opwire_kernels.ops import Op
-from opwire_kernels.program import MAX_RANK, as_shape
+from opwire_kernels.program import MAX_RANK
 from opwire_kernels.scalars import scalar_tensor
 
 
@@ -48,9 +49,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
     if is_cupy(value):
         as_dtype(value.dtype)
         return value
-    array = _as_array(value)
-    as_shape(array.shape)
-    return array.astype(as_dtype(array.dtype), copy=False)
+    return as_array(value)
 
 
 def op_tensors(op: Op, values: Sequence[Any]) -> list[Tensor | None]:
@@ -80,36 +79,3 @@ def _scalar_dtype(scalars: Sequence[Any]) -> DType:
     if any(isinstance(scalar, float) for scalar in scalars):
         return FLOAT64
     return BOOL if all(isinstance(scalar, bool) for scalar in scalars) else INT64
-
-
-def _as_array(value: Any) -> Array:
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise InvalidArgument("expected a tensor, got a masked array; fill it first")
-    try:
-        array = _from_framework(value)
-    except OpwireError:
-        raise
-    except Exception as error:
-        raise InvalidArgument(f"expected a tensor, got {brief(value)}: {error}") from None
-    if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
-        raise InvalidArgument(
-            f"expected an array, a number or nested lists of numbers that fit int64 or float64, "
-            f"got {brief(value)}"
-        )
-    return array
-
-
-def _from_framework(value: Any) -> Array:
-    """No framework is imported here: each is known by the module of its tensor type."""
-    modules = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    if "torch" in modules:
-        if value.device.type != "cpu":
-            raise InvalidArgument(f"expected a CPU tensor, got one on {value.device}; call .cpu()")
-        value = value.detach().resolve_neg()
-    if modules.isdisjoint(("torch", "paddle", "mindspore")):
-        return np.asarray(value)
-    if "bfloat16" not in str(value.dtype).lower():
-        return np.asarray(value.numpy())
-    # None of the three hands NumPy a bfloat16 array. Through float32 nothing is lost.
-    wide = value.astype("float32") if "paddle" in modules else value.float()
-    return np.asarray(wide.numpy()).astype(BFLOAT16)

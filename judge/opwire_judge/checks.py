@@ -13,15 +13,17 @@ WHOLE_PROGRAM = "program"
 """Stands in for an op's name in checks of a program as a whole."""
 
 
-class Pass(NamedTuple):
+class CasePass(NamedTuple):
     """The forward or the backward pass of a case."""
 
     case: Case
     backward: bool = False
 
     @staticmethod
-    def all_of(case: Case) -> list["Pass"]:
-        return [Pass(case)] if case.grad_output is None else [Pass(case), Pass(case, True)]
+    def all_of(case: Case) -> list["CasePass"]:
+        return (
+            [CasePass(case)] if case.grad_output is None else [CasePass(case), CasePass(case, True)]
+        )
 
     @property
     def grad_output(self) -> Array | None:
@@ -48,10 +50,10 @@ class ProgramCase:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class CaseCheck:
     """One pass of one case, and where it belongs in the report."""
 
-    run: Pass
+    run: CasePass
     dtype: DType
     node: int | None = None
     program: ProgramCase | None = None

@@ -8,13 +8,13 @@ from opwire_kernels.dtypes import NAMES, Array
 
 from . import saved
 from .catalogue.precision import widen
-from .checks import Check
+from .checks import CaseCheck
 from .judge import Judge, Verdict
 from .reports.failure import Failure, Number
 from .text import input_name, printable
 
 
-def describe(check: Check, verdict: Verdict, judge: Judge, seed: int) -> Failure:
+def describe(check: CaseCheck, verdict: Verdict, judge: Judge, seed: int) -> Failure:
     run, mismatch, tensors = check.run, verdict.mismatch, _named_tensors(check)
     assert mismatch is not None
     gradient = verdict.position if run.backward else None
@@ -42,20 +42,20 @@ def describe(check: Check, verdict: Verdict, judge: Judge, seed: int) -> Failure
     return replace(failure, _file=saved.encode(failure, check.program or run, judge))
 
 
-def _name(check: Check, position: int) -> str:
+def _name(check: CaseCheck, position: int) -> str:
     if check.program and check.node is None:
         return printable(list(check.program.program.inputs)[position])
     return input_name(check.run.case.op, position)
 
 
-def _named_tensors(check: Check) -> dict[str, Array]:
+def _named_tensors(check: CaseCheck) -> dict[str, Array]:
     inputs = check.run.case.inputs
     names = [*(_name(check, position) for position in range(len(inputs))), "grad_output"]
     pairs = zip(names, check.run.tensors, strict=False)
     return {name: tensor for name, tensor in pairs if tensor is not None}
 
 
-def _values_at_worst(check: Check, verdict: Verdict) -> dict[str, Number]:
+def _values_at_worst(check: CaseCheck, verdict: Verdict) -> dict[str, Number]:
     """The inputs' values at the worst element, for those that line up with the wrong result."""
     if verdict.mismatch is None or verdict.mismatch.index is None or not verdict.compared:
         return {}

@@ -8,18 +8,18 @@ from opwire_kernels.dtypes import Array
 
 from . import catalogue
 from .catalogue import Expected
-from .checks import Pass
+from .checks import CasePass
 from .compare import Mismatch, compare
-from .reports.report import Status
-from .subjects import Function, Run, Runs, Subject
+from .reports.records import Status
+from .subjects import Function, Observation, Observations, Subject
 from .tensors import same_bits
 from .text import exception_text, input_name
 
-Oracle = Callable[[Pass], Sequence[Expected | None] | None]
+Oracle = Callable[[CasePass], Sequence[Expected | None] | None]
 """What is expected of each result of a pass; None where it has no opinion on that pass."""
 
 
-def built_in_oracle(each: Pass) -> Sequence[Expected | None]:
+def built_in_oracle(each: CasePass) -> Sequence[Expected | None]:
     case = each.case
     if each.grad_output is None:
         return [catalogue.expect(case.op, case.inputs, case.attrs)]
@@ -34,7 +34,7 @@ def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
             raise TypeError("expected a tensor as the result, got None")
         return result
 
-    def oracle(each: Pass) -> Sequence[Expected | None] | None:
+    def oracle(each: CasePass) -> Sequence[Expected | None] | None:
         case = each.case
         call = (case.op, case.inputs, case.attrs)
         try:
@@ -85,7 +85,7 @@ class Judge:
     def strict(self) -> bool:
         return self.subject.device is not None
 
-    def obstacle(self, each: Pass) -> str | None:
+    def obstacle(self, each: CasePass) -> str | None:
         """Why this pass cannot be judged, if it cannot."""
         if each.backward and not self.subject.has_gradients:
             return "only the forward pass was judged: the candidate has no vjp for its gradients"
@@ -93,31 +93,31 @@ class Judge:
             return "only the forward pass was judged: gradients need a reference_vjp"
         return None
 
-    def verdicts(self, passes: Sequence[Pass]) -> Iterator[Verdict]:
+    def verdicts(self, passes: Sequence[CasePass]) -> Iterator[Verdict]:
         last_output: Array | None = None
-        previous: Pass | None = None
+        previous: CasePass | None = None
         for each, runs in zip(passes, self.subject.run(passes), strict=True):
             verdict = self._on_runs(each, runs)
-            output = runs[0].output if isinstance(runs[0], Run) else None
+            output = runs[0].output if isinstance(runs[0], Observation) else None
             if each.backward and output is not None and verdict.status is Status.PASSED:
                 judged = previous and previous.case is each.case and same_bits(output, last_output)
                 verdict = verdict if judged else self._on_output_beside(each, output, verdict)
             previous, last_output = each, output
             yield verdict
 
-    def _on_output_beside(self, each: Pass, output: Array, verdict: Verdict) -> Verdict:
+    def _on_output_beside(self, each: CasePass, output: Array, verdict: Verdict) -> Verdict:
         """The output that came with the gradients, which is computed by another plan."""
-        forward = self.on_results([output], self.rules.oracle(Pass(each.case)) or [None])
+        forward = self.on_results([output], self.rules.oracle(CasePass(each.case)) or [None])
         if forward.mismatch is None:
             return verdict
         message = f"in the output beside the gradients, {forward.mismatch.message}"
         return Verdict(Status.FAILED, replace(forward.mismatch, message=message))
 
-    def _on_runs(self, each: Pass, runs: Runs) -> Verdict:
+    def _on_runs(self, each: CasePass, runs: Observations) -> Verdict:
         for run in runs:
             if isinstance(run, BaseException):
                 return self.on_error(run)
-        first, second = (run for run in runs if isinstance(run, Run))
+        first, second = (run for run in runs if isinstance(run, Observation))
         expected = self.rules.oracle(each)
         if expected is None:
             return Verdict(Status.NOT_RUN, note="the reference has no answer for this pass")
@@ -180,7 +180,7 @@ def _failed(verdict: Verdict, kind: str, message: str) -> Verdict:
     return replace(verdict, status=Status.FAILED, mismatch=Mismatch(kind, message))
 
 
-def _changed_text(each: Pass, position: int) -> str:
+def _changed_text(each: CasePass, position: int) -> str:
     is_input = position < len(each.case.inputs)
     name = input_name(each.case.op, position) if is_input else "grad_output"
     return f"the call changed its input {name}"

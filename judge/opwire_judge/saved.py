@@ -17,10 +17,10 @@ from opwire_kernels.layout import Layout
 from opwire_kernels.program import Node, Program, Spec, as_shape
 
 from .catalogue import Case, Expected
-from .checks import Pass, ProgramCase
+from .checks import CasePass, ProgramCase
 from .judge import Judge, Rules, built_in_oracle
 from .reports.failure import Failure
-from .tensors import Strided
+from .tensors import StridedTensor
 from .text import printable
 
 FORMAT = "opwire-failure"
@@ -38,7 +38,7 @@ _ANSWER_ARRAYS = (
 )
 
 
-class _Tensor(msgspec.Struct):
+class _SavedTensor(msgspec.Struct):
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -46,43 +46,43 @@ class _Tensor(msgspec.Struct):
     data: bytes
 
 
-class _Answer(msgspec.Struct):
+class _SavedAnswer(msgspec.Struct):
     """An `Expected`. A user's reference is not at hand in a replay, so its answers are kept."""
 
     dtype: str
     exact: bool
-    arrays: dict[str, _Tensor]
-    flushed: list["_Answer"]
+    arrays: dict[str, _SavedTensor]
+    flushed: list["_SavedAnswer"]
 
 
-class _Call(msgspec.Struct, tag="op", tag_field="type"):
+class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
     op: str
-    inputs: list[_Tensor | None]
+    inputs: list[_SavedTensor | None]
     attrs: dict[str, Any]
-    grad_output: _Tensor | None
-    answers: list[_Answer | None] | None
+    grad_output: _SavedTensor | None
+    answers: list[_SavedAnswer | None] | None
 
 
-class _Node(msgspec.Struct):
+class _SavedNode(msgspec.Struct):
     op: str
     inputs: tuple[int | None, ...]
     attrs: dict[str, Any]
 
 
-class _Program(msgspec.Struct, tag="program", tag_field="type"):
-    feeds: list[tuple[str, _Tensor]]
-    constants: list[_Tensor]
-    nodes: list[_Node]
+class _SavedProgram(msgspec.Struct, tag="program", tag_field="type"):
+    feeds: list[tuple[str, _SavedTensor]]
+    constants: list[_SavedTensor]
+    nodes: list[_SavedNode]
     outputs: list[tuple[str, int]]
     seed: int
 
 
-class _Header(msgspec.Struct):
+class _FileHeader(msgspec.Struct):
     format: str
     version: int
 
 
-class _File(_Header):
+class _FailureFile(_FileHeader):
     opwire: str
     summary: str
     label: str
@@ -92,12 +92,12 @@ class _File(_Header):
     device: str | None
     allow: tuple[str, ...]
     slack: float
-    case: _Call | _Program
+    case: _SavedCall | _SavedProgram
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
-    work: Pass | ProgramCase
+class SavedFailure:
+    work: CasePass | ProgramCase
     dtype: DType
     rules: Rules
     seed: int
@@ -106,9 +106,9 @@ class Saved:
     """The kind of device that failed; None for a candidate."""
 
 
-def encode(failure: Failure, work: Pass | ProgramCase, judge: Judge) -> bytes:
+def encode(failure: Failure, work: CasePass | ProgramCase, judge: Judge) -> bytes:
     device = judge.subject.device
-    file = _File(
+    file = _FailureFile(
         format=FORMAT,
         version=VERSION,
         opwire=opwire_kernels.__version__,
@@ -120,15 +120,15 @@ def encode(failure: Failure, work: Pass | ProgramCase, judge: Judge) -> bytes:
         device=device.kind if device else None,
         allow=judge.rules.allow,
         slack=judge.rules.slack,
-        case=_pack_call(work, judge.rules) if isinstance(work, Pass) else _pack_program(work),
+        case=_pack_call(work, judge.rules) if isinstance(work, CasePass) else _pack_program(work),
     )
     return msgspec.msgpack.encode(file, enc_hook=_plain)
 
 
-def load(path: str | os.PathLike[str]) -> Saved:
+def load(path: str | os.PathLike[str]) -> SavedFailure:
     content = Path(path).read_bytes()
     try:
-        header = msgspec.msgpack.decode(content, type=_Header)
+        header = msgspec.msgpack.decode(content, type=_FileHeader)
     except (ValueError, RecursionError):
         header = None
     if header is None or header.format != FORMAT:
@@ -138,7 +138,7 @@ def load(path: str | os.PathLike[str]) -> Saved:
             f"{path} has format version {header.version}, and this opwire reads version {VERSION}"
         )
     try:
-        return _unpack_file(msgspec.msgpack.decode(content, type=_File))
+        return _unpack_file(msgspec.msgpack.decode(content, type=_FailureFile))
     except (ValueError, TypeError, OverflowError, RecursionError, OpwireError) as error:
         raise InvalidArgument(f"{path} is damaged: {error}") from None
 
@@ -149,39 +149,41 @@ def _plain(value: object) -> object:
     return NAMES[as_dtype(value)]
 
 
-def _pack_call(run: Pass, rules: Rules) -> _Call:
+def _pack_call(run: CasePass, rules: Rules) -> _SavedCall:
     case = run.case
     own = None if rules.oracle is built_in_oracle else rules.oracle(run)
     answers = [_pack_answer(each, each.flushed()) if each else None for each in own or ()]
     inputs = [None if tensor is None else _pack(tensor) for tensor in case.inputs]
     upstream = None if run.grad_output is None else _pack(run.grad_output)
-    return _Call(case.op, inputs, dict(case.attrs), upstream, answers or None)
+    return _SavedCall(case.op, inputs, dict(case.attrs), upstream, answers or None)
 
 
-def _pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> _Answer:
+def _pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> _SavedAnswer:
     arrays = {name: _pack(np.asarray(getattr(expected, name))) for name in _ANSWER_ARRAYS}
-    return _Answer(NAMES[expected.dtype], expected.exact, arrays, list(map(_pack_answer, flushed)))
+    return _SavedAnswer(
+        NAMES[expected.dtype], expected.exact, arrays, list(map(_pack_answer, flushed))
+    )
 
 
-def _pack_program(case: ProgramCase) -> _Program:
+def _pack_program(case: ProgramCase) -> _SavedProgram:
     program = case.program
-    return _Program(
+    return _SavedProgram(
         feeds=list(zip(map(printable, program.inputs), map(_pack, case.feeds), strict=True)),
         constants=list(map(_pack, program.constants)),
-        nodes=[_Node(node.op, node.inputs, dict(node.attrs)) for node in program.nodes],
+        nodes=[_SavedNode(node.op, node.inputs, dict(node.attrs)) for node in program.nodes],
         outputs=[(printable(name), value) for name, value in program.outputs.items()],
         seed=case.seed,
     )
 
 
-def _pack(tensor: Array) -> _Tensor:
-    buffer, layout = Strided.of(tensor)
+def _pack(tensor: Array) -> _SavedTensor:
+    buffer, layout = StridedTensor.of(tensor)
     size = buffer.itemsize
     data = buffer.view(f"u{size}").astype(f"<u{size}", copy=False).tobytes()
-    return _Tensor(NAMES[tensor.dtype], *layout, data)
+    return _SavedTensor(NAMES[tensor.dtype], *layout, data)
 
 
-def _unpack(tensor: _Tensor) -> Array:
+def _unpack(tensor: _SavedTensor) -> Array:
     dtype, shape = as_dtype(tensor.dtype), as_shape(tensor.shape)
     count = math.prod(shape)
     if count > _MOST_ELEMENTS or tensor.offset < 0:
@@ -190,28 +192,30 @@ def _unpack(tensor: _Tensor) -> Array:
         raise ValueError(f"a tensor of shape {shape} has no data")
     bits = np.frombuffer(tensor.data, f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}")
     layout = Layout(shape, tensor.strides, tensor.offset)
-    return Strided(bits.view(dtype).copy(), layout).view()
+    return StridedTensor(bits.view(dtype).copy(), layout).view()
 
 
-def _unpack_file(file: _File) -> Saved:
+def _unpack_file(file: _FailureFile) -> SavedFailure:
     rules, label = Rules(file.allow, file.slack), printable(file.label)
-    work: Pass | ProgramCase
-    if isinstance(file.case, _Program):
+    work: CasePass | ProgramCase
+    if isinstance(file.case, _SavedProgram):
         work = _unpack_program(file.case, label)
     else:
         call = file.case
         inputs = tuple(_unpack(tensor) if tensor else None for tensor in call.inputs)
         upstream = _unpack(call.grad_output) if call.grad_output else None
-        work = Pass(
+        work = CasePass(
             Case(call.op, inputs, _attrs(call.attrs), upstream, label), upstream is not None
         )
         if call.answers is not None:
             answers = [_unpack_answer(answer) if answer else None for answer in call.answers]
             rules = replace(rules, oracle=lambda _: answers)
-    return Saved(work, as_dtype(file.dtype), rules, file.seed, printable(file.subject), file.device)
+    return SavedFailure(
+        work, as_dtype(file.dtype), rules, file.seed, printable(file.subject), file.device
+    )
 
 
-def _unpack_answer(answer: _Answer) -> Expected:
+def _unpack_answer(answer: _SavedAnswer) -> Expected:
     arrays: dict[str, Any] = {name: _unpack(tensor) for name, tensor in answer.arrays.items()}
     flushed = list(map(_unpack_answer, answer.flushed))
     return Expected(
@@ -219,7 +223,7 @@ def _unpack_answer(answer: _Answer) -> Expected:
     )
 
 
-def _unpack_program(stored: _Program, label: str) -> ProgramCase:
+def _unpack_program(stored: _SavedProgram, label: str) -> ProgramCase:
     feeds = {name: _unpack(tensor) for name, tensor in stored.feeds}
     inputs = {name: Spec(feed.shape, feed.dtype) for name, feed in feeds.items()}
     constants = tuple(map(_unpack, stored.constants))

@@ -12,12 +12,13 @@ from opwire_kernels.program import Shape
 
 from . import catalogue
 from .catalogue import Expected
-from .checks import Check, Pass
+from .checks import CaseCheck, CasePass
 from .compare import error_ratios
 from .describe import describe
 from .judge import Judge, Verdict
 from .reports.failure import Failure
-from .reports.report import Cell, Report, Status, Tally
+from .reports.records import Cell, Status, Tally
+from .reports.report import Report
 from .shrink import shrink
 from .tensors import total_bytes
 from .text import printable
@@ -31,12 +32,14 @@ _MOST_NOTES = 20
 _MOST_CELLS_NAMED = 3
 
 
-class Ledger:
+class Scores:
+    """Counts the verdicts of one validation, and keeps the clearest example of each fault."""
+
     def __init__(self, judge: Judge, seed: int, level: str) -> None:
         self.judge, self._seed, self._level = judge, seed, level
         self._started = time.monotonic()
         self._cells: dict[tuple[str, DType], Cell] = {}
-        self._faults: dict[tuple[object, ...], tuple[Check, Verdict]] = {}
+        self._faults: dict[tuple[object, ...], tuple[CaseCheck, Verdict]] = {}
         self._notes: dict[tuple[str, Status], str] = {}
         self._abandoned: set[tuple[str, DType]] = set()
         self._last_unsupported: catalogue.Case | None = None
@@ -46,7 +49,7 @@ class Ledger:
             self._cells[op, dtype] = Cell(op, NAMES[dtype])
         return self._cells[op, dtype]
 
-    def judge_all(self, checks: Iterable[Check]) -> None:
+    def judge_all(self, checks: Iterable[CaseCheck]) -> None:
         # A candidate gains nothing from batches, and can be abandoned sooner without.
         size = _BATCH_CHECKS if self.judge.strict else 1
         for batch in _batches(filter(self._admit, checks), size):
@@ -54,7 +57,7 @@ class Ledger:
             for check, verdict in zip(batch, verdicts, strict=True):
                 self.record(check, verdict)
 
-    def _admit(self, check: Check) -> bool:
+    def _admit(self, check: CaseCheck) -> bool:
         self.cell(check.run.case.op, check.dtype)
         if check.run.case is self._last_unsupported:
             # A vjp need not repeat the refusal of its forward function.
@@ -67,7 +70,7 @@ class Ledger:
             self.record(check, Verdict(Status.NOT_RUN, note=obstacle))
         return not obstacle
 
-    def record(self, check: Check, verdict: Verdict) -> None:
+    def record(self, check: CaseCheck, verdict: Verdict) -> None:
         cell = self.cell(check.run.case.op, check.dtype)
         tally = cell.gradient if check.run.backward else cell.forward
         tally.counts[verdict.status] += 1
@@ -83,7 +86,7 @@ class Ledger:
             if key not in self._faults or _rank(check, verdict) < _rank(*self._faults[key]):
                 self._faults[key] = check, verdict
 
-    def _plot(self, tally: Tally, run: Pass, verdict: Verdict) -> None:
+    def _plot(self, tally: Tally, run: CasePass, verdict: Verdict) -> None:
         for position, got, expected in verdict.compared:
             if (got.shape, got.dtype) != (expected.values.shape, expected.dtype) or not got.size:
                 continue
@@ -129,15 +132,15 @@ class Ledger:
         hidden = len(notes) - _MOST_NOTES
         return notes[:_MOST_NOTES] + [f"and {hidden} more notes"] * (hidden > 0)
 
-    def _failure(self, check: Check, verdict: Verdict, shrinking: bool) -> Failure:
+    def _failure(self, check: CaseCheck, verdict: Verdict, shrinking: bool) -> Failure:
         if shrinking and check.program is None:
             run, verdict = shrink(self.judge, check.run, verdict)
             check = replace(check, run=run)
         return describe(check, verdict, self.judge, self._seed)
 
 
-def _batches(checks: Iterable[Check], most: int) -> Iterator[list[Check]]:
-    batch: list[Check] = []
+def _batches(checks: Iterable[CaseCheck], most: int) -> Iterator[list[CaseCheck]]:
+    batch: list[CaseCheck] = []
     size = 0
     for check in checks:
         batch.append(check)
@@ -149,21 +152,21 @@ def _batches(checks: Iterable[Check], most: int) -> Iterator[list[Check]]:
         yield batch
 
 
-def _rank(check: Check, verdict: Verdict) -> tuple[int, ...]:
+def _rank(check: CaseCheck, verdict: Verdict) -> tuple[int, ...]:
     """Of like faults, keep the earliest node, a call of its own, a glaring error, a small case."""
     fault, size = verdict.mismatch, total_bytes(check.run.tensors)
     narrow_miss = bool(fault and fault.error and fault.budget and fault.error < 10 * fault.budget)
     return check.node or 0, check.program is not None, narrow_miss, size == 0, size
 
 
-def _order(check: Check, rows: Mapping[tuple[str, DType], int]) -> tuple[float, float]:
+def _order(check: CaseCheck, rows: Mapping[tuple[str, DType], int]) -> tuple[float, float]:
     """Ops follow the table. In a program, values come before gradients, and nodes in turn."""
     if check.node is None and check.program is None:
         return rows[check.run.case.op, check.dtype], check.run.backward
     return check.run.backward, np.inf if check.node is None else check.node
 
 
-def _lined_up(run: Pass, shape: Shape) -> Array | None:
+def _lined_up(run: CasePass, shape: Shape) -> Array | None:
     """The first data input, where each output element comes from one element of it."""
     if not run.is_elementwise:
         return None

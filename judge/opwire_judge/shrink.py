@@ -14,7 +14,7 @@ from opwire_kernels.program import Shape
 
 from . import catalogue
 from .catalogue import Case
-from .checks import Pass
+from .checks import CasePass
 from .judge import Judge, Verdict
 from .tensors import dense
 
@@ -22,7 +22,7 @@ from .tensors import dense
 _MOST_TRIALS = 100
 
 
-def shrink(judge: Judge, failing: Pass, verdict: Verdict) -> tuple[Pass, Verdict]:
+def shrink(judge: Judge, failing: CasePass, verdict: Verdict) -> tuple[CasePass, Verdict]:
     """Takes the first smaller case that keeps the fault, again and again."""
     checker = LocalExecutor("cpu")
     trials = 0 if verdict.hopeless else _MOST_TRIALS
@@ -32,7 +32,7 @@ def shrink(judge: Judge, failing: Pass, verdict: Verdict) -> tuple[Pass, Verdict
         if case is None:
             continue
         trials -= 1
-        trial = Pass(case, failing.backward)
+        trial = CasePass(case, failing.backward)
         try:
             (outcome,) = judge.verdicts([trial])
         except OpwireError:

@@ -5,30 +5,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire.convert import as_tensor
 from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.frameworks import as_array
 from opwire_kernels.layout import Layout
 
 
-class Strided(NamedTuple):
+class StridedTensor(NamedTuple):
     """A tensor as the whole buffer that it is a view of, and its place in there."""
 
     buffer: Array
     layout: Layout
 
     @staticmethod
-    def of(tensor: Array) -> "Strided":
-        """`tensor` over the memory that it has; over a dense copy where that is out of reach."""
+    def of(tensor: Array) -> "StridedTensor":
+        """Finds the buffer behind `tensor`, or makes a dense copy if it cannot be reached."""
         owner = tensor.base if isinstance(tensor.base, np.ndarray) else tensor
         buffer, size = owner.ravel("K"), tensor.itemsize
         if buffer.dtype != tensor.dtype or not np.may_share_memory(buffer, tensor):
-            return Strided(tensor.ravel(), Layout.dense(tensor.shape))
+            return StridedTensor(tensor.ravel(), Layout.dense(tensor.shape))
         offset = (tensor.ctypes.data - buffer.ctypes.data) // size
         strides = tuple(stride // size for stride in tensor.strides)
-        return Strided(buffer, Layout(tensor.shape, strides, offset))
+        return StridedTensor(buffer, Layout(tensor.shape, strides, offset))
 
-    def copy(self) -> "Strided":
-        return Strided(self.buffer.copy(), self.layout)
+    def copy(self) -> "StridedTensor":
+        return StridedTensor(self.buffer.copy(), self.layout)
 
     def view(self) -> Array:
         """The tensor. NumPy raises ValueError if the layout leaves the buffer."""
@@ -37,11 +37,11 @@ class Strided(NamedTuple):
         return np.ndarray(shape, self.buffer.dtype, self.buffer, offset * size, steps)
 
 
-class Loan:
+class WatchedCopies:
     """Private copies of tensors, strides included, for code that might write to them."""
 
     def __init__(self, tensors: Iterable[Array | None]) -> None:
-        originals = [None if tensor is None else Strided.of(tensor) for tensor in tensors]
+        originals = [None if tensor is None else StridedTensor.of(tensor) for tensor in tensors]
         self._pairs = [original and (original, original.copy()) for original in originals]
         self.tensors = [pair[1].view() if pair else None for pair in self._pairs]
 
@@ -69,6 +69,12 @@ def same_bits(first: Array | None, second: Array | None) -> bool:
     return alike and not differences(first, second).any()
 
 
+def overlap(first: object, second: object) -> bool:
+    """Whether both are NumPy arrays that may share memory."""
+    arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    return arrays and np.may_share_memory(first, second)
+
+
 def dense(tensor: Array | None) -> Array | None:
     return None if tensor is None else tensor.copy()
 
@@ -78,7 +84,7 @@ def host_copy(value: Any) -> Array:
     if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
         value = value.get()
     is_numpy = isinstance(value, np.ndarray | np.generic)
-    return np.array(value if is_numpy else as_tensor(value), order="C")
+    return np.array(value if is_numpy else as_array(value), order="C")
 
 
 def total_bytes(tensors: Iterable[Array | None]) -> int:

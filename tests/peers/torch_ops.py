@@ -2,28 +2,21 @@
 
 import functools
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch.nn import functional
 
+from opwire.testing.adapters import _Torch
+from opwire_kernels import frameworks
+
 
 def to_torch(array):
     """Keeps the strides, so that PyTorch's strided paths run too."""
-    if array is None:
-        return None
-    if min(array.strides, default=0) < 0:
-        array = array.copy()
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    return None if array is None else _Torch(torch).tensor(array)
 
 
 def to_numpy(tensor):
-    tensor = tensor.detach().contiguous()
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.numpy()
+    return frameworks.to_numpy(tensor.contiguous())
 
 
 def run(op, inputs, attrs, grad_output=None):

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire_judge import replay, saved
-from opwire_judge.subjects import CandidateSubject
+from opwire.validation import device_subject
+from opwire_judge import saved
+from opwire_judge.runs import replay
+from opwire_judge.subjects import FunctionSubject
 from tests.validation.helpers import check, kinds, neg_ignoring_strides, relu_dropping_nan
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -122,15 +124,15 @@ def test_a_failure_file_keeps_strides(tmp_path):
     again = saved.load(failure.save(tmp_path / "case"))
     (x,) = again.work.case.inputs
     assert (x.strides, x.tobytes()) == (failure.inputs["x"].strides, failure.inputs["x"].tobytes())
-    assert kinds(replay.replay(again, CandidateSubject(neg_ignoring_strides))) == {failure.kind}
-    assert replay.replay(again, CandidateSubject(np.negative)).ok
+    assert kinds(replay(again, FunctionSubject(neg_ignoring_strides))) == {failure.kind}
+    assert replay(again, FunctionSubject(np.negative)).ok
 
 
 def test_a_failure_file_keeps_the_answers_of_a_users_reference(tmp_path):
     failure = check("sin", np.sin, reference=np.cos, level="quick").failures[0]
     again = saved.load(failure.save(tmp_path / "case"))
-    assert not replay.replay(again, CandidateSubject(np.sin)).ok
-    assert replay.replay(again, CandidateSubject(np.cos)).ok
+    assert not replay(again, FunctionSubject(np.sin)).ok
+    assert replay(again, FunctionSubject(np.cos)).ok
 
 
 def test_saving_overwrites_no_other_failure(tmp_path):
@@ -144,7 +146,7 @@ def test_saving_overwrites_no_other_failure(tmp_path):
     ("name", "passes_on_cpu"), [("op", True), ("program", True), ("own-reference", False)]
 )
 def test_stored_failure_files_still_replay(name, passes_on_cpu):
-    report = replay.replay(saved.load(SAMPLES / f"failure-v1-{name}.opwire"), ow.place("cpu"))
+    report = replay(saved.load(SAMPLES / f"failure-v1-{name}.opwire"), device_subject("cpu"))
     assert report.ok == passes_on_cpu and report.counts["not run"] == 0
 
 

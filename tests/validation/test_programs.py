@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire_judge import replay, saved
+from opwire.validation import device_subject
+from opwire_judge import saved
+from opwire_judge.runs import replay
 from opwire_kernels.jobs import OpJob, ProgramJob
 from tests.support import DEVICES
 from tests.validation.helpers import kinds, tampered
@@ -71,8 +73,8 @@ def test_a_node_that_is_wrong_only_when_fused_is_saved_with_its_program(tmp_path
     first = ow.validate(chain(), place=place, seed=1).failures[0]
     assert first.node == 1 and first.case.endswith(", fused")
     again = saved.load(first.save(tmp_path / "case"))
-    assert replay.replay(again, place).failures[0].node == 1
-    assert replay.replay(again, ow.place("cpu")).ok
+    assert replay(again, device_subject(place)).failures[0].node == 1
+    assert replay(again, device_subject("cpu")).ok
 
 
 def test_fusion_must_not_change_one_bit_of_elementwise_work():

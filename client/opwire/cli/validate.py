@@ -111,8 +111,9 @@ def replay(
 
     It runs on the kind of device that failed, unless --device or --candidate says otherwise.
     """
-    from opwire_judge import replay, saved
-    from opwire_judge.subjects import CandidateSubject
+    from opwire.validation import device_subject
+    from opwire_judge import runs, saved
+    from opwire_judge.subjects import FunctionSubject
 
     _refuse_both(candidate, url, device)
     if candidate_vjp is not None and candidate is None:
@@ -121,12 +122,12 @@ def replay(
     failure = saved.load(file)
     say(f"this case failed on {failure.subject}")
     if function is not None:
-        report = replay.replay(failure, CandidateSubject(function, vjp))
+        report = runs.replay(failure, FunctionSubject(function, vjp))
     else:
         if failure.device is None:
             say("no --candidate is given, so it runs on a device instead")
         with common.open_place(url, device or failure.device, token_file) as place:
-            report = replay.replay(failure, place)
+            report = runs.replay(failure, device_subject(place))
     _show(report)
     _finish(report)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from opwire_kernels.dtypes import BFLOAT16, FLOATS, Array
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
+from opwire_kernels.frameworks import to_numpy
 
 Function = Callable[..., Any]
 
@@ -27,8 +28,8 @@ class _Framework(ABC):
     @abstractmethod
     def tensor(self, array: Array) -> Any: ...
 
-    @abstractmethod
-    def array(self, tensor: Any) -> Array: ...
+    def array(self, tensor: Any) -> Array:
+        return np.array(to_numpy(tensor))
 
     @abstractmethod
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
@@ -47,10 +48,8 @@ class _Torch(_Framework):
         return self.module.from_numpy(array)
 
     def array(self, tensor: Any) -> Array:
-        tensor = tensor.detach().cpu().resolve_neg()
-        if tensor.dtype == self.module.bfloat16:
-            return np.asarray(tensor.view(self.module.int16).numpy()).view(BFLOAT16)
-        return np.asarray(tensor.numpy())
+        # It is not copied, so that a buffer that the function returns twice shows.
+        return to_numpy(tensor.cpu())
 
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
         with self.module.enable_grad():
@@ -70,9 +69,6 @@ class _Jax(_Framework):
     def tensor(self, array: Array) -> Any:
         return self.module.numpy.array(array)
 
-    def array(self, tensor: Any) -> Array:
-        return np.array(tensor)
-
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
         _, pull_back = self.module.vjp(function, *tensors)
         return list(pull_back(upstream))
@@ -85,10 +81,6 @@ class _Paddle(_Framework):
         # Paddle reads and writes bfloat16 as uint16.
         dense = array.copy()
         return self.module.to_tensor(dense.view(np.uint16) if array.dtype == BFLOAT16 else dense)
-
-    def array(self, tensor: Any) -> Array:
-        array = np.array(tensor.numpy())
-        return array.view(BFLOAT16) if tensor.dtype == self.module.bfloat16 else array
 
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
         for tensor in tensors:
@@ -107,11 +99,6 @@ class _MindSpore(_Framework):
         if array.dtype == BFLOAT16:
             return self.module.Tensor(array.astype(np.float32, order="C"), self.module.bfloat16)
         return self.module.Tensor(array.copy())
-
-    def array(self, tensor: Any) -> Array:
-        if tensor.dtype == self.module.bfloat16:
-            return np.array(tensor.float().asnumpy()).astype(BFLOAT16)
-        return np.array(tensor.asnumpy())
 
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
         differentiate = self.module.ops.GradOperation(get_all=True, sens_param=True)

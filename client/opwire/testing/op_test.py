@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-import opwire
-from opwire.places import Place
+from opwire.places import Place, connect
+from opwire.places import place as local_place
 from opwire_judge import catalogue
 from opwire_judge.catalogue import Expected
 from opwire_judge.catalogue.precision import narrow, widen
@@ -127,8 +127,8 @@ class OpTest(unittest.TestCase):
         if isinstance(place := getattr(self, "place", None), Place):
             return place
         if os.environ.get("OPWIRE_URL"):
-            return self.enterContext(opwire.connect())
-        return opwire.place("auto")
+            return self.enterContext(connect())
+        return local_place("auto")
 
     def _fail_on(self, fault: str | None, what: str, place: Place) -> None:
         if fault:

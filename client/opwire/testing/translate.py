@@ -16,7 +16,7 @@ _DEVICE_ATTRS = ("use_xpu", "use_cudnn", "use_mkldnn", "use_onednn")
 _OUR_NAMES = {"scale": "weight", "filter": "weight", "variance": "var"}
 
 
-class _Slot(NamedTuple):
+class _NamedInput(NamedTuple):
     position: int
     names: Collection[str]
     """Any of these selects the tensor for a gradient check."""
@@ -24,7 +24,9 @@ class _Slot(NamedTuple):
 
 
 def as_job(op: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> OpJob:
-    given = {slot.position: slot.value for slot in _slots(op, inputs) if slot.value is not None}
+    given = {
+        each.position: each.value for each in _named_inputs(op, inputs) if each.value is not None
+    }
     positions = range(max(given, default=-1) + 1)
     tensors = [as_test_tensor(given[at]) if at in given else None for at in positions]
     kept = {name: value for name, value in attrs.items() if name not in _DEVICE_ATTRS}
@@ -35,10 +37,10 @@ def as_job(op: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> OpJo
 
 def positions_of(op: str, inputs: Mapping[str, Any], names: Sequence[str]) -> list[tuple[str, int]]:
     """Where in the job the tensors with these names are."""
-    slots = _slots(op, inputs)
+    named = _named_inputs(op, inputs)
     for name in names:
-        require(name, {each for slot in slots for each in slot.names}, "input")
-    return [(name, slot.position) for name in names for slot in slots if name in slot.names]
+        require(name, {alias for each in named for alias in each.names}, "input")
+    return [(name, each.position) for name in names for each in named if name in each.names]
 
 
 def require(name: str, known: Collection[str], role: str) -> None:
@@ -56,17 +58,19 @@ def as_test_tensor(value: Any) -> Array:
     return np.asarray(as_tensor(value))
 
 
-def _slots(op: str, inputs: Mapping[str, Any]) -> list[_Slot]:
+def _named_inputs(op: str, inputs: Mapping[str, Any]) -> list[_NamedInput]:
     """Inputs go in order, unless all after the first bear the names of the op's parameters."""
     definition = lookup(op)
     if definition.variadic:
         named = [pair for name, value in inputs.items() for pair in _unpacked(name, value)]
-        return [_Slot(position, *pair) for position, pair in enumerate(named)]
+        return [_NamedInput(position, *pair) for position, pair in enumerate(named)]
     later = [_OUR_NAMES.get(name.lower(), name.lower()) for name in list(inputs)[1:]]
     positions = list(range(len(inputs)))
     if len(set(later) & set(definition.tensors[1:])) == len(later):
         positions[1:] = map(definition.tensors.index, later)
-    return [_Slot(at, [name], inputs[name]) for at, name in zip(positions, inputs, strict=True)]
+    return [
+        _NamedInput(at, [name], inputs[name]) for at, name in zip(positions, inputs, strict=True)
+    ]
 
 
 def _unpacked(name: str, value: Any) -> list[tuple[list[str], Any]]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import opwire
 from opwire.places import Place
+from opwire.places import place as local_place
 from opwire_kernels.dtypes import BFLOAT16, NAMES, as_dtype
 
 from .translate import means_bfloat16
@@ -28,7 +28,7 @@ class OpTestWrapper:
 
 def get_op_support_types(op: str, place: Place | None = None) -> list[str]:
     """The names of the dtypes that `op` takes."""
-    return list((place or opwire.place("cpu")).supported_dtypes(op))
+    return list((place or local_place("cpu")).supported_dtypes(op))
 
 
 def create_test_class(

@@ -16,7 +16,7 @@ _EXPONENT_BITS = np.uint64(0x7FF << 52)
 
 
 @dataclass(frozen=True, slots=True)
-class Format:
+class FloatFormat:
     """The constants of a floating-point dtype."""
 
     digits: int
@@ -32,10 +32,10 @@ class Format:
 
 
 @functools.cache
-def format_of(dtype: DType) -> Format:
+def format_of(dtype: DType) -> FloatFormat:
     info: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     limits = (info.smallest_subnormal, info.smallest_normal, info.max)
-    return Format(info.nmant + 1, *map(float, limits))
+    return FloatFormat(info.nmant + 1, *map(float, limits))
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,11 +30,11 @@ def expectations(
 
     Each item widens the budgets of the one before. Stop at the first that a result meets.
     """
-    centre = _Trial(case, None, 0.0).results(upstream)
+    centre = _NudgedRun(case, None, 0.0).results(upstream)
     spreads = [np.zeros(() if each is None else each.shape) for each in centre]
     for pair in range(_PAIRS):
         for direction in (1.0, -1.0):
-            moved = _Trial(case, Draw(FLOAT64, case.seed, f"drift {pair}"), direction).results(
+            moved = _NudgedRun(case, Draw(FLOAT64, case.seed, f"drift {pair}"), direction).results(
                 upstream
             )
             spreads = list(map(_widened, spreads, centre, moved))
@@ -70,7 +70,7 @@ def _expected(centre: Array | None, spread: Array) -> Expected | None:
     )
 
 
-class _Trial:
+class _NudgedRun:
     """One run of the program. Where a reference has no opinion, NaN stands and spreads."""
 
     def __init__(self, case: ProgramCase, noise: Draw | None, direction: float) -> None:

@@ -1,21 +1,22 @@
 """The inputs on which a program is judged."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from opwire.convert import as_tensor
 from opwire_kernels.dtypes import Array
-from opwire_kernels.errors import InvalidArgument, brief
+from opwire_kernels.errors import InvalidArgument
 from opwire_kernels.program import Program, Shape, Spec
 
 from .. import catalogue
 from ..catalogue.precision import widen
 from ..catalogue.samples.draw import Draw
 from ..checks import ProgramCase
-from ..tensors import host_copy
 from .values import numbered_nodes
+
+NamedFeeds: TypeAlias = Mapping[str, Sequence[Array]]
+"""Sets of feeds by their label, each in the order of the program's inputs."""
 
 _LARGEST_FEED = 2.0**14
 _STYLES = {
@@ -42,22 +43,18 @@ def generated_cases(program: Program, level: str, seed: int) -> list[ProgramCase
     return cases
 
 
-def given_cases(program: Program, feeds: Any, seed: int) -> Iterator[ProgramCase]:
-    """Cases from a user's `feeds`: tensors by input name, or a list of such mappings."""
-    several = isinstance(feeds, list | tuple)
-    for number, feed in enumerate(feeds if several else [feeds]):
-        if not isinstance(feed, Mapping) or set(feed) != set(program.inputs):
-            got = list(feed) if isinstance(feed, Mapping) else feed
-            raise InvalidArgument(
-                f"validate: expected feeds for {list(program.inputs)}, got {brief(got)}"
-            )
-        tensors = tuple(_given(name, feed[name], spec) for name, spec in program.inputs.items())
-        label = f"the given feeds[{number}]" if several else "the given feeds"
-        yield ProgramCase(program, tensors, label, seed + number)
+def given_cases(program: Program, feeds: NamedFeeds, seed: int) -> list[ProgramCase]:
+    """One case for each of a user's sets of feeds."""
+    return [
+        ProgramCase(
+            program, tuple(map(_checked, program.inputs.items(), tensors)), label, seed + number
+        )
+        for number, (label, tensors) in enumerate(feeds.items())
+    ]
 
 
-def _given(name: str, value: Any, spec: Spec) -> Array:
-    tensor = host_copy(as_tensor(value, spec.dtype))
+def _checked(parameter: tuple[str, Spec], tensor: Array) -> Array:
+    name, spec = parameter
     if (found := Spec(tensor.shape, tensor.dtype)) != spec:
         raise InvalidArgument(f"validate: expected feed {name!r} as {spec}, got {found}")
     return tensor

@@ -19,7 +19,7 @@ def position(values: Array) -> Array:
     return np.asarray(np.sign(values) * (1 + exponent / (np.abs(exponent) + _KNEE)) / 2)
 
 
-class Profile:
+class ErrorProfile:
     def __init__(self) -> None:
         self._worst: dict[int, tuple[float, float]] = {}
         self.against = "input"

@@ -1,127 +1,93 @@
-"""The outcome of a validation."""
+"""`Report`: a validation's findings, with a method for each form in which they can be written."""
 
-import enum
 import os
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwire_kernels.errors import OpwireError
-from opwire_kernels.jobs import Device
 
 from .failure import Failure, write_file
-from .profile import Profile
+from .records import Findings
+from .render import json_report, junit, page, terminal
 
 Destination = str | os.PathLike[str] | None
 
 
-class Status(enum.StrEnum):
-    """The gravest comes first."""
+class Report(Findings):
+    """What `validate` found. `print` it for the table and the failures. It is true if it is `ok`.
 
-    FAILED = "failed"
-    PASSED = "passed"
-    UNSUPPORTED = "unsupported"
-    NOT_RUN = "not run"
+    Args:
+        subject: What ran, in words: the device, or the candidate's name.
+        device: The device that ran, or None for a candidate.
+        seed: The seed that decided the cases. Pass it to `validate` to run them again.
+        level: The level that `validate` was given.
+        allow: The departures that were accepted.
+        slack: The factor on every error budget.
+        cells: The counts for each op and dtype.
+        failures: One for each op, dtype, stage and kind of fault.
+        notes: Remarks, such as why some checks did not run.
+        seconds: How long the validation took.
 
-
-@dataclass(slots=True)
-class Tally:
-    """The forward passes, or the gradients, of one op in one dtype."""
-
-    counts: Counter[Status] = field(default_factory=Counter)
-    profile: Profile = field(default_factory=Profile, repr=False)
-
-    @property
-    def status(self) -> Status:
-        return _gravest(self.counts)
-
-
-@dataclass(slots=True)
-class Cell:
-    """One op in one dtype."""
-
-    op: str
-    dtype: str
-    forward: Tally = field(default_factory=Tally)
-    gradient: Tally = field(default_factory=Tally)
-
-    @property
-    def stages(self) -> dict[str, Tally]:
-        """The stages that had any case."""
-        both = {"forward": self.forward, "gradient": self.gradient}
-        return {stage: tally for stage, tally in both.items() if tally.counts}
-
-    @property
-    def counts(self) -> Counter[Status]:
-        return self.forward.counts + self.gradient.counts
-
-    @property
-    def status(self) -> Status:
-        return _gravest(self.counts)
-
-
-def _gravest(counts: Counter[Status]) -> Status:
-    return next((status for status in Status if counts[status]), Status.NOT_RUN)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Report:
-    """What `validate` found. `print` it for the table and the failures."""
-
-    subject: str
-    """What ran, in words: the device, or the candidate's name."""
-    device: Device | None
-    """None for a candidate."""
-    seed: int
-    level: str
-    allow: Sequence[str]
-    slack: float
-    cells: Sequence[Cell]
-    failures: list[Failure]
-    """One per op, dtype, stage and kind of fault. For a program, the earliest node first."""
-    notes: Sequence[str]
-    seconds: float
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """How many checks were "passed", "failed", "unsupported" and "not run"."""
-        total = sum((cell.counts for cell in self.cells), Counter[Status]())
-        order = (Status.PASSED, Status.FAILED, Status.UNSUPPORTED, Status.NOT_RUN)
-        return {status.value: total[status] for status in order}
-
-    @property
-    def ok(self) -> bool:
-        """Whether something ran and nothing failed."""
-        return not self.failures and self.counts[Status.PASSED] > 0
+    Example:
+        >>> report = ow.validate("neg", candidate=np.negative, dtypes=["int8"], seed=1)
+        >>> report.ok, report.counts["failed"], report.failures
+        (True, 0, [])
+    """
 
     def to_json(self, path: Destination = None) -> str:
-        """The report as JSON, also written to `path` if one is given."""
-        from .render.json_report import render
+        """Returns the report as JSON.
 
-        return _deliver(render(self), path)
+        Args:
+            path: A file to write it to as well.
+
+        Example:
+            >>> report = ow.validate("neg", dtypes=["int8"], level="quick", seed=1)
+            >>> '"ok": true' in report.to_json("report.json")
+            True
+        """
+        return _deliver(json_report.render(self), path)
 
     def to_junit(self, path: Destination = None) -> str:
-        """The report as JUnit XML, also written to `path` if one is given."""
-        from .render.junit import render
+        """Returns the report as JUnit XML, with a test case for each op, dtype and stage.
 
-        return _deliver(render(self), path)
+        Args:
+            path: A file to write it to as well.
+
+        Example:
+            >>> report = ow.validate("neg", dtypes=["int8"], level="quick", seed=1)
+            >>> 'name="neg int8 forward"' in report.to_junit("report.xml")
+            True
+        """
+        return _deliver(junit.render(self), path)
 
     def to_html(self, path: Destination = None) -> str:
-        """The report as one self-contained page, also written to `path` if one is given."""
-        from .render.page import render
+        """Returns the report as one self-contained page, with plots of the errors.
 
-        return _deliver(render(self), path)
+        Args:
+            path: A file to write it to as well.
+
+        Example:
+            >>> report = ow.validate("neg", dtypes=["int8"], level="quick", seed=1)
+            >>> report.to_html("report.html").splitlines()[0]
+            '<!doctype html>'
+        """
+        return _deliver(page.render(self), path)
 
     def save_failures(self, directory: str | os.PathLike[str]) -> list[Path]:
-        """Writes one file per failure, for `opwire replay`. No earlier failure is overwritten."""
+        """Writes one file for each failure, for `opwire replay`, and returns their paths.
+
+        Args:
+            directory: Where to write them. No earlier failure there is overwritten.
+
+        Example:
+            >>> report = ow.validate("neg", candidate=np.abs, dtypes=["int8"], seed=1)
+            >>> [path.name for path in report.save_failures("failures")]
+            ['neg-int8-forward-value.opwire']
+        """
         return [failure.save(_free_path(Path(directory), failure)) for failure in self.failures]
 
     def __str__(self) -> str:
-        from .render.terminal import render
-
-        return render(self).plain
+        return terminal.render(self).plain
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in self.counts.items())
@@ -133,7 +99,18 @@ class Report:
 
 
 class ValidationFailed(OpwireError, AssertionError):
-    """`assert_valid` found a failure, or no case ran. The message is the report's summary."""
+    """`assert_valid` found a failure, or no case ran. Its `report` attribute has the details.
+
+    Args:
+        message: The report as text.
+
+    Example:
+        >>> try:
+        ...     ow.assert_valid("neg", candidate=np.abs, dtypes=["int8"], seed=1)
+        ... except ow.ValidationFailed as error:
+        ...     print(error.report.failures[0].title)
+        neg, int8, forward: value
+    """
 
     code = "validation_failed"
     report: Report

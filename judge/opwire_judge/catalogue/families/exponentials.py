@@ -8,7 +8,7 @@ from opwire_kernels.dtypes import Array
 
 from ..inexact import Axes, Inexact
 from ..precision import Precision
-from ..samples.reductions import Along, for_exponentials
+from ..samples.reductions import AxisSamples, for_exponentials
 
 
 def exponentials(x: Inexact, peak: Array) -> tuple[Inexact, Inexact]:
@@ -54,4 +54,4 @@ def saved_probabilities(precision: Precision, x: Array, axes: Axes) -> Inexact:
     return y.saved(precision).apply(np.exp)
 
 
-SOFTMAX_ROWS = Along(for_exponentials, reduces=False, empty="places", longest=2**18)
+SOFTMAX_ROWS = AxisSamples(for_exponentials, reduces=False, empty="places", longest=2**18)

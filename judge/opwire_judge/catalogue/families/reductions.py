@@ -11,7 +11,14 @@ from opwire_kernels.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array
 from ..inexact import Axes, Inexact
 from ..precision import Precision, accumulating_unit
 from ..records import Estimate, Reference
-from ..samples.reductions import Along, for_extrema, for_products, for_spreads, for_sums, for_truth
+from ..samples.reductions import (
+    AxisSamples,
+    for_extrema,
+    for_products,
+    for_spreads,
+    for_sums,
+    for_truth,
+)
 from .common import axes_of
 from .exponentials import SOFTMAX_ROWS, exponentials, peak_of
 
@@ -144,21 +151,23 @@ def _extremum(name: str, function: Callable[..., Array]) -> Reference:
         share = whole.where(ties == 1, whole / (Inexact(precision, ties) + 0.0))
         return [share.where(chosen, 0.0).estimate()]
 
-    return Reference(name, NUMBERS, forward, gradient, Along(for_extrema, empty="nobody"))
+    return Reference(name, NUMBERS, forward, gradient, AxisSamples(for_extrema, empty="nobody"))
 
 
 def _position(name: str, function: Callable[..., Array]) -> Reference:
     def forward(_: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
         return Estimate(function(x, axis, keepdims=keepdims), dtype=INT64)
 
-    return Reference(name, NUMBERS, forward, None, Along(for_extrema, tuples=False, empty="nobody"))
+    return Reference(
+        name, NUMBERS, forward, None, AxisSamples(for_extrema, tuples=False, empty="nobody")
+    )
 
 
 def _truth(name: str, function: Callable[..., Any]) -> Reference:
     def forward(_: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
         return Estimate(function(x, axes_of(x, axis), keepdims=keepdims))
 
-    return Reference(name, (BOOL,), forward, None, Along(for_truth))
+    return Reference(name, (BOOL,), forward, None, AxisSamples(for_truth))
 
 
 def _cumsum(precision: Precision, x: Array, *, axis: Any = -1) -> Estimate:
@@ -211,17 +220,17 @@ REFERENCES = (
     Reference(
         "logsumexp", FLOATS, _logsumexp, _logsumexp_gradient, replace(SOFTMAX_ROWS, reduces=True)
     ),
-    Reference("sum", NUMBERS, _sum, _sum_gradient, Along(for_sums)),
-    Reference("mean", FLOATS, _mean, _mean_gradient, Along(for_sums, empty="places")),
+    Reference("sum", NUMBERS, _sum, _sum_gradient, AxisSamples(for_sums)),
+    Reference("mean", FLOATS, _mean, _mean_gradient, AxisSamples(for_sums, empty="places")),
     Reference(
         "var",
         FLOATS,
         _var,
         _var_gradient,
-        Along(for_spreads, empty="places", longest=2**18, variants=_CORRECTIONS),
+        AxisSamples(for_spreads, empty="places", longest=2**18, variants=_CORRECTIONS),
     ),
-    Reference("prod", NUMBERS, _prod, _prod_gradient, Along(for_products)),
-    Reference("cumsum", NUMBERS, _cumsum, _cumsum_gradient, Along(for_sums, reduces=False)),
+    Reference("prod", NUMBERS, _prod, _prod_gradient, AxisSamples(for_products)),
+    Reference("cumsum", NUMBERS, _cumsum, _cumsum_gradient, AxisSamples(for_sums, reduces=False)),
     _extremum("max", np.max),
     _extremum("min", np.min),
     _position("argmax", np.argmax),

@@ -121,7 +121,7 @@ def for_spreads(draw: Draw) -> Rows:
 
 
 @dataclass(frozen=True)
-class Along:
+class AxisSamples:
     """The samples of one op."""
 
     rows: Callable[[Draw], Rows]

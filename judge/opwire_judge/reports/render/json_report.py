@@ -11,7 +11,7 @@ import numpy as np
 import opwire_kernels
 
 from ..failure import Failure
-from ..report import Cell, Report, Status, Tally
+from ..records import Cell, Findings, Status, Tally
 
 FORMAT = "opwire-report"
 VERSION = 1
@@ -22,7 +22,7 @@ _FAILURE_FIELDS = (
 )
 
 
-def render(report: Report) -> str:
+def render(report: Findings) -> str:
     document = {
         "format": FORMAT,
         "version": VERSION,

@@ -3,10 +3,10 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from ..report import Report, Status
+from ..records import Findings, Status
 
 
-def render(report: Report) -> str:
+def render(report: Findings) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=f"opwire: {report.subject}")
     properties = SubElement(suite, "properties")
@@ -37,7 +37,7 @@ def render(report: Report) -> str:
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def _add_failure(test: Element, report: Report, key: tuple[str, str, str]) -> None:
+def _add_failure(test: Element, report: Findings, key: tuple[str, str, str]) -> None:
     failures = [each for each in report.failures if (each.op, each.dtype, each.stage) == key]
     element = SubElement(test, "failure", type=failures[0].kind, message=failures[0].message)
     element.text = "\n\n".join(map(str, failures))

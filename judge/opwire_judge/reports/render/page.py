@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib import resources
 
-from ..report import Cell, Report, Status, Tally
+from ..records import Cell, Findings, Status, Tally
 from . import plot, summary
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -12,7 +12,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_OPEN = 4
 
 
-def render(report: Report) -> str:
+def render(report: Findings) -> str:
     status, word = summary.outcome(report)
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     parts = [
@@ -36,12 +36,12 @@ def _css(status: Status) -> str:
     return status.value.replace(" ", "-")
 
 
-def _conditions(report: Report) -> str:
+def _conditions(report: Findings) -> str:
     versions = report.device.versions if report.device else {}
     return ", ".join([summary.settings(report), *map(" ".join, versions.items())])
 
 
-def _table(report: Report) -> Iterator[str]:
+def _table(report: Findings) -> Iterator[str]:
     dtypes, rows = summary.grid(report)
     heads = "".join(f'<th scope="col">{name}</th>' for name in ("op", *dtypes))
     yield f'<div class="scroll"><table><thead><tr>{heads}</tr></thead><tbody>'
@@ -72,7 +72,7 @@ def _anchor(*parts: str) -> str:
     return escape("-".join(parts))
 
 
-def _failures(report: Report) -> Iterator[str]:
+def _failures(report: Findings) -> Iterator[str]:
     if report.failures:
         yield "<h2>Failures</h2>"
     anchors: set[str] = set()
@@ -84,7 +84,7 @@ def _failures(report: Report) -> Iterator[str]:
         yield f"<pre>{escape(failure.details)}</pre></section>"
 
 
-def _plots(report: Report) -> Iterator[str]:
+def _plots(report: Findings) -> Iterator[str]:
     _, rows = summary.grid(report)
     yield "<h2>Error against input</h2>"
     yield (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..profile import Profile, position
+from ..profile import ErrorProfile, position
 
 _WIDTH, _HEIGHT = 460, 190
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 450, 10, 152
@@ -17,7 +17,7 @@ _INPUT_TICKS |= {"0.01": 0.01, "1": 1, "100": 100, "1e15": 1e15}
 _ERROR_TICKS = {"≤0.001": 1e-3, "0.03": 0.03, "1": 1, "30": 30, "≥1000": 1e3}
 
 
-def render(profile: Profile) -> str:
+def render(profile: ErrorProfile) -> str:
     within = [point for point in profile.points if point[1] <= 1]
     beyond = [point for point in profile.points if point[1] > 1]
     return (

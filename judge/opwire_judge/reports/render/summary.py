@@ -2,13 +2,13 @@
 
 from opwire_kernels.dtypes import BY_NAME
 
-from ..report import Cell, Report, Status
+from ..records import Cell, Findings, Status
 
 PARTLY = "*"
 LEGEND = f"{PARTLY} some checks were unsupported or not run"
 
 
-def grid(report: Report) -> tuple[list[str], dict[str, list[Cell | None]]]:
+def grid(report: Findings) -> tuple[list[str], dict[str, list[Cell | None]]]:
     """The dtypes that occur, and for each op its cell under each of them."""
     cells = {(cell.op, cell.dtype): cell for cell in report.cells}
     present = {dtype for _, dtype in cells}
@@ -22,19 +22,19 @@ def word(cell: Cell) -> str:
     return "FAIL" if cell.status is Status.FAILED else cell.status.value
 
 
-def settings(report: Report) -> str:
+def settings(report: Findings) -> str:
     parts = [f"level {report.level}", f"seed {report.seed}"]
     parts += [f"allow {each}" for each in report.allow]
     return ", ".join(parts + [f"slack {report.slack:g}"] * (report.slack != 1))
 
 
-def outcome(report: Report) -> tuple[Status, str]:
+def outcome(report: Findings) -> tuple[Status, str]:
     if report.failures:
         return Status.FAILED, "FAILED"
     return (Status.PASSED, "PASSED") if report.ok else (Status.NOT_RUN, "NO CASE RAN")
 
 
-def totals(report: Report) -> str:
+def totals(report: Findings) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in report.counts.items())
     gradients = sum(
         cell.gradient.counts[Status.PASSED] + cell.gradient.counts[Status.FAILED]

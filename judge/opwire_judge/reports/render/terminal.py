@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from ..report import Cell, Report, Status
+from ..records import Cell, Findings, Status
 from . import summary
 
 _STYLES = {
@@ -14,7 +14,7 @@ _STYLES = {
 _MOST_FAILURES = 20
 
 
-def render(report: Report) -> Text:
+def render(report: Findings) -> Text:
     heading = Text.assemble(
         "Validation of ", (report.subject, "bold"), "\n", summary.settings(report)
     )
@@ -29,7 +29,7 @@ def render(report: Report) -> Text:
     return Text("\n\n").join(filter(None, [heading, _table(report), *failures, notes, verdict]))
 
 
-def _table(report: Report) -> Text:
+def _table(report: Findings) -> Text:
     dtypes, cells = summary.grid(report)
     if not cells:
         return Text()

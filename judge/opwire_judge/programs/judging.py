@@ -1,4 +1,4 @@
-"""Judges a program: each node on the inputs that the place gave it, then fused against unfused."""
+"""Judges a program: each node on the inputs that the device gave it, then fused against unfused."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,12 +12,12 @@ from opwire_kernels.jobs import Outcome, ProgramJob, Result
 from .. import catalogue
 from ..catalogue import Case, Expected
 from ..catalogue.precision import widen
-from ..checks import WHOLE_PROGRAM, Check, Pass, ProgramCase
+from ..checks import WHOLE_PROGRAM, CaseCheck, CasePass, ProgramCase
 from ..compare import Mismatch
 from ..judge import Verdict
-from ..reports.report import Status
-from ..scores import Ledger
-from ..subjects import PlaceSubject
+from ..reports.records import Status
+from ..scores import Scores
+from ..subjects import DeviceSubject
 from ..tensors import differences, same_bits
 from ..text import printable
 from .drift import expectations
@@ -28,11 +28,11 @@ from .values import node_case
 _MOST_SUSPECTS = 64
 
 
-class ProgramCheck:
-    """One program on one set of feeds."""
+class ProgramJudge:
+    """Judges one program on one set of feeds."""
 
-    def __init__(self, case: ProgramCase, place: PlaceSubject, ledger: Ledger) -> None:
-        self._case, self._place, self._ledger = case, place, ledger
+    def __init__(self, case: ProgramCase, device: DeviceSubject, scores: Scores) -> None:
+        self._case, self._device, self._scores = case, device, scores
         self._program = program = case.program
         self._given = [*case.feeds, *program.constants]
         self._node_values = range(len(self._given), len(self._given) + len(program.nodes))
@@ -44,11 +44,11 @@ class ProgramCheck:
 
     def run(self) -> None:
         jobs = [self._fetching(self._node_values, fuse) for fuse in (False, True)]
-        results = self._results(self._place.execute(jobs)) if self._node_values else []
+        results = self._results(self._device.execute(jobs)) if self._node_values else []
         if results is None:
             return
         unfused, fused = ([*self._given, *each.outputs] for each in results or [Result([])] * 2)
-        self._ledger.judge_all(self._judge_nodes(unfused, fused))
+        self._scores.judge_all(self._judge_nodes(unfused, fused))
         self._judge_whole(unfused)
 
     def _fetching(self, values: Sequence[int], fuse: bool) -> ProgramJob:
@@ -60,11 +60,11 @@ class ProgramCheck:
         for outcome in outcomes:
             if not isinstance(outcome, OpwireError):
                 continue
-            verdict = self._ledger.judge.on_error(outcome)
+            verdict = self._scores.judge.on_error(outcome)
             if isinstance(outcome, InvalidArgument) and not self._feeds_are_valid():
                 note = f"not run, the feeds do not suit the program (pass feeds=): {outcome}"
                 verdict = Verdict(Status.NOT_RUN, note=note)
-            self._ledger.record(self._whole(backward), verdict)
+            self._scores.record(self._whole(backward), verdict)
             return None
         return [outcome for outcome in outcomes if isinstance(outcome, Result)]
 
@@ -75,7 +75,7 @@ class ProgramCheck:
             return False
         return True
 
-    def _judge_nodes(self, unfused: list[Array], fused: list[Array]) -> Iterator[Check]:
+    def _judge_nodes(self, unfused: list[Array], fused: list[Array]) -> Iterator[CaseCheck]:
         """Judges each node's value, and yields the node as a call of its own, gradient included."""
         for value, node in zip(self._node_values, self._program.nodes, strict=True):
             check, verdict = self._judge_node(value, unfused, "unfused")
@@ -90,21 +90,21 @@ class ProgramCheck:
             case = replace(check.run.case, inputs=inputs)
             if catalogue.lookup(node.op).gradient and any(map(_is_float, inputs)):
                 case = replace(case, grad_output=self._upstream(unfused[value], str(value)))
-            for each in Pass.all_of(case):
+            for each in CasePass.all_of(case):
                 yield replace(check, run=each, program=None)
 
-    def _judge_node(self, value: int, values: list[Array], mode: str) -> tuple[Check, Verdict]:
-        check, judge = self._node_check(value, values, mode), self._ledger.judge
+    def _judge_node(self, value: int, values: list[Array], mode: str) -> tuple[CaseCheck, Verdict]:
+        check, judge = self._node_check(value, values, mode), self._scores.judge
         verdict = judge.on_results([values[value]], judge.rules.oracle(check.run) or ())
-        self._ledger.record(check, verdict)
+        self._scores.record(check, verdict)
         return check, verdict
 
-    def _node_check(self, value: int, values: list[Array], mode: str) -> Check:
+    def _node_check(self, value: int, values: list[Array], mode: str) -> CaseCheck:
         number = value - len(self._given)
         case = node_case(self._program.nodes[number], values, f"{self._case.label}, {mode}")
         data = case.inputs[catalogue.lookup(case.op).data][0]
         assert data is not None
-        return Check(Pass(case), data.dtype, node=number, program=self._case)
+        return CaseCheck(CasePass(case), data.dtype, node=number, program=self._case)
 
     def _upstream(self, output: Array, stream: str) -> Array | None:
         return upstream_for(output, self._case.seed, stream) if _is_float(output) else None
@@ -118,11 +118,11 @@ class ProgramCheck:
         }
         upstream = {name: grad for name, grad in drawn.items() if grad is not None}
         forward = ProgramJob(program, feeds, list(program.outputs))
-        if results := self._results(self._place.execute([forward])):
+        if results := self._results(self._device.execute([forward])):
             self._judge_outputs(results[0].outputs, unfused)
         if upstream and any(map(_is_float, feeds)):
             jobs = [replace(forward, grad_outputs=upstream, fuse=fuse) for fuse in (False, True)]
-            if results := self._results(self._place.execute(jobs), backward=True):
+            if results := self._results(self._device.execute(jobs), backward=True):
                 self._judge_gradients(results, upstream)
 
     def _judge_outputs(self, fused: Sequence[Array], unfused: list[Array]) -> None:
@@ -136,7 +136,7 @@ class ProgramCheck:
         if moved:
             for expected in expectations(self._case, {}):
                 around = map(_recentred, expected, (unfused[value] for value in outputs))
-                verdict = self._ledger.judge.on_results(fused, list(around))
+                verdict = self._scores.judge.on_results(fused, list(around))
                 if not verdict.mismatch:
                     break
         name = list(self._program.outputs)[verdict.position or 0]
@@ -146,20 +146,20 @@ class ProgramCheck:
         """Records the earliest node whose bits change when the program is fused up to it."""
         suspects = [value for value in self._node_values if value < output and self._fixed[value]]
         suspects = suspects[:_MOST_SUSPECTS]
-        outcomes = self._place.execute([self._fetching([value], True) for value in suspects])
+        outcomes = self._device.execute([self._fetching([value], True) for value in suspects])
         for value, outcome in zip(suspects, outcomes, strict=True):
             if isinstance(outcome, Result) and not same_bits(outcome.outputs[0], unfused[value]):
                 output, fused = value, outcome.outputs[0]
                 break
         is_node = output in self._node_values
         check = self._node_check(output, unfused, "fused") if is_node else self._whole(False)
-        self._ledger.record(check, Verdict(Status.FAILED, _changed_bits(fused, unfused[output])))
+        self._scores.record(check, Verdict(Status.FAILED, _changed_bits(fused, unfused[output])))
 
     def _judge_gradients(self, results: list[Result], upstream: Mapping[str, Array]) -> None:
         verdicts: list[Verdict] = []
         for expected in expectations(self._case, upstream):
             right = expected[len(self._program.outputs) :]
-            verdicts = [self._ledger.judge.on_results(each.grads or (), right) for each in results]
+            verdicts = [self._scores.judge.on_results(each.grads or (), right) for each in results]
             if not any(verdict.mismatch for verdict in verdicts):
                 break
         for mode, verdict in zip(("unfused", "fused"), verdicts, strict=True):
@@ -169,11 +169,11 @@ class ProgramCheck:
         if verdict.mismatch:
             mismatch = replace(verdict.mismatch, message=f"{context}: {verdict.mismatch.message}")
             verdict = replace(verdict, mismatch=mismatch)
-        self._ledger.record(self._whole(backward), verdict)
+        self._scores.record(self._whole(backward), verdict)
 
-    def _whole(self, backward: bool) -> Check:
+    def _whole(self, backward: bool) -> CaseCheck:
         case = Case(WHOLE_PROGRAM, self._case.feeds, {}, None, self._case.label)
-        return Check(Pass(case, backward), _main_dtype(self._given), program=self._case)
+        return CaseCheck(CasePass(case, backward), _main_dtype(self._given), program=self._case)
 
 
 def _keeps_bits(op: str) -> bool:

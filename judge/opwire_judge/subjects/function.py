@@ -1,0 +1,127 @@
+"""A user's function on NumPy arrays as the subject. The docs call it a candidate."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opwire_kernels.dtypes import FLOATS, Array, DType
+from opwire_kernels.errors import brief
+from opwire_kernels.jobs import Device
+
+from .. import catalogue
+from ..checks import CasePass
+from ..tensors import WatchedCopies, host_copy, overlap
+from ..text import function_name
+from .base import Observation, Observations
+
+Function: TypeAlias = Callable[..., Any]
+
+
+class FunctionSubject:
+    """A function, and its gradients if `vjp` or its own `.vjp` gives them."""
+
+    device: Device | None = None
+
+    def __init__(self, function: Function, vjp: Function | None = None) -> None:
+        self._function = function
+        self._vjp = vjp or getattr(function, "vjp", None)
+        self.has_gradients = callable(self._vjp)
+        self.name = f"candidate {function_name(function)}"
+        self._forwards_list: dict[DType, bool] = {}
+
+    def run(self, passes: Sequence[CasePass]) -> list[Observations]:
+        # Cases overflow and divide by zero on purpose; NumPy's warnings would only be noise.
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
+            return [self._twice(each) for each in passes]
+
+    def _twice(self, each: CasePass) -> Observations:
+        runs: list[Observation | BaseException] = []
+        earlier: list[Any] = []
+        for _ in range(2):
+            copies = WatchedCopies(each.tensors)
+            _dirty_free_memory(earlier)
+            try:
+                returned = self._call(each, copies.tensors)
+                results = [None if value is None else _snapshot(value) for value in returned]
+            except (Exception, SystemExit) as error:
+                # Without its traceback, the error does not keep the case's tensors alive.
+                return [*runs, error.with_traceback(None)]
+            reused = any(map(overlap, returned, earlier))
+            runs.append(Observation(results, copies.first_changed(), reused))
+            earlier = returned
+        return runs
+
+    def _call(self, each: CasePass, tensors: list[Array | None]) -> list[Any]:
+        case = each.case
+        if not each.backward:
+            inputs = self._arguments(self._function, case.op, tensors)
+            return [self._function(*inputs, **case.attrs)]
+        assert self._vjp is not None
+        # A candidate's own `.vjp` takes its inputs as the candidate does.
+        model = getattr(self._vjp, "__self__", None) is self._function and self._function
+        inputs = self._arguments(model or self._vjp, case.op, tensors[:-1])
+        return _per_input(self._vjp(tensors[-1], *inputs, **case.attrs), case.inputs)
+
+    def _arguments(self, function: Function, op: str, inputs: list[Any]) -> list[Any]:
+        """A variadic op's tensors go as one list, unless the function takes `*inputs`."""
+        if not catalogue.lookup(op).variadic:
+            while inputs[-1] is None:
+                inputs = inputs[:-1]
+            return inputs
+        dtype = inputs[0].dtype
+        if dtype not in self._forwards_list:
+            self._forwards_list[dtype] = _forwards_list(self._function, dtype)
+        return (
+            inputs if _takes_any_number(function) and not self._forwards_list[dtype] else [inputs]
+        )
+
+
+def _forwards_list(function: Function, dtype: DType) -> bool:
+    """Finds out by a trial call whether `function` hands `*args` on to a function of one list."""
+    if not _takes_any_number(function):
+        return False
+    try:
+        return bool(_snapshot(function([np.ones(2, dtype), np.ones(2, dtype)])).shape == (4,))
+    except (Exception, SystemExit):
+        return False
+
+
+def _takes_any_number(function: Function) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return False
+    return any(each.kind is each.VAR_POSITIONAL for each in parameters)
+
+
+def _per_input(returned: Any, inputs: Sequence[Array | None]) -> list[Any]:
+    """One gradient per input. Those after the last floating-point input may be left out."""
+    grads = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if len(grads) == 1 and isinstance(grads[0], tuple | list):
+        grads = list(grads[0])
+    needed = [tensor is not None and tensor.dtype in FLOATS for tensor in inputs]
+    if any(needed[len(grads) :]):
+        raise TypeError(f"expected one gradient per input, {len(inputs)} in all, got {len(grads)}")
+    return [grads[position] if need else None for position, need in enumerate(needed)]
+
+
+def _snapshot(value: Any) -> Array:
+    """A copy on the host: the candidate may write to the same buffer again."""
+    array = host_copy(value)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"expected a tensor as the result, got {brief(value)}")
+    return array
+
+
+def _dirty_free_memory(results: Sequence[Any]) -> None:
+    """Leaves junk where results of these sizes will be allocated next.
+
+    An output that is never written would otherwise often hold zeros, or an earlier right answer.
+    """
+    sizes = [result.nbytes for result in results if isinstance(result, np.ndarray)]
+    junk = [np.full(size, 0x7F, np.uint8) for size in sizes * 4]
+    del junk
