@@ -7,7 +7,7 @@ from opwire_kernels.dtypes import Array, DType
 from opwire_kernels.program import Program
 
 from . import catalogue
-from .catalogue import Case
+from .catalogue import Case, Upstream
 
 WHOLE_PROGRAM = "program"
 """Stands in for an op's name in checks of a program as a whole."""
@@ -26,21 +26,29 @@ class CasePass(NamedTuple):
         )
 
     @property
-    def grad_output(self) -> Array | None:
+    def grad_output(self) -> Upstream | None:
         return self.case.grad_output if self.backward else None
 
     @property
     def tensors(self) -> list[Array | None]:
-        """The inputs, then for a backward pass the upstream gradient."""
-        return [*self.case.inputs, self.grad_output] if self.backward else [*self.case.inputs]
+        """The inputs, then for a backward pass the upstream gradient of each result."""
+        return [*self.case.inputs, *(self.case.grad_outputs if self.backward else ())]
 
     @property
     def is_elementwise(self) -> bool:
-        return self.case.op != WHOLE_PROGRAM and catalogue.lookup(self.case.op).elementwise
+        reference = catalogue.REFERENCES.get(self.case.op)  # A whole program has no record.
+        return reference is not None and reference.elementwise
+
+    def upstream_name(self, position: int) -> str:
+        """What messages call the upstream gradient at this position in `tensors`."""
+        several = isinstance(self.case.grad_output, tuple)
+        return f"grad_output[{position - len(self.case.inputs)}]" if several else "grad_output"
 
 
 @dataclass(frozen=True, slots=True)
 class ProgramCase:
+    """A program with one set of feeds."""
+
     program: Program
     feeds: tuple[Array, ...]
     """In the order of the program's inputs."""

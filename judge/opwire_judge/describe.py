@@ -49,10 +49,12 @@ def _name(check: CaseCheck, position: int) -> str:
 
 
 def _named_tensors(check: CaseCheck) -> dict[str, Array]:
-    inputs = check.run.case.inputs
-    names = [*(_name(check, position) for position in range(len(inputs))), "grad_output"]
-    pairs = zip(names, check.run.tensors, strict=False)
-    return {name: tensor for name, tensor in pairs if tensor is not None}
+    run = check.run
+    return {
+        _name(check, at) if at < len(run.case.inputs) else run.upstream_name(at): tensor
+        for at, tensor in enumerate(run.tensors)
+        if tensor is not None
+    }
 
 
 def _values_at_worst(check: CaseCheck, verdict: Verdict) -> dict[str, Number]:

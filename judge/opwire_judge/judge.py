@@ -12,7 +12,7 @@ from .checks import CasePass
 from .compare import Mismatch, compare
 from .reports.records import Status
 from .subjects import Function, Observation, Observations, Subject
-from .tensors import same_bits
+from .tensors import all_same
 from .text import exception_text, input_name
 
 Oracle = Callable[[CasePass], Sequence[Expected | None] | None]
@@ -22,24 +22,19 @@ Oracle = Callable[[CasePass], Sequence[Expected | None] | None]
 def built_in_oracle(each: CasePass) -> Sequence[Expected | None]:
     case = each.case
     if each.grad_output is None:
-        return [catalogue.expect(case.op, case.inputs, case.attrs)]
+        return catalogue.expect_results(case.op, case.inputs, case.attrs)
     return catalogue.expect_gradients(case.op, case.inputs, case.attrs, each.grad_output)
 
 
 def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
     """The oracle for a user's own op."""
 
-    def answer(*inputs: object, **attrs: object) -> object:
-        if (result := reference(*inputs, **attrs)) is None:
-            raise TypeError("expected a tensor as the result, got None")
-        return result
-
     def oracle(each: CasePass) -> Sequence[Expected | None] | None:
         case = each.case
         call = (case.op, case.inputs, case.attrs)
         try:
             if each.grad_output is None:
-                return [catalogue.expect_from(answer, *call)]
+                return catalogue.expect_from(reference, *call)
             if reference_vjp is None:
                 return None
             return catalogue.expect_gradients_from(reference_vjp, *call, each.grad_output)
@@ -56,6 +51,8 @@ def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """Where the right answers come from, and how leniently results are held to them."""
+
     allow: tuple[str, ...] = ()
     slack: float = 1.0
     oracle: Oracle = built_in_oracle
@@ -65,6 +62,8 @@ class Rules:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The outcome of one check."""
+
     status: Status
     mismatch: Mismatch | None = None
     position: int | None = None
@@ -75,14 +74,25 @@ class Verdict:
     compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
     """The first run's results by position, each with what it was held against."""
 
+    def prefixed(self, context: str) -> "Verdict":
+        """This verdict, with `context` in front of its fault's message."""
+        if self.mismatch is None:
+            return self
+        return replace(
+            self, mismatch=replace(self.mismatch, message=context + self.mismatch.message)
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Judge:
+    """Runs passes on a subject, and gives a verdict on each."""
+
     subject: Subject
     rules: Rules
 
     @property
     def strict(self) -> bool:
+        """Whether the subject is a device, which gets none of a candidate's leeway."""
         return self.subject.device is not None
 
     def obstacle(self, each: CasePass) -> str | None:
@@ -94,24 +104,25 @@ class Judge:
         return None
 
     def verdicts(self, passes: Sequence[CasePass]) -> Iterator[Verdict]:
-        last_output: Array | None = None
+        last_outputs: Sequence[Array] = ()
         previous: CasePass | None = None
         for each, runs in zip(passes, self.subject.run(passes), strict=True):
             verdict = self._on_runs(each, runs)
-            output = runs[0].output if isinstance(runs[0], Observation) else None
-            if each.backward and output is not None and verdict.status is Status.PASSED:
-                judged = previous and previous.case is each.case and same_bits(output, last_output)
-                verdict = verdict if judged else self._on_output_beside(each, output, verdict)
-            previous, last_output = each, output
+            outputs = runs[0].outputs if isinstance(runs[0], Observation) else ()
+            if each.backward and outputs and verdict.status is Status.PASSED:
+                judged = previous and previous.case is each.case and all_same(outputs, last_outputs)
+                verdict = verdict if judged else self._on_outputs_beside(each, outputs, verdict)
+            previous, last_outputs = each, outputs
             yield verdict
 
-    def _on_output_beside(self, each: CasePass, output: Array, verdict: Verdict) -> Verdict:
-        """The output that came with the gradients, which is computed by another plan."""
-        forward = self.on_results([output], self.rules.oracle(CasePass(each.case)) or [None])
-        if forward.mismatch is None:
-            return verdict
-        message = f"in the output beside the gradients, {forward.mismatch.message}"
-        return Verdict(Status.FAILED, replace(forward.mismatch, message=message))
+    def _on_outputs_beside(
+        self, each: CasePass, outputs: Sequence[Array], verdict: Verdict
+    ) -> Verdict:
+        """Judges the outputs that came with the gradients, since another plan computed them."""
+        forward = CasePass(each.case)
+        found = self.on_pass(forward, outputs, self.rules.oracle(forward) or [None] * len(outputs))
+        mismatch = found.prefixed("in the output beside the gradients, ").mismatch
+        return Verdict(Status.FAILED, mismatch) if mismatch else verdict
 
     def _on_runs(self, each: CasePass, runs: Observations) -> Verdict:
         for run in runs:
@@ -121,19 +132,27 @@ class Judge:
         expected = self.rules.oracle(each)
         if expected is None:
             return Verdict(Status.NOT_RUN, note="the reference has no answer for this pass")
-        verdict = self.on_results(first.results, expected)
+        verdict = self.on_pass(each, first.results, expected)
         if verdict.mismatch:
             return verdict
         for run in (first, second):
             if run.changed is not None:
                 return _failed(verdict, "changed-input", _changed_text(each, run.changed))
-        if not all(map(same_bits, first.results, second.results)):
-            return self._on_second_run(verdict, self.on_results(second.results, expected))
+        if not all_same(first.results, second.results):
+            return self._on_second_run(verdict, self.on_pass(each, second.results, expected))
         if not (first.aliased or second.aliased):
             return verdict
         if self.strict:
             return _failed(verdict, "aliased", "a result shares memory with another tensor")
         return replace(verdict, note="two calls returned the same buffer")
+
+    def on_pass(
+        self, each: CasePass, results: Sequence[Array | None], expected: Sequence[Expected | None]
+    ) -> Verdict:
+        """As `on_results`, but names the wrong result where an op has several."""
+        verdict = self.on_results(results, expected)
+        several = not each.backward and len(expected) > 1 and verdict.position is not None
+        return verdict.prefixed(f"in result {verdict.position}, ") if several else verdict
 
     def on_results(
         self, results: Sequence[Array | None], expected: Sequence[Expected | None]
@@ -168,8 +187,7 @@ class Judge:
 
     def _on_second_run(self, first: Verdict, second: Verdict) -> Verdict:
         if second.mismatch:
-            message = f"on a second run, {second.mismatch.message}"
-            return replace(second, mismatch=replace(second.mismatch, message=message))
+            return second.prefixed("on a second run, ")
         if self.strict:
             message = "a second run, on dense copies of the inputs, gave other bits"
             return _failed(first, "unrepeatable", message)
@@ -182,5 +200,5 @@ def _failed(verdict: Verdict, kind: str, message: str) -> Verdict:
 
 def _changed_text(each: CasePass, position: int) -> str:
     is_input = position < len(each.case.inputs)
-    name = input_name(each.case.op, position) if is_input else "grad_output"
+    name = input_name(each.case.op, position) if is_input else each.upstream_name(position)
     return f"the call changed its input {name}"

@@ -12,13 +12,14 @@ import numpy as np
 
 import opwire_kernels
 from opwire_kernels.dtypes import NAMES, Array, DType, as_dtype
-from opwire_kernels.errors import InvalidArgument, OpwireError
+from opwire_kernels.errors import InvalidArgument, OpwireError, UnknownOp
 from opwire_kernels.layout import Layout
 from opwire_kernels.program import Node, Program, Spec, as_shape
 
-from .catalogue import Case, Expected
+from .catalogue import Case, Expected, map_tensors
 from .checks import CasePass, ProgramCase
 from .judge import Judge, Rules, built_in_oracle
+from .programs.values import with_specs
 from .reports.failure import Failure
 from .tensors import StridedTensor
 from .text import printable
@@ -57,9 +58,9 @@ class _SavedAnswer(msgspec.Struct):
 
 class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
     op: str
-    inputs: list[_SavedTensor | None]
+    inputs: tuple[_SavedTensor | None, ...]
     attrs: dict[str, Any]
-    grad_output: _SavedTensor | None
+    grad_output: _SavedTensor | tuple[_SavedTensor | None, ...] | None
     answers: list[_SavedAnswer | None] | None
 
 
@@ -97,6 +98,8 @@ class _FailureFile(_FileHeader):
 
 @dataclass(frozen=True, slots=True)
 class SavedFailure:
+    """What a failure file holds, ready to be run again."""
+
     work: CasePass | ProgramCase
     dtype: DType
     rules: Rules
@@ -139,6 +142,8 @@ def load(path: str | os.PathLike[str]) -> SavedFailure:
         )
     try:
         return _unpack_file(msgspec.msgpack.decode(content, type=_FailureFile))
+    except UnknownOp:
+        raise
     except (ValueError, TypeError, OverflowError, RecursionError, OpwireError) as error:
         raise InvalidArgument(f"{path} is damaged: {error}") from None
 
@@ -153,8 +158,7 @@ def _pack_call(run: CasePass, rules: Rules) -> _SavedCall:
     case = run.case
     own = None if rules.oracle is built_in_oracle else rules.oracle(run)
     answers = [_pack_answer(each, each.flushed()) if each else None for each in own or ()]
-    inputs = [None if tensor is None else _pack(tensor) for tensor in case.inputs]
-    upstream = None if run.grad_output is None else _pack(run.grad_output)
+    inputs, upstream = map_tensors(_pack, case.inputs), map_tensors(_pack, run.grad_output)
     return _SavedCall(case.op, inputs, dict(case.attrs), upstream, answers or None)
 
 
@@ -202,8 +206,7 @@ def _unpack_file(file: _FailureFile) -> SavedFailure:
         work = _unpack_program(file.case, label)
     else:
         call = file.case
-        inputs = tuple(_unpack(tensor) if tensor else None for tensor in call.inputs)
-        upstream = _unpack(call.grad_output) if call.grad_output else None
+        inputs, upstream = map_tensors(_unpack, call.inputs), map_tensors(_unpack, call.grad_output)
         work = CasePass(
             Case(call.op, inputs, _attrs(call.attrs), upstream, label), upstream is not None
         )
@@ -228,11 +231,7 @@ def _unpack_program(stored: _SavedProgram, label: str) -> ProgramCase:
     inputs = {name: Spec(feed.shape, feed.dtype) for name, feed in feeds.items()}
     constants = tuple(map(_unpack, stored.constants))
     nodes = tuple(Node(node.op, node.inputs, _attrs(node.attrs)) for node in stored.nodes)
-    uses = [node.inputs for node in nodes] + [tuple(value for _, value in stored.outputs)]
-    for known, used in enumerate(uses, len(inputs) + len(constants)):
-        if not all(value is None or 0 <= value < known for value in used):
-            raise ValueError("the program uses a value before it is made")
-    program = Program(inputs, constants, nodes, dict(stored.outputs))
+    program = with_specs(Program(inputs, constants, nodes, dict(stored.outputs)))
     return ProgramCase(program, tuple(feeds.values()), label, stored.seed)
 
 

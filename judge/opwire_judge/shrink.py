@@ -16,7 +16,6 @@ from . import catalogue
 from .catalogue import Case
 from .checks import CasePass
 from .judge import Judge, Verdict
-from .tensors import dense
 
 # Each trial may cost a compile or a round trip, so a stubborn case is left as it is.
 _MOST_TRIALS = 100
@@ -54,24 +53,33 @@ def _fault(verdict: Verdict) -> tuple[str, int | None, str] | None:
 
 
 def _completed(case: Case, checker: LocalExecutor) -> Case | None:
-    """`case` with an upstream gradient that fits, or None if the cut made it invalid."""
+    """`case` with upstream gradients that fit, or None if the cut made it invalid."""
     (outcome,) = checker.run([OpJob(case.op, case.inputs, case.attrs)])
     if isinstance(outcome, OpwireError):
         return None
-    shape, upstream = outcome.outputs[0].shape, case.grad_output
-    if upstream is None or upstream.shape == shape:
+    if case.grad_output is None:
         return case
+    if len(outcome.outputs) != len(case.grad_outputs):
+        return None
+    grads = [
+        None if upstream is None else _fitted(upstream, output.shape)
+        for upstream, output in zip(case.grad_outputs, outcome.outputs, strict=True)
+    ]
+    return replace(case, grad_output=catalogue.lookup(case.op).upstream(grads))
+
+
+def _fitted(upstream: Array, shape: Shape) -> Array:
+    if upstream.shape == shape:
+        return upstream
     fits = upstream.ndim == len(shape) and all(np.greater_equal(upstream.shape, shape))
-    cut = upstream[tuple(map(slice, shape))].copy() if fits else np.resize(upstream, shape)
-    return replace(case, grad_output=cut)
+    return upstream[tuple(map(slice, shape))].copy() if fits else np.resize(upstream, shape)
 
 
 def _smaller(case: Case, verdict: Verdict) -> Iterator[Case]:
     """Simpler cases, the boldest first. Some are not valid calls."""
-    tensors = [tensor for tensor in (*case.inputs, case.grad_output) if tensor is not None]
+    tensors = [tensor for tensor in (*case.inputs, *case.grad_outputs) if tensor is not None]
     if not all(tensor.flags.c_contiguous and _owns_all(tensor) for tensor in tensors):
-        inputs = tuple(map(dense, case.inputs))
-        yield replace(case, inputs=inputs, grad_output=dense(case.grad_output))
+        yield case.mapped(np.ndarray.copy)
     yield from _worst_element(case, verdict)
     yield from _halves(case)
     for name in case.attrs:
@@ -95,15 +103,11 @@ def _worst_element(case: Case, verdict: Verdict) -> Iterator[Case]:
     if wrong.size == 1 or wrong.shape != np.broadcast_shapes(*shapes):
         return
 
-    def picked(tensor: Array | None) -> Array | None:
-        return None if tensor is None else np.array([np.broadcast_to(tensor, wrong.shape)[index]])
-
-    inputs = tuple(map(picked, case.inputs))
-    yield replace(case, inputs=inputs, grad_output=picked(case.grad_output))
+    yield case.mapped(lambda tensor: np.array([np.broadcast_to(tensor, wrong.shape)[index]]))
 
 
 def _halves(case: Case) -> Iterator[Case]:
-    """The longest axes first: each cut alone, and together with the axes that may be tied to it."""
+    """Cuts the longest axes first, each alone and then with the other axes of its size."""
     shapes = [() if tensor is None else tensor.shape for tensor in case.inputs]
     axes = {(size, axis - len(shape)) for shape in shapes for axis, size in enumerate(shape)}
     for divisor in (2, 8):
@@ -129,10 +133,10 @@ def _cut(case: Case, size: int, part: slice, only_axis: int | None) -> Case:
             for axis, length in enumerate(shape)
         )
 
-    def cut(tensor: Array | None) -> Array | None:
-        if tensor is None or size not in tensor.shape:
+    def cut(tensor: Array) -> Array:
+        if size not in tensor.shape:
             return tensor
         view = tensor[selection(tensor.shape)]
         return view.copy() if tensor.flags.c_contiguous and _owns_all(tensor) else view
 
-    return replace(case, inputs=tuple(map(cut, case.inputs)), grad_output=cut(case.grad_output))
+    return case.mapped(cut)

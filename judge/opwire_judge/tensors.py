@@ -1,6 +1,6 @@
 """Copies that keep a tensor's strides, and comparison bit for bit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,10 @@ def same_bits(first: Array | None, second: Array | None) -> bool:
         return first is second
     alike = (first.shape, first.dtype) == (second.shape, second.dtype)
     return alike and not differences(first, second).any()
+
+
+def all_same(firsts: Sequence[Array | None], seconds: Sequence[Array | None]) -> bool:
+    return len(firsts) == len(seconds) and all(map(same_bits, firsts, seconds))
 
 
 def overlap(first: object, second: object) -> bool:

@@ -20,7 +20,8 @@ def submit_eager(batch, case):
 
 
 def assert_conforms(case, output, grads):
-    checks = [("output", output, catalogue.expect(case.op, case.inputs, case.attrs))]
+    wanted = catalogue.expect_results(case.op, case.inputs, case.attrs)
+    checks = [("output", *pair) for pair in zip(catalogue.per_result(output), wanted, strict=True)]
     if case.grad_output is not None:
         wanted = catalogue.expect_gradients(case.op, case.inputs, case.attrs, case.grad_output)
         pairs = enumerate(zip(grads, wanted, strict=True))

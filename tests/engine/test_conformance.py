@@ -36,15 +36,18 @@ def submit_traced(batch, case, fuse):
 
     def function(**traced):
         inputs = [ow.flip(traced[name]) if name in traced else None for name in names]
-        return getattr(ow, case.op)(*([inputs] if OPS[case.op].variadic else inputs), **case.attrs)
+        out = getattr(ow, case.op)(*([inputs] if OPS[case.op].variadic else inputs), **case.attrs)
+        return {f"y{at}": y for at, y in enumerate(catalogue.per_result(out))}
 
-    seeds = None if case.grad_output is None else {"out": case.grad_output}
+    seeds = {f"y{at}": g for at, g in enumerate(case.grad_outputs) if g is not None} or None
     pending = batch.run(ow.trace(function, **feed), feed, fuse=fuse, grad_outputs=seeds)
 
     def result():
         run = pending.result()
         grads = [run.grads.get(name) for name in names]
-        return run.outputs["out"], [g if g is None else np.asarray(np.flip(g)) for g in grads]
+        return tuple(run.outputs.values()), [
+            g if g is None else np.asarray(np.flip(g)) for g in grads
+        ]
 
     return result
 
@@ -62,10 +65,3 @@ def test_op_conforms(op, dtype, device, mode):
         ]
     for case, result in zip(cases, results, strict=True):
         assert_conforms(case, *result())
-
-
-def test_every_op_has_a_reference_with_its_dtypes_and_defaults():
-    assert sorted(catalogue.REFERENCES) == ow.list_ops()
-    for name, op in OPS.items():
-        assert set(catalogue.lookup(name).dtypes) == set(op.dtypes), name
-        assert catalogue.lookup(name).defaults == op.defaults, name

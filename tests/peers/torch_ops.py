@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from opwire.testing.adapters import _Torch
+from opwire_judge.catalogue import map_tensors, per_result
 from opwire_kernels import frameworks
 
 
@@ -26,17 +27,19 @@ def run(op, inputs, attrs, grad_output=None):
     for each in wanted:
         each.requires_grad_(grad_output is not None)
     result = TORCH_OPS[op](*([tensors] if op == "concat" else tensors), **attrs)
+    results = tuple(result) if isinstance(result, tuple) else result
     if grad_output is None:
-        return to_numpy(result), None
-    if result.requires_grad:
-        result.backward(to_torch(grad_output))
+        return map_tensors(to_numpy, results), None
+    for y, g in zip(per_result(results), per_result(grad_output), strict=True):
+        if y.requires_grad:
+            y.backward(to_torch(g), retain_graph=True)
     gradients = [
         to_numpy(torch.zeros_like(each) if each.grad is None else each.grad)
         if each is not None and each.requires_grad
         else None
         for each in tensors
     ]
-    return to_numpy(result), gradients
+    return map_tensors(to_numpy, results), gradients
 
 
 def _axes(x, axis):

@@ -15,7 +15,9 @@ def mismatches(op, dtype, run, *, strict=False, level="standard", seed=0, **opti
             result, gradients = run(case)
         checks = []
         if result is not None:
-            checks.append(("output", result, catalogue.expect(op, case.inputs, case.attrs)))
+            wanted = catalogue.expect_results(op, case.inputs, case.attrs)
+            pairs = zip(catalogue.per_result(result), wanted, strict=True)
+            checks += [("output", *pair) for pair in pairs]
         if gradients is not None:
             wanted = catalogue.expect_gradients(op, case.inputs, case.attrs, case.grad_output)
             checks += [("gradient", *pair) for pair in zip(gradients, wanted, strict=False)]

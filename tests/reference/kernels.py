@@ -9,9 +9,13 @@ from opwire_judge.catalogue.precision import narrow
 
 def right(op, *inputs, **attrs):
     """The reference's own answer, for kernels that are wrong only in what they ask of it."""
-    expected = catalogue.expect(op, inputs, attrs)
-    is_float = expected.values.dtype == np.float64
-    return narrow(expected.values, expected.dtype) if is_float else np.array(expected.values)
+    results = tuple(
+        narrow(each.values, each.dtype)
+        if each.values.dtype == np.float64
+        else np.array(each.values)
+        for each in catalogue.expect_results(op, inputs, attrs)
+    )
+    return results if catalogue.lookup(op).has_several_results else results[0]
 
 
 def right_gradient(op, g, *inputs, **attrs):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opwire_judge import catalogue
+from opwire_judge.catalogue import families
 from opwire_judge.catalogue.samples.layouts import LAYOUTS, relaid
 from opwire_kernels.errors import InvalidArgument, UnknownOp, UnsupportedDtype
 from opwire_kernels.ops import OPS
@@ -49,11 +50,26 @@ def test_the_seed_matters_and_levels_nest():
     assert digest(quick) != digest(catalogue.cases("flip", "int8", "quick", seed=2**80))
 
 
-def test_every_op_has_a_reference_with_its_dtypes_and_defaults():
-    assert set(catalogue.REFERENCES) == set(OPS)
-    for name, op in OPS.items():
-        assert set(catalogue.lookup(name).dtypes) == set(op.dtypes), name
-        assert catalogue.lookup(name).defaults == dict(op.defaults), name
+def test_every_record_has_an_op():
+    assert set(catalogue.REFERENCES) <= set(OPS)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_every_op_has_a_record_in_its_family_that_agrees_with_its_signature(name):
+    op = OPS[name]
+    family = op._definition.__module__.rpartition(".")[2]
+    filed = getattr(getattr(families, family, None), "REFERENCES", ())
+    assert name in [each.name for each in filed], (
+        f"add a record for {name} to judge/opwire_judge/catalogue/families/{family}.py"
+    )
+    record = catalogue.lookup(name)
+    assert set(record.dtypes) == set(op.dtypes)
+    assert record.defaults == op.defaults
+    assert (record.variadic, record.has_several_results) == (op.variadic, op.has_several_results)
+    positions = range(len(op.tensors))
+    assert set(positions) - set(positions[record.data]) == set(op.own_dtypes), "set its `data`"
+    has_indices = any(dtypes[0].kind == "i" for dtypes in op.own_dtypes.values())
+    assert bool(record.index_limits) == has_indices, "set its `index_limits`"
 
 
 @pytest.mark.parametrize("op", catalogue.REFERENCES)

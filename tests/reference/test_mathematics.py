@@ -172,13 +172,18 @@ def test_integers_wrap_like_pythons(op, function, dtype):
     assert catalogue.expect(op, [a, b], {}).values.tolist() == truth
 
 
+def _floats(tensors, seeds):
+    """The tensors that have an upstream gradient, end to end."""
+    return np.concatenate([x.ravel() for x, g in zip(tensors, seeds, strict=True) if g is not None])
+
+
 def _smooth_calls(op):
     """The op's small cases, with values that stay clear of kinks and poles."""
     draw = Draw(FLOAT64, 0, op)
     positive = op in ("log", "log2", "sqrt", "rsqrt", "pow", "batch_norm")
     for case in catalogue.cases(op, "float64"):
         small = all(each is None or each.size <= 500 for each in case.inputs)
-        if case.grad_output is None or not small or case.grad_output.dtype != FLOAT64:
+        if not small or {g.dtype for g in case.grad_outputs if g is not None} != {FLOAT64}:
             continue
         inputs = [
             draw.uniform(each.shape, 0.2, 0.9) * (1 if positive else draw.signs(each.shape))
@@ -193,7 +198,8 @@ def _smooth_calls(op):
 def test_gradients_agree_with_finite_differences(op):
     draw, step, checked = Draw(FLOAT64, 1, op), 1e-7, 0
     for inputs, case in _smooth_calls(op):
-        g = draw.ordinary(case.grad_output.shape)
+        g = catalogue.map_tensors(lambda each: draw.ordinary(each.shape), case.grad_output)
+        seeds = catalogue.per_result(g)
         for position, gradient in enumerate(catalogue.expect_gradients(op, inputs, case.attrs, g)):
             if gradient is None or gradient.unspecified.any():
                 continue
@@ -202,9 +208,10 @@ def test_gradients_agree_with_finite_differences(op):
             for side in (step, -step):
                 moved = list(inputs)
                 moved[position] = np.asarray(inputs[position] + side * direction)
-                sides.append(catalogue.expect(op, moved, case.attrs).values)
+                results = catalogue.expect_results(op, moved, case.attrs)
+                sides.append(_floats([each.values for each in results], seeds))
             if np.isfinite(sides).all():
-                terms = (sides[0] - sides[1]) / (2 * step) * g
+                terms = (sides[0] - sides[1]) / (2 * step) * _floats(seeds, seeds)
                 error = abs(terms.sum() - np.sum(gradient.values * direction))
                 assert error <= 1e-6 * (1 + np.abs(terms).sum()), (case.label, case.attrs, position)
                 checked += 1

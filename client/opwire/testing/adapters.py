@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opwire_judge.catalogue import Upstream, map_tensors, per_result
 from opwire_kernels.dtypes import BFLOAT16, FLOATS, Array
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 from opwire_kernels.frameworks import to_numpy
@@ -33,7 +34,10 @@ class _Framework(ABC):
 
     @abstractmethod
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
-        """One gradient of `function(*tensors)` per tensor; None for one that plays no part."""
+        """One gradient of `function(*tensors)` per tensor; None for one that plays no part.
+
+        `function` gives a tuple of floats, and `upstream` is a tuple with the gradient of each.
+        """
 
 
 class _Torch(_Framework):
@@ -53,11 +57,14 @@ class _Torch(_Framework):
 
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
         with self.module.enable_grad():
-            output = function(*(tensor.requires_grad_() for tensor in tensors))
-        if not output.requires_grad:
+            outputs = function(*(tensor.requires_grad_() for tensor in tensors))
+        live = [
+            (y, g.to(y.device)) for y, g in zip(outputs, upstream, strict=True) if y.requires_grad
+        ]
+        if not live:
             return [None] * len(tensors)
-        upstream = upstream.to(output.device)
-        return list(self.module.autograd.grad(output, tensors, upstream, allow_unused=True))
+        outputs, upstream = zip(*live, strict=True)
+        return list(self.module.autograd.grad(outputs, tensors, upstream, allow_unused=True))
 
 
 class _Jax(_Framework):
@@ -86,10 +93,12 @@ class _Paddle(_Framework):
         for tensor in tensors:
             tensor.stop_gradient = False
         with self.module.enable_grad():
-            output = function(*tensors)
-        if output.stop_gradient:
+            outputs = function(*tensors)
+        live = [(y, g) for y, g in zip(outputs, upstream, strict=True) if not y.stop_gradient]
+        if not live:
             return [None] * len(tensors)
-        return list(self.module.grad([output], tensors, [upstream], allow_unused=True))
+        outputs, upstream = zip(*live, strict=True)
+        return list(self.module.grad(outputs, tensors, upstream, allow_unused=True))
 
 
 class _MindSpore(_Framework):
@@ -120,23 +129,25 @@ class Adapted:
         self.__wrapped__ = function
         self._framework = framework
 
-    def __call__(self, *inputs: Any, **attrs: Any) -> Array:
+    def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         with self._missing_kernels_as_unsupported():
             tensors = map(self._framework.tensor, _arrays(inputs))
-            return self._framework.array(self.__wrapped__(*_refill(inputs, tensors), **attrs))
+            return map_tensors(self._framework.array, self._results(inputs, tensors, attrs))
 
-    def vjp(self, grad_output: Array, /, *inputs: Any, **attrs: Any) -> tuple[Array | None, ...]:
+    def vjp(self, grad_output: Upstream, /, *inputs: Any, **attrs: Any) -> tuple[Array | None, ...]:
         """One gradient per input, by the framework's autodiff; None where it is not a float."""
         arrays = list(_arrays(inputs))
         floats = [index for index, array in enumerate(arrays) if array.dtype in FLOATS]
+        seeds = {at: g for at, g in enumerate(per_result(grad_output)) if g is not None}
         with self._missing_kernels_as_unsupported():
             tensors = dict(enumerate(map(self._framework.tensor, arrays)))
 
             def of_floats(*varied: Any) -> Any:
                 merged = tensors | dict(zip(floats, varied, strict=True))
-                return self.__wrapped__(*_refill(inputs, iter(merged.values())), **attrs)
+                results = per_result(self._results(inputs, iter(merged.values()), attrs))
+                return tuple(results[at] for at in seeds)
 
-            upstream = self._framework.tensor(np.asarray(grad_output))
+            upstream = tuple(self._framework.tensor(np.asarray(g)) for g in seeds.values())
             found = self._framework.gradients(of_floats, [tensors[i] for i in floats], upstream)
             grads = {
                 index: np.zeros_like(arrays[index]) if grad is None else self._framework.array(grad)
@@ -144,6 +155,11 @@ class Adapted:
             }
         per_array = map(grads.get, range(len(arrays)))
         return tuple(next(per_array) if _is_array(item) else None for item in _flat(inputs))
+
+    def _results(self, inputs: Sequence[Any], tensors: Iterator[Any], attrs: Any) -> Any:
+        """Calls the function on `tensors`. Several results come back as a plain tuple."""
+        returned = self.__wrapped__(*_refill(inputs, tensors), **attrs)
+        return tuple(returned) if isinstance(returned, tuple | list) else returned
 
     @contextlib.contextmanager
     def _missing_kernels_as_unsupported(self) -> Iterator[None]:

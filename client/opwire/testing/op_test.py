@@ -76,13 +76,13 @@ class OpTest(unittest.TestCase):
         opwire's own budget decides.
         """
         _refuse_unknown(options)
-        name, given = self._expected_output(no_check_set or ())
-        job = self._job()
-        got = _run(place, job).outputs[0]
-        # Before Paddle had 0-d tensors, its tests wrote a scalar as shape (1,).
-        given = given.reshape(()) if given.shape == (1,) and not got.ndim else given
-        fault = _output_fault(job, got, given, Tolerance(atol, rtol))
-        self._fail_on(fault, f"output {name!r}", place)
+        job, unchecked = self._job(), no_check_set or ()
+        names = self._result_names(job.output_count, unchecked)
+        for at, (name, got) in enumerate(zip(names, _run(place, job).outputs, strict=True)):
+            if name not in unchecked:
+                given = as_test_tensor(self.outputs[name])
+                fault = _output_fault(job, at, got, given, Tolerance(atol, rtol))
+                self._fail_on(fault, f"output {name!r}", place)
 
     def check_grad_with_place(
         self,
@@ -111,14 +111,19 @@ class OpTest(unittest.TestCase):
         job = self._job()
         checked = positions_of(job.op, self.inputs, _names(inputs_to_check))
         givens = _given_gradients(user_defined_grads, len(checked))
-        output = _run(place, job).outputs[0]
-        if not _is_differentiable(job, output):
+        outputs = _run(place, job).outputs
+        seeded = [
+            at for at in self._positions(len(outputs), output_names) if _is_float(outputs[at])
+        ]
+        if not (seeded and any(map(_is_float, job.inputs))):
             return
         if not self._checks_gradients:
             self.skipTest("create_test_class was called with test_grad off")
         tolerance = Tolerance(atol, rtol, max_relative_error)
-        upstream = _upstream(output, user_defined_grad_outputs, user_defined_grads is not None)
-        grads = _run(place, OpJob(job.op, job.inputs, job.attrs, [upstream])).grads or []
+        upstream = _upstream(
+            outputs, seeded, user_defined_grad_outputs, user_defined_grads is not None
+        )
+        grads = _run(place, OpJob(job.op, job.inputs, job.attrs, upstream)).grads or []
         for (name, at), given in zip(checked, givens, strict=True):
             fault = _gradient_fault(job, upstream, at, grads[at], given, tolerance)
             self._fail_on(fault, f"gradient of {name!r}", place)
@@ -140,13 +145,27 @@ class OpTest(unittest.TestCase):
                 raise InvalidArgument(f"{type(self).__name__} must set self.{needed}")
         return as_job(self.op_type, self.inputs, self.attrs or {})
 
-    def _expected_output(self, unchecked: Collection[str]) -> tuple[str, Array]:
-        names = [name for name in getattr(self, "outputs", {}) if name not in unchecked]
-        if len(names) != 1:
+    def _result_names(self, count: int, unchecked: Collection[str]) -> list[str]:
+        """The names of the op's results, in order. Unchecked outputs beyond those are dropped."""
+        names = list(getattr(self, "outputs", {}))
+        for name in reversed(names.copy()):
+            if name in unchecked and len(names) > count:
+                names.remove(name)
+        checked = [name for name in names if name not in unchecked]
+        if len(names) != count or not checked:
+            wanted = "one output" if count == 1 else f"{count} outputs"
             raise InvalidArgument(
-                f"expected one output, got {names}; list those that the op lacks in no_check_set"
+                f"expected {wanted}, got {checked}; list those that the op lacks in no_check_set"
             )
-        return names[0], as_test_tensor(self.outputs[names[0]])
+        return names
+
+    def _positions(self, count: int, output_names: Sequence[str] | str) -> list[int]:
+        """The positions of the named outputs among the op's `count` results."""
+        if count == 1:
+            return [0]
+        wanted = _names(output_names)
+        names = self._result_names(count, set(getattr(self, "outputs", ())) - set(wanted))
+        return list(map(names.index, wanted))
 
 
 def _names(names: Collection[str] | str) -> list[str]:
@@ -172,9 +191,8 @@ def _unlike(got: Array, given: Array) -> str | None:
     return None if got.shape == given.shape else f"expected shape {given.shape}, got {got.shape}"
 
 
-def _is_differentiable(job: OpJob, output: Array) -> bool:
-    dtypes = [tensor.dtype for tensor in job.inputs if tensor is not None]
-    return output.dtype in FLOATS and any(dtype in FLOATS for dtype in dtypes)
+def _is_float(tensor: Array | None) -> bool:
+    return tensor is not None and tensor.dtype in FLOATS
 
 
 def _given_gradients(grads: Sequence[Any] | None, count: int) -> Sequence[Array | None]:
@@ -186,10 +204,14 @@ def _given_gradients(grads: Sequence[Any] | None, count: int) -> Sequence[Array 
 
 
 @np.errstate(all="ignore")
-def _output_fault(job: OpJob, got: Array, given: Array, tolerance: Tolerance) -> str | None:
+def _output_fault(
+    job: OpJob, position: int, got: Array, given: Array, tolerance: Tolerance
+) -> str | None:
     def oracle(inputs: Inputs) -> Expected:
-        return catalogue.expect(job.op, inputs, job.attrs)
+        return catalogue.expect(job.op, inputs, job.attrs, position)
 
+    # Before Paddle had 0-d tensors, its tests wrote a scalar as shape (1,).
+    given = given.reshape(()) if given.shape == (1,) and not got.ndim else given
     if fault := _unlike(got, given):
         return fault
     if tolerance.is_explicit:
@@ -197,27 +219,39 @@ def _output_fault(job: OpJob, got: Array, given: Array, tolerance: Tolerance) ->
     return beyond_budget(got, given, job.inputs, oracle)
 
 
-def _upstream(output: Array, given: Any, of_mean: bool) -> Array:
-    if given is not None:
-        tensor = as_test_tensor(given[0] if isinstance(given, list | tuple) else given)
-        return narrow(widen(tensor), output.dtype)
-    if of_mean:
-        return narrow(np.full(output.shape, 1 / max(output.size, 1)), output.dtype)
-    return upstream_for(output, seed=0)
+def _upstream(
+    outputs: Sequence[Array], seeded: Sequence[int], given: Any, of_mean: bool
+) -> list[Array | None]:
+    """An upstream gradient for each output: zeros for a float that is not among `seeded`."""
+    grads = [np.zeros_like(output) if _is_float(output) else None for output in outputs]
+    givens = given if isinstance(given, list | tuple) else [given]
+    if given is not None and len(givens) < len(seeded):
+        raise InvalidArgument(
+            f"expected {len(seeded)} user_defined_grad_outputs, got {len(givens)}"
+        )
+    for number, at in enumerate(seeded):
+        output = outputs[at]
+        if given is not None:
+            grads[at] = narrow(widen(as_test_tensor(givens[number])), output.dtype)
+        elif of_mean:
+            share = 1 / (max(output.size, 1) * len(seeded))
+            grads[at] = narrow(np.full(output.shape, share), output.dtype)
+        else:
+            grads[at] = upstream_for(output, seed=at)
+    return grads
 
 
 @np.errstate(all="ignore")
 def _gradient_fault(
     job: OpJob,
-    upstream: Array,
+    upstream: Inputs,
     position: int,
     got: Array | None,
     given: Array | None,
     tolerance: Tolerance,
 ) -> str | None:
     def oracle(tensors: Inputs) -> Expected:
-        *inputs, grad_output = tensors
-        assert grad_output is not None
+        inputs, grad_output = tensors[: len(job.inputs)], tuple(tensors[len(job.inputs) :])
         right = catalogue.expect_gradients(job.op, inputs, job.attrs, grad_output)[position]
         assert right is not None
         return right
@@ -226,7 +260,7 @@ def _gradient_fault(
         return "there is none, since the input is not floating point"
     if given is not None and (fault := _unlike(got, given)):
         return fault
-    tensors = [*job.inputs, upstream]
+    tensors = [*job.inputs, *upstream]
     if tolerance.is_explicit:
         return tolerance.fault(got, oracle(tensors).values if given is None else given)
     return beyond_budget(got, given, tensors, oracle)

@@ -14,10 +14,10 @@ from opwire_kernels.dtypes import FLOAT64, FLOATS, Array, as_dtype, is_narrow
 from opwire_kernels.errors import InvalidArgument
 from opwire_kernels.program import Attrs
 
-from .evaluate import Inputs, data_dtype, expect, expect_gradients, settle
+from .evaluate import Inputs, data_dtype, expect_gradients, expect_results, settle
 from .families import lookup
 from .precision import Precision, format_of
-from .records import Estimate, Expected
+from .records import Estimate, Expected, Upstream, per_result
 from .samples.draw import Draw
 
 _LIBRARY_CALLS = 3
@@ -27,31 +27,39 @@ _PROBES = 3
 Results = list[Array | None]
 
 
-def expect_from(function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs) -> Expected:
-    """What `function(*inputs, **attrs)` gives in float64, as an expectation."""
-    dtype = data_dtype(lookup(op), inputs)
-    model = expect(op, inputs, attrs)
+def expect_from(
+    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs
+) -> list[Expected | None]:
+    """What `function(*inputs, **attrs)` gives in float64, as an expectation for each result."""
+    reference = lookup(op)
+    dtype = data_dtype(reference, inputs)
+    models = expect_results(op, inputs, attrs)
 
     def call(tensors: list[Any]) -> Results:
-        return [np.asarray(function(*_arguments(op, tensors), **attrs))]
+        found = reference.results(function(*_arguments(op, tensors), **attrs))
+        if len(found) != len(models):
+            raise TypeError(f"expected {len(models)} results, got {len(found)}")
+        if any(each is None for each in found):
+            raise TypeError("expected a tensor as the result, got None")
+        return list(map(np.asarray, found))
 
     def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate | None]:
-        return _estimates(call, op, precision, tensors, [model], 0.0)
+        return _estimates(call, op, precision, tensors, models, 0.0)
 
-    (expected,) = settle(estimate, dtype, inputs)
-    assert expected is not None
-    return expected
+    return settle(estimate, dtype, inputs)
 
 
 def expect_gradients_from(
-    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs, grad_output: Array
+    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs, grad_output: Upstream
 ) -> list[Expected | None]:
     """The same for `function(grad_output, *inputs, **attrs)`, which gives a gradient per input."""
-    dtype = data_dtype(lookup(op), inputs)
+    reference, grads = lookup(op), per_result(grad_output)
+    dtype = data_dtype(reference, inputs)
     models = expect_gradients(op, inputs, attrs, grad_output)
 
     def call(tensors: list[Any]) -> Results:
-        found = function(tensors[0], *_arguments(op, tensors[1:]), **attrs)
+        upstream = reference.upstream(tensors[: len(grads)])
+        found = function(upstream, *_arguments(op, tensors[len(grads) :]), **attrs)
         found = list(found) if isinstance(found, list | tuple) else [found]
         if len(found) < len(inputs):
             raise InvalidArgument(
@@ -62,14 +70,15 @@ def expect_gradients_from(
 
     def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate | None]:
         # A derivative usually has terms near 1 that cancel, such as `1 - y * y`.
-        terms = np.abs(tensors[0]) if lookup(op).elementwise else 0.0
+        sizes = (np.abs(each) for each in tensors[: len(grads)] if each is not None)
+        terms = sum(sizes) if reference.elementwise else 0.0
         return _estimates(call, op, precision, tensors, models, terms, gradient=True)
 
-    return settle(estimate, dtype, [grad_output, *inputs])
+    return settle(estimate, dtype, [*grads, *inputs])
 
 
 def _arguments(op: str, tensors: list[Any]) -> list[Any]:
-    """Copies, since the function may write to them."""
+    """Copies the tensors, since the function may write to them."""
     copies = [None if each is None else np.array(each) for each in tensors]
     return [copies] if lookup(op).variadic else copies
 
@@ -111,7 +120,7 @@ def _estimates(
 
 
 def _exact(result: Array | None, model: Expected | None) -> Estimate | None:
-    """A function of integers, or one that gives integers or truth values."""
+    """The estimate for a function that takes integers, or gives integers or truth values."""
     if result is None or model is None:
         return None
     own_dtype = result.dtype.kind == "b"

@@ -14,57 +14,69 @@ from opwire_kernels.program import Attrs, Shape
 
 from .families import lookup
 from .precision import Precision, flush_subnormals, widen
-from .records import Estimate, Expected, Reference
+from .records import Estimate, Expected, Reference, Upstream, per_result
 
 Inputs: TypeAlias = Sequence[Array | None]
 Estimator: TypeAlias = Callable[[Precision, list[Any]], Sequence[Estimate | None]]
 """Estimates every result, given a precision and widened tensors."""
 
 
-def expect(op: str, inputs: Inputs, attrs: Attrs) -> Expected:
-    """What `op` must give. `inputs` are flat, with None for an absent one."""
+def expect_results(op: str, inputs: Inputs, attrs: Attrs) -> list[Expected]:
+    """What each of `op`'s results must be. `inputs` are flat, with None for an absent one."""
     reference, inputs = lookup(op), _native(inputs)
     dtype = data_dtype(reference, inputs)
 
     def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate]:
         with _checked(op):
-            return [_forward(reference, precision, tensors, complete(reference, attrs))]
+            return _forward(reference, precision, tensors, complete(reference, attrs))
 
-    (expected,) = settle(estimate, dtype, inputs)
-    assert expected is not None
-    return expected
+    return [each for each in settle(estimate, dtype, inputs) if each]
+
+
+def expect(op: str, inputs: Inputs, attrs: Attrs, result: int = 0) -> Expected:
+    """What one of `op`'s results must be."""
+    return expect_results(op, inputs, attrs)[result]
 
 
 def expect_gradients(
-    op: str, inputs: Inputs, attrs: Attrs, grad_output: Array
+    op: str, inputs: Inputs, attrs: Attrs, grad_output: Upstream
 ) -> list[Expected | None]:
     """One expectation per entry of `inputs`; None where that is absent or not floating point."""
     reference, inputs = lookup(op), _native(inputs)
     dtype = data_dtype(reference, inputs)
-    shape, result_dtype = result_spec(op, inputs, attrs)
-    if grad_output.shape != shape:
-        raise InvalidArgument(
-            f"{op}: expected grad_output of shape {shape}, got {grad_output.shape}"
-        )
-    if dtype not in FLOATS or result_dtype not in FLOATS:
+    grads = _checked_upstream(op, result_specs(op, inputs, attrs), per_result(grad_output))
+    if dtype not in FLOATS or all(each is None for each in grads):
         return [_no_gradient(each) for each in inputs]
 
     def estimate(precision: Precision, tensors: list[Any]) -> Sequence[Estimate | None]:
         with _checked(op):
-            return _gradients(reference, precision, tensors, complete(reference, attrs))
+            return _gradients(reference, precision, tensors, len(grads), complete(reference, attrs))
 
-    return settle(estimate, dtype, _native([grad_output, *inputs]))
+    return settle(estimate, dtype, _native([*grads, *inputs]))
 
 
-def result_spec(op: str, inputs: Inputs, attrs: Attrs) -> tuple[Shape, DType]:
-    """The shape and dtype of a call's result."""
+def result_specs(op: str, inputs: Inputs, attrs: Attrs) -> Sequence[tuple[Shape, DType]]:
+    """The shape and dtype of each of a call's results."""
     specs = tuple(None if each is None else (each.shape, each.dtype) for each in inputs)
+    plain = tuple((name, _plain(attrs[name])) for name in attrs)
     if not lookup(op).elementwise:
-        return _spec_on_zeros(op, specs, tuple((name, _plain(attrs[name])) for name in attrs))
-    scalars = tuple(each and ((), each[1]) for each in specs)
-    _, dtype = _spec_on_zeros(op, scalars, tuple((name, _plain(attrs[name])) for name in attrs))
+        return _specs_on_zeros(op, specs, plain)
+    scalars = _specs_on_zeros(op, tuple(each and ((), each[1]) for each in specs), plain)
     with _checked(op):
-        return np.broadcast_shapes(*(each[0] for each in specs if each)), dtype
+        shape = np.broadcast_shapes(*(each[0] for each in specs if each))
+    return [(shape, dtype) for _, dtype in scalars]
+
+
+def _checked_upstream(op: str, specs: Sequence[tuple[Shape, DType]], grads: Inputs) -> Inputs:
+    """The upstream gradients, with None for each result that is not a float."""
+    if len(grads) != len(specs):
+        raise InvalidArgument(f"{op}: expected {len(specs)} of grad_output, got {len(grads)}")
+    pairs = list(zip(specs, grads, strict=True))
+    for (shape, dtype), grad in pairs:
+        found = None if grad is None else grad.shape
+        if found != shape and (grad is not None or dtype in FLOATS):
+            raise InvalidArgument(f"{op}: expected grad_output of shape {shape}, got {found}")
+    return [grad if dtype in FLOATS else None for (_, dtype), grad in pairs]
 
 
 def data_dtype(reference: Reference, inputs: Inputs) -> DType:
@@ -86,7 +98,7 @@ def complete(reference: Reference, attrs: Attrs) -> dict[str, Any]:
 
 
 def settle(estimate: Estimator, dtype: DType, tensors: Inputs) -> list[Expected | None]:
-    """Each estimate as an expectation, which can also say what flushing subnormals would give."""
+    """Turns each estimate into an expectation, which can also be had with subnormals flushed."""
 
     def attempt(flush: bool, flush_inputs: bool) -> Sequence[Estimate | None]:
         wide = [_widened(each, flush_inputs) for each in tensors]
@@ -111,32 +123,38 @@ def settle(estimate: Estimator, dtype: DType, tensors: Inputs) -> list[Expected 
 
 def _forward(
     reference: Reference, precision: Precision, tensors: list[Any], attrs: Attrs
-) -> Estimate:
-    """A result that is not finite is open to doubt where the finite inputs alone can overflow."""
-    estimate = reference.forward(precision, *tensors, **attrs)
-    if reference.elementwise or estimate.exact or np.isfinite(estimate.values).all():
-        return estimate
+) -> list[Estimate]:
+    """Estimates each result, and leaves it unspecified where the finite inputs can overflow."""
+    estimates = list(per_result(reference.forward(precision, *tensors, **attrs)))
+    if reference.elementwise or all(
+        each.exact or np.isfinite(each.values).all() for each in estimates
+    ):
+        return estimates
     finite = [None if each is None else np.where(np.isfinite(each), each, 1) for each in tensors]
     largest = max(np.abs(each).max(initial=0) for each in finite if each is not None)
     if largest < precision.largest**0.25:
-        return estimate
-    overflows = ~np.isfinite(reference.forward(precision, *finite, **attrs).budget)
-    return replace(estimate, unspecified=estimate.unspecified | overflows)
+        return estimates
+    tamed = per_result(reference.forward(precision, *finite, **attrs))
+    return [
+        replace(each, unspecified=each.unspecified | ~np.isfinite(other.budget))
+        for each, other in zip(estimates, tamed, strict=True)
+    ]
 
 
 def _gradients(
-    reference: Reference, precision: Precision, tensors: list[Any], attrs: Attrs
+    reference: Reference, precision: Precision, tensors: list[Any], results: int, attrs: Attrs
 ) -> Sequence[Estimate | None]:
+    """`tensors` are an upstream gradient for each of the `results`, and then the inputs."""
     assert reference.gradient is not None
-    inputs = tensors[1:]
+    upstream, inputs = reference.upstream(tensors[:results]), tensors[results:]
     void = not reference.elementwise and not all(
         np.isfinite(each).all() for each in tensors if each is not None
     )
-    estimates = reference.gradient(precision, *tensors, **attrs)[: len(inputs)]
+    estimates = reference.gradient(precision, upstream, *inputs, **attrs)[: len(inputs)]
     coarse = estimates
     if is_narrow(precision.dtype):
         # Frameworks build a backward pass from ordinary ops, each of which rounds to the half type.
-        coarse = reference.gradient(precision.stepwise, *tensors, **attrs)
+        coarse = reference.gradient(precision.stepwise, upstream, *inputs, **attrs)
     return [
         None
         if fine is None or rough is None
@@ -177,11 +195,11 @@ def _no_gradient(tensor: Array | None) -> Expected | None:
 
 
 @functools.lru_cache(maxsize=512)
-def _spec_on_zeros(
+def _specs_on_zeros(
     op: str, specs: tuple[tuple[Shape, DType] | None, ...], attrs: tuple[tuple[str, Any], ...]
-) -> tuple[Shape, DType]:
-    expected = expect(op, [each and np.zeros(*each) for each in specs], dict(attrs))
-    return expected.values.shape, expected.dtype
+) -> tuple[tuple[Shape, DType], ...]:
+    results = expect_results(op, [each and np.zeros(*each) for each in specs], dict(attrs))
+    return tuple((each.values.shape, each.dtype) for each in results)
 
 
 def _native(tensors: Inputs) -> list[Array | None]:

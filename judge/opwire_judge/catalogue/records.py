@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from opwire_kernels.dtypes import Array, DType
+from opwire_kernels.errors import brief
 
 if TYPE_CHECKING:
     from .samples.draw import Draw, Sample
@@ -16,6 +17,20 @@ Mask: TypeAlias = Any
 """Booleans that broadcast to a result's shape."""
 Bound: TypeAlias = Any
 """Absolute errors that broadcast to a result's shape."""
+Upstream: TypeAlias = Array | tuple[Array | None, ...]
+"""A `grad_output`. For an op of several results it is a tuple, with None for each non-float."""
+
+
+def per_result(value: Any) -> tuple[Any, ...]:
+    """One entry for each result, whether the op has one or several."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def map_tensors(change: Callable[[Any], Any], tensors: Any) -> Any:
+    """Applies `change` to a tensor, or to each tensor in nested tuples. None stays None."""
+    if isinstance(tensors, tuple):
+        return tuple(map_tensors(change, each) for each in tensors)
+    return None if tensors is None else change(tensors)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +42,21 @@ class Case:
     """Flat, as in a job; None for an absent one. They may be views with any strides."""
     attrs: Mapping[str, Any]
     """Only those that differ from their default."""
-    grad_output: Array | None
+    grad_output: Upstream | None
     """None where only the forward pass is to be judged."""
     label: str
     places_only: bool = False
     """A sound candidate may raise or die on this case, so it must not be given one."""
+
+    @property
+    def grad_outputs(self) -> tuple[Array | None, ...]:
+        """The upstream gradient of each result, or nothing for a forward pass alone."""
+        return () if self.grad_output is None else per_result(self.grad_output)
+
+    def mapped(self, change: Callable[[Array], Array]) -> Case:
+        """This case with `change` applied to each of its tensors."""
+        inputs, upstream = map_tensors(change, (self.inputs, self.grad_output))
+        return replace(self, inputs=inputs, grad_output=upstream)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +106,7 @@ class Reference:
 
     name: str
     dtypes: tuple[DType, ...]
-    forward: Callable[..., Estimate]
+    forward: Callable[..., Estimate | tuple[Estimate, ...]]
     """`forward(precision, *inputs, **attrs)`, on floats widened to float64."""
     gradient: Callable[..., Sequence[Estimate | None]] | None
     """`gradient(precision, grad_output, *inputs, **attrs)`, with every attribute given."""
@@ -89,6 +114,8 @@ class Reference:
     elementwise: bool = False
     data: slice = field(default_factory=lambda: slice(None))
     """Which inputs have the op's dtype; the others are conditions or indices."""
+    has_several_results: bool = False
+    """Whether `forward` gives a tuple, and `gradient` takes one as its `grad_output`."""
     variadic: bool = False
     """Whether callers pass the inputs as one list."""
     keeps_bits: bool = False
@@ -105,6 +132,20 @@ class Reference:
             for each in parameters
             if each.kind is each.KEYWORD_ONLY and each.default is not each.empty
         }
+
+    def results(self, returned: Any) -> list[Any]:
+        """Each result in what a user's function returned for this op."""
+        if not self.has_several_results:
+            return [returned]
+        if not isinstance(returned, tuple | list):
+            raise TypeError(f"expected a tuple of results, got {brief(returned)}")
+        return list(returned)
+
+    def upstream(self, grads: Sequence[Array | None]) -> Upstream | None:
+        """The `grad_output` for one gradient per result, or None if no result has one."""
+        if all(each is None for each in grads):
+            return None
+        return tuple(grads) if self.has_several_results else grads[0]
 
     def without_defaults(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes that differ from their default."""

@@ -1,4 +1,4 @@
-"""A whole program by the references, and how far rounding can move its results.
+"""Runs a whole program on the references, to learn how far rounding can move its results.
 
 Each node has a budget, but how those add up depends on the program: it may cancel, amplify or
 step. So the references run it several times, with every result nudged by its whole budget in a
@@ -16,7 +16,7 @@ from ..catalogue import Expected
 from ..catalogue.precision import narrow, ulp, widen
 from ..catalogue.samples.draw import Draw
 from ..checks import ProgramCase
-from .values import node_case
+from .values import node_case, numbered_nodes
 
 # With 8 pairs of runs, a sound element strays past 8 times their spread about once in 10**8.
 _PAIRS = 8
@@ -82,11 +82,9 @@ class _NudgedRun:
         with np.errstate(all="ignore"):
             for node in program.nodes:
                 call = node_case(node, values, "")
-                right = catalogue.expect(call.op, call.inputs, call.attrs)
-                if right.dtype in FLOATS:
-                    values.append(narrow(self._nudged(right, right.budget), right.dtype))
-                else:
-                    values.append(right.values.astype(right.dtype))
+                values += map(
+                    self._stored, catalogue.expect_results(call.op, call.inputs, call.attrs)
+                )
             grads = self._backward(values, upstream)
         return [*(values[value] for value in program.outputs.values()), *grads]
 
@@ -96,23 +94,28 @@ class _NudgedRun:
         for name, grad in upstream.items():
             value = program.outputs[name]
             sums[value] = sums.get(value, 0.0) + widen(grad)
-        first_node = len(values) - len(program.nodes)
-        for value, node in reversed(list(enumerate(program.nodes, first_node))):
-            if value not in sums or catalogue.lookup(node.op).gradient is None:
+        for node, results in reversed(numbered_nodes(program)):
+            reference = catalogue.lookup(node.op)
+            if reference.gradient is None or sums.keys().isdisjoint(results):
                 continue
-            call, grad = node_case(node, values, ""), narrow(sums.pop(value), values[value].dtype)
-            parts = catalogue.expect_gradients(call.op, call.inputs, call.attrs, grad)
+            seeds = reference.upstream(
+                [_gradient(values[at], sums.pop(at, None)) for at in results]
+            )
+            assert seeds is not None
+            call = node_case(node, values, "")
+            parts = catalogue.expect_gradients(call.op, call.inputs, call.attrs, seeds)
             for source, part in zip(node.inputs, parts, strict=True):
                 if source is not None and part is not None:
                     # A place may or may not round a gradient between two nodes.
                     radius = part.budget + ulp(part.values, part.dtype)
                     sums[source] = sums.get(source, 0.0) + self._nudged(part, radius)
-        return [
-            narrow(sums.get(value, np.zeros(feed.shape)), feed.dtype)
-            if upstream and feed.dtype in FLOATS
-            else None
-            for value, feed in enumerate(self._case.feeds)
-        ]
+        feeds = enumerate(self._case.feeds)
+        return [_gradient(feed, sums.get(value)) if upstream else None for value, feed in feeds]
+
+    def _stored(self, right: Expected) -> Array:
+        if right.dtype not in FLOATS:
+            return right.values.astype(right.dtype)
+        return narrow(self._nudged(right, right.budget), right.dtype)
 
     def _nudged(self, right: Expected, radius: Array) -> Array:
         values = np.where(right.unspecified, np.nan, right.values)
@@ -120,3 +123,10 @@ class _NudgedRun:
             return values
         step = self._direction * self._noise.signs(values.shape) * radius
         return np.where(np.isfinite(values) & (step != 0), values + step, values)
+
+
+def _gradient(value: Array, total: Array | None) -> Array | None:
+    """A float's summed gradient in its own dtype, which is zero if nothing has reached it."""
+    if value.dtype not in FLOATS:
+        return None
+    return narrow(np.zeros(value.shape) if total is None else total, value.dtype)

@@ -22,7 +22,7 @@ from ..tensors import differences, same_bits
 from ..text import printable
 from .drift import expectations
 from .feeds import upstream_for
-from .values import node_case
+from .values import node_case, numbered_nodes
 
 # Blaming a node takes one job for each suspect.
 _MOST_SUSPECTS = 64
@@ -35,12 +35,17 @@ class ProgramJudge:
         self._case, self._device, self._scores = case, device, scores
         self._program = program = case.program
         self._given = [*case.feeds, *program.constants]
-        self._node_values = range(len(self._given), len(self._given) + len(program.nodes))
+        self._nodes = numbered_nodes(program)
+        self._makers = {
+            value: number for number, (_, results) in enumerate(self._nodes) for value in results
+        }
+        """For each value that a node makes, that node's number."""
+        self._node_values = list(self._makers)
         # Fusion may reorder sums, and nothing else: all other values must keep their bits.
         self._fixed = [True] * len(self._given)
-        for node in program.nodes:
+        for node, results in self._nodes:
             sources = (self._fixed[source] for source in node.inputs if source is not None)
-            self._fixed.append(_keeps_bits(node.op) and all(sources))
+            self._fixed += [_keeps_bits(node.op) and all(sources)] * len(results)
 
     def run(self) -> None:
         jobs = [self._fetching(self._node_values, fuse) for fuse in (False, True)]
@@ -76,31 +81,31 @@ class ProgramJudge:
         return True
 
     def _judge_nodes(self, unfused: list[Array], fused: list[Array]) -> Iterator[CaseCheck]:
-        """Judges each node's value, and yields the node as a call of its own, gradient included."""
-        for value, node in zip(self._node_values, self._program.nodes, strict=True):
-            check, verdict = self._judge_node(value, unfused, "unfused")
-            involved = [value, *(source for source in node.inputs if source is not None)]
+        """Judges each node's results, and yields it as a call of its own, with its gradient."""
+        for number, (node, results) in enumerate(self._nodes):
+            check, verdict = self._judge_node(number, unfused, "unfused")
+            involved = [*results, *(source for source in node.inputs if source is not None)]
             if not all(same_bits(unfused[each], fused[each]) for each in involved):
-                self._judge_node(value, fused, "fused")
+                self._judge_node(number, fused, "fused")
             if verdict.mismatch and verdict.mismatch.kind in ("dtype", "shape"):
                 # Later nodes were not given valid inputs.
                 return
-            # Copies, since a remote result is a view of a whole response.
-            inputs = tuple(None if each is None else each.copy() for each in check.run.case.inputs)
-            case = replace(check.run.case, inputs=inputs)
-            if catalogue.lookup(node.op).gradient and any(map(_is_float, inputs)):
-                case = replace(case, grad_output=self._upstream(unfused[value], str(value)))
+            # The inputs are copied, since a remote result is a view of a whole response.
+            case, reference = check.run.case.mapped(np.ndarray.copy), catalogue.lookup(node.op)
+            if reference.gradient and any(map(_is_float, case.inputs)):
+                grads = [self._upstream(unfused[value], str(value)) for value in results]
+                case = replace(case, grad_output=reference.upstream(grads))
             for each in CasePass.all_of(case):
                 yield replace(check, run=each, program=None)
 
-    def _judge_node(self, value: int, values: list[Array], mode: str) -> tuple[CaseCheck, Verdict]:
-        check, judge = self._node_check(value, values, mode), self._scores.judge
-        verdict = judge.on_results([values[value]], judge.rules.oracle(check.run) or ())
+    def _judge_node(self, number: int, values: list[Array], mode: str) -> tuple[CaseCheck, Verdict]:
+        check, judge = self._node_check(number, values, mode), self._scores.judge
+        results = [values[value] for value in self._nodes[number][1]]
+        verdict = judge.on_pass(check.run, results, judge.rules.oracle(check.run) or ())
         self._scores.record(check, verdict)
         return check, verdict
 
-    def _node_check(self, value: int, values: list[Array], mode: str) -> CaseCheck:
-        number = value - len(self._given)
+    def _node_check(self, number: int, values: list[Array], mode: str) -> CaseCheck:
         case = node_case(self._program.nodes[number], values, f"{self._case.label}, {mode}")
         data = case.inputs[catalogue.lookup(case.op).data][0]
         assert data is not None
@@ -110,7 +115,7 @@ class ProgramJudge:
         return upstream_for(output, self._case.seed, stream) if _is_float(output) else None
 
     def _judge_whole(self, unfused: list[Array]) -> None:
-        """The program as the user runs it: here fusion is free to leave values unstored."""
+        """Judges the program as a user runs it, when fusion is free to leave values unstored."""
         program, feeds = self._program, self._case.feeds
         drawn = {
             name: self._upstream(unfused[value], printable(name))
@@ -151,8 +156,8 @@ class ProgramJudge:
             if isinstance(outcome, Result) and not same_bits(outcome.outputs[0], unfused[value]):
                 output, fused = value, outcome.outputs[0]
                 break
-        is_node = output in self._node_values
-        check = self._node_check(output, unfused, "fused") if is_node else self._whole(False)
+        number = self._makers.get(output)
+        check = self._whole(False) if number is None else self._node_check(number, unfused, "fused")
         self._scores.record(check, Verdict(Status.FAILED, _changed_bits(fused, unfused[output])))
 
     def _judge_gradients(self, results: list[Result], upstream: Mapping[str, Array]) -> None:
@@ -166,10 +171,7 @@ class ProgramJudge:
             self._record_whole(True, verdict, mode)
 
     def _record_whole(self, backward: bool, verdict: Verdict, context: str) -> None:
-        if verdict.mismatch:
-            mismatch = replace(verdict.mismatch, message=f"{context}: {verdict.mismatch.message}")
-            verdict = replace(verdict, mismatch=mismatch)
-        self._scores.record(self._whole(backward), verdict)
+        self._scores.record(self._whole(backward), verdict.prefixed(f"{context}: "))
 
     def _whole(self, backward: bool) -> CaseCheck:
         case = Case(WHOLE_PROGRAM, self._case.feeds, {}, None, self._case.label)

@@ -15,22 +15,24 @@ class Observation:
     """What one call gave."""
 
     results: Sequence[Array | None]
-    """The output, or one gradient per input."""
+    """The outputs, or for a backward pass one gradient per input."""
     changed: int | None = None
     """The first of the pass's tensors that the call wrote to."""
     aliased: bool = False
     """Whether a result shares memory that it should not."""
-    output: Array | None = None
-    """The op's output, which a place gives with its gradients too."""
+    outputs: Sequence[Array] = ()
+    """The op's outputs, which a device gives with its gradients too."""
 
 
 Observations: TypeAlias = Sequence[Observation | BaseException]
 
 
 class Subject(Protocol):
+    """Something that runs passes, so that its results can be judged."""
+
     name: str
     device: Device | None
-    """None for a candidate. Places are held to stricter rules."""
+    """None for a candidate. Devices are held to stricter rules."""
     has_gradients: bool
 
     def run(self, passes: Sequence[CasePass]) -> list[Observations]:

@@ -51,6 +51,6 @@ def _observed(
         return outcome
     results = [*outcome.outputs, *(outcome.grads or ())]
     pairs = [*itertools.combinations(results, 2), *itertools.product(results, copies.tensors)]
-    judged = results[1:] if each.backward else results
+    judged = (outcome.grads or ()) if each.backward else results
     aliased = any(itertools.starmap(overlap, pairs))
-    return Observation(judged, copies.first_changed(), aliased, results[0])
+    return Observation(judged, copies.first_changed(), aliased, outcome.outputs)

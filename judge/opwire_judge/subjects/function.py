@@ -56,15 +56,16 @@ class FunctionSubject:
         return runs
 
     def _call(self, each: CasePass, tensors: list[Array | None]) -> list[Any]:
-        case = each.case
+        case, reference = each.case, catalogue.lookup(each.case.op)
         if not each.backward:
             inputs = self._arguments(self._function, case.op, tensors)
-            return [self._function(*inputs, **case.attrs)]
+            return reference.results(self._function(*inputs, **case.attrs))
         assert self._vjp is not None
         # A candidate's own `.vjp` takes its inputs as the candidate does.
         model = getattr(self._vjp, "__self__", None) is self._function and self._function
-        inputs = self._arguments(model or self._vjp, case.op, tensors[:-1])
-        return _per_input(self._vjp(tensors[-1], *inputs, **case.attrs), case.inputs)
+        inputs = self._arguments(model or self._vjp, case.op, tensors[: len(case.inputs)])
+        upstream = reference.upstream(tensors[len(case.inputs) :])
+        return _per_input(self._vjp(upstream, *inputs, **case.attrs), case.inputs)
 
     def _arguments(self, function: Function, op: str, inputs: list[Any]) -> list[Any]:
         """A variadic op's tensors go as one list, unless the function takes `*inputs`."""
@@ -110,7 +111,7 @@ def _per_input(returned: Any, inputs: Sequence[Array | None]) -> list[Any]:
 
 
 def _snapshot(value: Any) -> Array:
-    """A copy on the host: the candidate may write to the same buffer again."""
+    """Copies a result to the host, since the candidate may write to its buffer again."""
     array = host_copy(value)
     if array.dtype.kind in "OSU":
         raise TypeError(f"expected a tensor as the result, got {brief(value)}")

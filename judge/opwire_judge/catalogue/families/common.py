@@ -11,7 +11,7 @@ from opwire_kernels.dtypes import Array, DType
 
 from ..inexact import Inexact
 from ..precision import Precision, nearest
-from ..records import Estimate, Reference
+from ..records import Estimate, Reference, Upstream, map_tensors, per_result
 from ..samples.draw import Draw, Sample
 
 Partials: TypeAlias = Callable[..., Inexact | Sequence[Inexact | None]]
@@ -21,7 +21,7 @@ Partials: TypeAlias = Callable[..., Inexact | Sequence[Inexact | None]]
 def elementwise(
     name: str,
     dtypes: tuple[DType, ...],
-    forward: Callable[..., Estimate],
+    forward: Callable[..., Estimate | tuple[Estimate, ...]],
     partials: Partials | None,
     samples: Callable[[Draw], Iterator[Sample]],
     **fields: Any,
@@ -31,10 +31,11 @@ def elementwise(
 
 
 def elementwise_gradient(
-    partials: Partials, precision: Precision, grad_output: Array, *inputs: Array, **attrs: Any
+    partials: Partials, precision: Precision, grad_output: Upstream, *inputs: Array, **attrs: Any
 ) -> list[Estimate | None]:
-    tensors = (grad_output, *inputs)
-    found = partials(*(Inexact(precision, each) for each in tensors), **attrs)
+    lifted = map_tensors(functools.partial(Inexact, precision), (grad_output, *inputs))
+    found = partials(*lifted, **attrs)
+    tensors = [each for each in (*per_result(grad_output), *inputs) if each is not None]
     finite = functools.reduce(np.logical_and, map(np.isfinite, tensors))
     return [
         None if partial is None else partial.void(~finite).sum_to(tensor.shape).estimate()

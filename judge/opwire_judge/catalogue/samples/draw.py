@@ -25,13 +25,16 @@ _PERIOD = 16381
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """A case in the making."""
+    """The inputs and attributes of a case, before they are laid out in memory."""
 
     label: str
     inputs: Sequence[Array | None]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     upstream: Array | bool = True
-    """The upstream gradient: True for a random one, False for the forward pass alone."""
+    """The upstream gradient: True for a random one, False for the forward pass alone.
+
+    For an op of several results, a tensor goes to each result that it fits.
+    """
     places_only: bool = False
     layouts: Sequence[str] = ("dense",)
     """Given in turn to the inputs and the upstream gradient."""
