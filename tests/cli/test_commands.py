@@ -55,7 +55,7 @@ def test_validate_goes_through_a_server_of_its_own(cli, monkeypatch):
 
 def test_without_the_server_extra(cli, monkeypatch):
     monkeypatch.setattr(common, "_SERVER_MODULES", ["a_module_that_is_not_installed"])
-    result = cli("validate neg --level quick")
+    result = cli("validate neg --seed 1 --level quick")
     assert result.status == 0 and "in process" in result.err
     refused = cli("serve")
     assert refused.status == 2 and "opwire[server]" in refused.err
@@ -63,10 +63,12 @@ def test_without_the_server_extra(cli, monkeypatch):
 
 def test_commands_reach_a_server_with_its_token(cli, server, monkeypatch):
     listed_locally = cli("ops").out
-    refused = cli("validate neg --url", server.url)
+    refused = cli("validate neg --seed 1 --url", server.url)
     assert refused.status == 2 and "OPWIRE_TOKEN" in refused.err and "request id" in refused.err
     Path("token").write_text("secret\r\n")
-    assert cli("validate neg --level quick --token-file token --url", server.url).status == 0
+    assert (
+        cli("validate neg --seed 1 --level quick --token-file token --url", server.url).status == 0
+    )
     monkeypatch.setenv("OPWIRE_TOKEN", "secret")
     monkeypatch.setenv("OPWIRE_URL", server.url)
     assert "max_jobs: 10000" in cli("info").out
@@ -79,7 +81,7 @@ def test_commands_reach_a_server_with_its_token(cli, server, monkeypatch):
 
 def test_a_failure_is_reported_saved_and_replayed(cli, kernels):
     files = "--json r/a.json --junit r/a.xml --html r/a.html --failures saved"
-    result = cli(f"validate relu --dtype float32 --candidate my_kernels:wrong {files}")
+    result = cli(f"validate relu --seed 1 --dtype float32 --candidate my_kernels:wrong {files}")
     assert result.status == 1 and "relu, float32, forward: nan" in result.out
     assert sorted(os.listdir("r")) == ["a.html", "a.json", "a.xml"]
     assert json.loads(Path("r/a.json").read_text())["ok"] is False
@@ -91,26 +93,29 @@ def test_a_failure_is_reported_saved_and_replayed(cli, kernels):
 
 
 def test_a_run_of_no_case_could_not_run(cli, kernels):
-    result = cli("validate relu --level quick --candidate my_kernels:lacking")
+    result = cli("validate relu --seed 1 --level quick --candidate my_kernels:lacking")
     assert result.status == 2 and "NO CASE RAN" in result.out
 
 
 @pytest.mark.parametrize(
     ("line", "text"),
     [
-        ("validate sinn", "did you mean 'sin'"),
-        ("validate sin --level slow --candidate numpy:sin", "quick, standard, thorough"),
+        ("validate sinn --seed 1", "did you mean 'sin'"),
+        ("validate sin --seed 1 --level slow --candidate numpy:sin", "quick, standard, thorough"),
         ("validate sin --seed many", "--seed"),
-        ("validate sin --device tpu", "tpu"),
-        ("validate sin --url=", "got nothing"),
-        ("validate sin --candidate my_kernels", "module:function"),
-        ("validate sin --candidate nowhere:f", "No module named 'nowhere'"),
-        ("validate sin --candidate my_kernels:rihgt", "did you mean 'right'"),
-        ("validate sin --candidate my_kernels:np", "to be a function"),
-        ("validate sin --candidate my_kernels:right --device cpu", "takes no --url or --device"),
-        ("validate --candidate my_kernels:right", "name the op"),
-        ("validate sin --json .", "Is a directory"),
-        ("validate sin --failures my_kernels.py", "my_kernels.py"),
+        ("validate sin --seed 1 --device tpu", "tpu"),
+        ("validate sin --seed 1 --url=", "got nothing"),
+        ("validate sin --seed 1 --candidate my_kernels", "module:function"),
+        ("validate sin --seed 1 --candidate nowhere:f", "No module named 'nowhere'"),
+        ("validate sin --seed 1 --candidate my_kernels:rihgt", "did you mean 'right'"),
+        ("validate sin --seed 1 --candidate my_kernels:np", "to be a function"),
+        (
+            "validate sin --seed 1 --candidate my_kernels:right --device cpu",
+            "takes no --url or --device",
+        ),
+        ("validate --seed 1 --candidate my_kernels:right", "name the op"),
+        ("validate sin --seed 1 --json .", "Is a directory"),
+        ("validate sin --seed 1 --failures my_kernels.py", "my_kernels.py"),
         ("replay missing", "No such file"),
         ("replay missing --candidate-vjp numpy:add", "needs a --candidate"),
         ("replay missing --candidate=", "module:function"),
@@ -130,7 +135,7 @@ def test_a_server_that_is_down_is_named(cli):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unheard.getsockname()[1]}"
-        result = cli("validate sin --url", address)
+        result = cli("validate sin --seed 1 --url", address)
     assert result.status == 2 and address in result.err
 
 
@@ -162,7 +167,9 @@ def test_info_says_what_to_install(cli, monkeypatch):
     assert 'cupy: not available; a GPU needs it: pip install "opwire[cuda12]' in cli("info").out
 
 
-@pytest.mark.parametrize("line", ["ops", "validate ceil --level quick --candidate numpy:ceil"])
+@pytest.mark.parametrize(
+    "line", ["ops", "validate ceil --seed 1 --level quick --candidate numpy:ceil"]
+)
 def test_a_reader_that_leaves_early_is_not_a_failed_check(line):
     reading, writing = os.pipe()
     os.close(reading)
@@ -179,7 +186,8 @@ def test_light_commands_import_no_server_and_no_cupy():
 
 
 def test_progress_and_colour_show_only_on_a_terminal():
-    command = [sys.executable, "-m", "opwire", "validate", "neg", "--candidate", "numpy:negative"]
+    command = [sys.executable, "-m", "opwire", "validate", "neg", "--seed", "1"]
+    command += ["--candidate", "numpy:negative"]
     command += ["--level", "quick"]
     environment = {"TERM": "xterm", "PATH": os.environ["PATH"]}
     piped = subprocess.run(command, capture_output=True, env=environment, check=True)

@@ -104,5 +104,9 @@ def test_a_crash_fails_only_its_own_job(places):
 def test_a_kernel_is_validated(places):
     for place in places:
         ow.assert_valid(
-            "relu", candidate=lambda x, at=place: relu(at, x)[0], dtypes=["float32"], level="quick"
+            "relu",
+            candidate=lambda x, at=place: relu(at, x)[0],
+            dtypes=["float32"],
+            level="quick",
+            seed=1,
         )

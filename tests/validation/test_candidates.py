@@ -129,12 +129,12 @@ def test_unsupported_is_neither_passed_nor_failed():
             raise NotImplementedError("float32 only")
         return -x
 
-    report = ow.validate("neg", candidate=only_float32, dtypes=["float32", "int8"])
+    report = ow.validate("neg", candidate=only_float32, dtypes=["float32", "int8"], seed=1)
     assert report.ok and [cell.status for cell in report.cells] == ["passed", "unsupported"]
     nothing = check("neg", only_float32, "float16", candidate_vjp=lambda grad, x: -grad)
     assert not nothing.ok and not nothing and nothing.failures == []
     with pytest.raises(ow.ValidationFailed, match="NO CASE RAN"):
-        ow.assert_valid("neg", candidate=only_float32, dtypes="int8")
+        ow.assert_valid("neg", candidate=only_float32, dtypes="int8", seed=1)
 
 
 def test_a_kernel_that_hangs_is_tried_once():
@@ -247,9 +247,9 @@ def test_the_seed_is_fresh_recorded_and_decides_the_cases():
 
 
 def test_assert_valid_raises_with_the_summary():
-    assert ow.assert_valid("neg", candidate=np.negative, level="quick").ok
+    assert ow.assert_valid("neg", candidate=np.negative, level="quick", seed=1).ok
     with pytest.raises(ow.ValidationFailed, match=r"relu, float16, forward: nan") as caught:
-        ow.assert_valid("relu", candidate=relu_dropping_nan, dtypes=[np.float16])
+        ow.assert_valid("relu", candidate=relu_dropping_nan, dtypes=[np.float16], seed=1)
     assert isinstance(caught.value, AssertionError) and isinstance(caught.value, ow.OpwireError)
     assert str(pickle.loads(pickle.dumps(caught.value)).report) == str(caught.value)
 
@@ -276,4 +276,4 @@ def test_assert_valid_raises_with_the_summary():
 )
 def test_bad_arguments_name_the_cause(ops, options, text):
     with pytest.raises(ow.OpwireError, match=text):
-        ow.validate(ops, **options)
+        ow.validate(ops, **{"seed": 1} | options)

@@ -18,26 +18,26 @@ def check(op, tamper, **options):
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_device_passes_and_is_named(device):
     place = ow.place(device)
-    report = ow.validate(["sin", "sum"], place=place, dtypes=["bfloat16"], level="quick")
+    report = ow.validate(["sin", "sum"], place=place, dtypes=["bfloat16"], level="quick", seed=1)
     assert report.ok, report
     assert report.device == place.device and place.device.name in str(report)
     assert all(cell.gradient.counts["passed"] for cell in report.cells)
 
 
 def test_no_names_means_every_op_that_takes_the_dtype():
-    report = ow.validate(dtypes=["bool"], level="quick")
+    report = ow.validate(dtypes=["bool"], level="quick", seed=1)
     takers = [op for op in ow.list_ops() if "bool" in ow.place("cpu").supported_dtypes(op)]
     assert report.ok and sorted(cell.op for cell in report.cells) == sorted(takers)
 
 
 def test_a_dtype_that_a_named_op_lacks_is_unsupported():
-    report = ow.validate(["sin", "neg"], dtypes=["int8"], level="quick")
+    report = ow.validate(["sin", "neg"], dtypes=["int8"], level="quick", seed=1)
     assert report.ok and [cell.status for cell in report.cells] == ["unsupported", "passed"]
 
 
 def test_cases_travel_in_batches():
     place = tampered(lambda job, run: run(job))
-    report = ow.validate(["neg", "abs"], place=place, level="quick")
+    report = ow.validate(["neg", "abs"], place=place, level="quick", seed=1)
     assert place._executor.batches == [2 * report.counts["passed"]]
 
 
@@ -91,6 +91,6 @@ def test_a_jobs_error_decides_its_status(error, status):
 
 def test_the_simulator_is_never_presented_as_a_gpu():
     place = tampered(lambda job, run: run(job), Device("cuda-sim", "g++ 12"))
-    report = ow.validate("neg", place=place, level="quick")
+    report = ow.validate("neg", place=place, level="quick", seed=1)
     for text in (str(report), report.to_json(), report.to_junit(), report.to_html()):
         assert "cuda-sim (g++ 12), simulated" in text and "GPU" not in text

@@ -45,7 +45,7 @@ def with_cos_for_sin(job):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_sound_place_passes(device):
-    report = ow.validate(chain("float16"), place=ow.place(device), level="quick")
+    report = ow.validate(chain("float16"), place=ow.place(device), level="quick", seed=1)
     assert report.ok, report
     assert {cell.op for cell in report.cells} >= {"bias_add", "sin", "ceil", "program"}
 
@@ -87,7 +87,9 @@ def test_fusion_must_not_change_one_bit_of_elementwise_work():
         return result
 
     program = ow.trace(lambda x: ow.exp(ow.sin(ow.tanh(x))), x=ow.Spec((9,), "float32"))
-    (failure,) = ow.validate(program, place=tampered(drifts_when_unstored), level="quick").failures
+    (failure,) = ow.validate(
+        program, place=tampered(drifts_when_unstored), level="quick", seed=1
+    ).failures
     assert (failure.kind, failure.node, failure.op, failure.index) == ("fusion", 1, "sin", (0,))
 
 
@@ -114,20 +116,23 @@ def test_feeds_of_ones_own():
     program = ow.trace(
         lambda x, at: ow.take(x, at + 100), x=ow.Spec((3,), "float32"), at=ow.Spec((2,), "int64")
     )
-    drawn = ow.validate(program)
+    drawn = ow.validate(program, seed=1)
     assert not drawn.ok and kinds(drawn) == set() and "pass feeds=" in str(drawn)
     feeds = {"x": np.float32([1, 2, 3]), "at": [-100, -98]}
-    assert ow.validate(program, feeds=feeds).ok and ow.validate(program, feeds=[feeds] * 2).ok
+    assert (
+        ow.validate(program, feeds=feeds, seed=1).ok
+        and ow.validate(program, feeds=[feeds] * 2, seed=1).ok
+    )
     with pytest.raises(ow.InvalidArgument, match=r"feeds for \['x', 'at'\]"):
-        ow.validate(program, feeds={"x": feeds["x"]})
+        ow.validate(program, feeds={"x": feeds["x"]}, seed=1)
     with pytest.raises(ow.InvalidArgument, match=r"'x' as float32\[3\], got float64\[3\]"):
-        ow.validate(program, feeds=feeds | {"x": np.ones(3)})
+        ow.validate(program, feeds=feeds | {"x": np.ones(3)}, seed=1)
 
 
 def test_a_python_scalar_feeds_a_program_as_it_does_in_a_run():
     program = ow.trace(lambda rate: rate * rate, rate=ow.Spec((), "float16"))
-    assert ow.validate(program, feeds={"rate": 0.1}).ok
+    assert ow.validate(program, feeds={"rate": 0.1}, seed=1).ok
 
 
 def test_a_program_with_no_nodes():
-    assert ow.validate(ow.trace(lambda x: x, x=ow.Spec((2,), "float32")), level="quick").ok
+    assert ow.validate(ow.trace(lambda x: x, x=ow.Spec((2,), "float32")), level="quick", seed=1).ok
