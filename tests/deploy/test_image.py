@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from packaging.requirements import Requirement
@@ -59,6 +60,14 @@ def test_the_context_is_exactly_what_is_copied():
     context = dockerfile.context()
     assert {s for s in sources if any(path.is_relative_to(s) for path in context)} == sources
     assert [path for path in context if not any(map(path.is_relative_to, sources))] == []
+
+
+def test_the_image_is_built_from_every_package_of_the_wheel():
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    packages = build["targets"]["wheel"]["packages"]
+    assert "judge/opwire_judge" in packages
+    context = dockerfile.context()
+    assert [each for each in packages if not any(p.is_relative_to(each) for p in context)] == []
 
 
 @pytest.mark.parametrize("extra", ["server", "cuda12", "cuda13"])

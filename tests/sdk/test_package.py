@@ -52,7 +52,7 @@ def test_importing_and_tracing_load_nothing_heavy():
         "typer",
         "fastapi",
         "cupy",
-        "opwire_judge.catalogue",
+        "opwire_judge",
     }
 
 
@@ -72,7 +72,11 @@ def test_type_checkers_see_the_ops(tmp_path):
 
 
 def test_a_wheel_holds_every_source_file_and_runs_outside_the_checkout(tmp_path):
-    output(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    # The wheel is built from the sdist, so both are held to this.
+    build = [sys.executable, "-m", "hatchling", "build", "-d", tmp_path, "-t"]
+    output(*build, "sdist", cwd=ROOT)
+    output("tar", "-xf", next(tmp_path.glob("*.tar.gz")), cwd=tmp_path)
+    output(*build, "wheel", cwd=next(tmp_path.glob("*/pyproject.toml")).parent)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         names = set(wheel.namelist())
@@ -82,18 +86,23 @@ def test_a_wheel_holds_every_source_file_and_runs_outside_the_checkout(tmp_path)
     metadata = next((tmp_path / "site").glob("*.dist-info/METADATA")).read_text()
     base = re.findall(r"^Requires-Dist: ([^;\n]*)$", metadata, re.MULTILINE)
     assert base and not [each for each in base if re.match("fastapi|cupy|uvicorn", each)]
-    code = "import opwire as ow; print(ow.__file__, ow.neg(1))"
+    code = (
+        "import opwire as ow, opwire_judge\n"
+        "ow.assert_valid('neg', dtypes=['int8'], level='quick', seed=1).to_html()\n"
+        "print(ow.__file__, opwire_judge.__file__, ow.neg(1))"
+    )
     variables = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     printed = output(sys.executable, "-c", code, cwd=tmp_path, env=variables)
-    assert printed.split() == [str(tmp_path / "site/opwire/__init__.py"), "-1"]
+    files = [str(tmp_path / "site" / name / "__init__.py") for name in ("opwire", "opwire_judge")]
+    assert printed.split() == [*files, "-1"]
 
 
 @pytest.mark.sim
-def test_the_two_edits_in_the_docs_add_an_op(tmp_path):
+def test_the_definition_and_record_in_the_docs_add_an_op(tmp_path):
     for source in SOURCES:
         shutil.copytree(ROOT / source, tmp_path, dirs_exist_ok=True)
     page = (ROOT / "docs/adding-an-op.md").read_text()
-    definition, record = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    definition, record, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     with open(tmp_path / "opwire_kernels/ops/activations.py", "a") as file:
         file.write(definition)
     with open(tmp_path / "opwire_judge/catalogue/families/activations.py", "a") as file:
