@@ -53,7 +53,7 @@ def compare(
     allow: Collection[str] = (),
     slack: float = 1.0,
 ) -> Mismatch | None:
-    """The worst fault of `got`, or None. `strict` is for places, which get no leeway."""
+    """The worst fault of `got`, or None. `strict` is for devices, which get no leeway."""
     if got.dtype.name != expected.dtype.name:
         return Mismatch("dtype", f"expected dtype {expected.dtype.name}, got {got.dtype.name}")
     if got.shape != expected.values.shape:
@@ -160,7 +160,7 @@ def _wrong_zeros(found: Array, expected: Expected, strict: bool) -> Array:
 
 
 def _truncated(found: Array, expected: Expected, judged: Array) -> Array:
-    """Where a result was cut short, if all were: a candidate's leeway would hide that."""
+    """Finds results that are all rounded towards zero, which a candidate's leeway would hide."""
     none = np.zeros(found.shape, bool)
     if found.size < _TRUNCATION_EVIDENCE or not expected.leeway.any():
         return none

@@ -70,7 +70,7 @@ class Verdict:
     """Which result is at fault, if one is: for a backward pass, the gradient of that input."""
     note: str = ""
     hopeless: bool = False
-    """The failure is slow to come, and every other case would meet it too."""
+    """Whether to give up on the op: the failure takes long, and every case would meet it."""
     compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
     """The first run's results by position, each with what it was held against."""
 

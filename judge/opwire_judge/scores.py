@@ -153,14 +153,14 @@ def _batches(checks: Iterable[CaseCheck], most: int) -> Iterator[list[CaseCheck]
 
 
 def _rank(check: CaseCheck, verdict: Verdict) -> tuple[int, ...]:
-    """Of like faults, keep the earliest node, a call of its own, a glaring error, a small case."""
+    """Orders like faults by preference: an early node, a lone call, a large error, a small case."""
     fault, size = verdict.mismatch, total_bytes(check.run.tensors)
     narrow_miss = bool(fault and fault.error and fault.budget and fault.error < 10 * fault.budget)
     return check.node or 0, check.program is not None, narrow_miss, size == 0, size
 
 
 def _order(check: CaseCheck, rows: Mapping[tuple[str, DType], int]) -> tuple[float, float]:
-    """Ops follow the table. In a program, values come before gradients, and nodes in turn."""
+    """Orders failures as the table's rows or, in a program, by stage and then by node."""
     if check.node is None and check.program is None:
         return rows[check.run.case.op, check.dtype], check.run.backward
     return check.run.backward, np.inf if check.node is None else check.node

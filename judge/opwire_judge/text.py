@@ -1,4 +1,4 @@
-"""Wording shared by the reports, and the taming of text that users and servers supply."""
+"""Wording shared by the reports, and the escaping of text that users and servers supply."""
 
 import functools
 import inspect

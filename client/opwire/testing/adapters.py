@@ -202,6 +202,20 @@ def adapt(function: Function, framework: Literal["torch", "jax", "paddle", "mind
 
     Tensors are converted in both directions. Attributes pass through under opwire's names.
     A kernel that the framework lacks counts as unsupported. JAX's 64-bit mode is turned on.
+
+    Args:
+        function: Takes the framework's tensors, and gives one or a tuple of them.
+        framework: "torch", "jax", "paddle" or "mindspore". It must be installed.
+
+    Example:
+        >>> import torch  # doctest: +SKIP
+        >>> tanh = ow.adapt(torch.tanh, "torch")  # doctest: +SKIP
+        >>> ow.validate("tanh", candidate=tanh, dtypes=["float32"], seed=1).ok  # doctest: +SKIP
+        True
+        >>> ow.adapt(np.tanh, "numpy")
+        Traceback (most recent call last):
+        ...
+        opwire_kernels.errors.InvalidArgument: adapt: expected a framework among torch, jax, ...
     """
     if framework not in _FRAMEWORKS:
         hint = suggestion(str(framework), _FRAMEWORKS)

@@ -11,7 +11,13 @@ _QUIET = np.uint16(0x0040)
 def convert_float_to_uint16(values: ArrayLike, data_format: str = "NCHW") -> Array:
     """The bfloat16 bits of `values`: the upper half of their float32 form, truncated.
 
-    `data_format` is accepted as in Paddle. The conversion is elementwise, so it has no effect.
+    Args:
+        values: The numbers to convert.
+        data_format: Accepted as in Paddle. The conversion is elementwise, so it has no effect.
+
+    Example:
+        >>> ow.testing.convert_float_to_uint16([1.0, -2.0])
+        array([16256, 49152], dtype=uint16)
     """
     with np.errstate(over="ignore"):
         floats = np.array(values, np.float32, order="C")
@@ -21,7 +27,15 @@ def convert_float_to_uint16(values: ArrayLike, data_format: str = "NCHW") -> Arr
 
 
 def convert_uint16_to_float(bits: ArrayLike) -> Array:
-    """The float32 values that bfloat16 `bits` stand for."""
+    """The float32 values that bfloat16 `bits` stand for.
+
+    Args:
+        bits: An array of `np.uint16`, or of bfloat16.
+
+    Example:
+        >>> ow.testing.convert_uint16_to_float([16256, 49152])
+        array([ 1., -2.], dtype=float32)
+    """
     array = np.asarray(bits)
     if array.dtype != BFLOAT16:
         array = array.astype(np.uint16).view(BFLOAT16)

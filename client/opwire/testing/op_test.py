@@ -28,8 +28,23 @@ _IDLE_OPTIONS = ("check_", "only_check_", "numeric_", "in_place", "inplace_atol"
 class OpTest(unittest.TestCase):
     """Set `op_type`, `inputs`, `attrs` and `outputs`, then call the checks.
 
-    `inputs` holds the op's tensors in order, such as `{"X": x, "Y": y}`, and `outputs` the
-    expected result, such as `{"Out": z}`. Arrays of `np.uint16` are bfloat16 bits.
+    Arrays of `np.uint16` are bfloat16 bits.
+
+    Args:
+        op_type: The op's name. This and the others are attributes, usually set in `setUp`.
+        inputs: The op's tensors in order, such as `{"X": x, "Y": y}`.
+        attrs: The op's attributes, under opwire's names.
+        outputs: The expected results in order, such as `{"Out": z}`.
+
+    Example:
+        >>> class TestSquare(ow.testing.OpTest):
+        ...     def test_square(self):
+        ...         x = np.float32([1, 3])
+        ...         self.op_type, self.inputs, self.outputs = "square", {"X": x}, {"Out": x * x}
+        ...         self.check_output()
+        ...         self.check_grad(["X"], "Out")
+        >>> TestSquare("test_square").run().wasSuccessful()
+        True
     """
 
     op_type: str
@@ -48,17 +63,47 @@ class OpTest(unittest.TestCase):
 
     @staticmethod
     def np_dtype_to_base_dtype(array: Array) -> Array:
-        """Gives `array` back. Paddle's tests pass their inputs through it."""
+        """Gives `array` back. Paddle's tests pass their inputs through it.
+
+        Args:
+            array: Any array.
+
+        Example:
+            >>> ow.testing.OpTest.np_dtype_to_base_dtype(np.ones(2))
+            array([1., 1.])
+        """
         return array
 
     np_dtype_to_fluid_dtype = np_dtype_to_base_dtype
 
     def check_output(self, *args: Any, **options: Any) -> None:
-        """`check_output_with_place` on `self.place`, else OPWIRE_URL's server, else "auto"."""
+        """Checks the outputs on `self.place`, else on OPWIRE_URL's server, else on "auto".
+
+        Args:
+            *args: The arguments of `check_output_with_place` after the place.
+            **options: Its keywords.
+
+        Example:
+            >>> test = ow.testing.OpTest()
+            >>> test.op_type, test.inputs = "square", {"X": np.float32([1, 3])}
+            >>> test.outputs = {"Out": np.float32([1, 9])}
+            >>> test.check_output(atol=1e-6)
+        """
         self.check_output_with_place(self._default_place(), *args, **options)
 
     def check_grad(self, *args: Any, **options: Any) -> None:
-        """`check_grad_with_place` on the place that `check_output` takes."""
+        """Checks the gradients on the place that `check_output` takes.
+
+        Args:
+            *args: The arguments of `check_grad_with_place` after the place.
+            **options: Its keywords.
+
+        Example:
+            >>> test = ow.testing.OpTest()
+            >>> test.op_type, test.inputs = "square", {"X": np.float32([1, 3])}
+            >>> test.outputs = {"Out": np.float32([1, 9])}
+            >>> test.check_grad(["X"], "Out")
+        """
         self.check_grad_with_place(self._default_place(), *args, **options)
 
     def check_output_with_place(
@@ -69,11 +114,24 @@ class OpTest(unittest.TestCase):
         no_check_set: Collection[str] | None = None,
         **options: Any,
     ) -> None:
-        """Runs the op and compares its result with `outputs`.
+        """Runs the op and compares its results with `outputs`.
 
         With `atol` or `rtol`, the error may be `atol + rtol * abs(expected)`. One left out is 0,
         but for `rtol` in bfloat16 (0.01) and float16 (0.001), as in Paddle. With neither,
         opwire's own budget decides.
+
+        Args:
+            place: Where to run the op.
+            atol: The absolute error allowed.
+            rtol: The relative error allowed.
+            no_check_set: Names in `outputs` that are not compared, or that the op lacks.
+            **options: Paddle's own options, such as `check_pir`. They have no effect.
+
+        Example:
+            >>> test = ow.testing.OpTest()
+            >>> test.op_type, test.inputs = "square", {"X": np.float32([1, 3])}
+            >>> test.outputs = {"Out": np.float32([1, 9])}
+            >>> test.check_output_with_place(ow.place("cpu"))
         """
         _refuse_unknown(options)
         job, unchecked = self._job(), no_check_set or ()
@@ -100,10 +158,30 @@ class OpTest(unittest.TestCase):
     ) -> None:
         """Compares the named inputs' gradients with the closed form, or `user_defined_grads`.
 
-        The upstream gradient is `user_defined_grad_outputs`. Without that it is random, or that
-        of the output's mean where `user_defined_grads` are given. Without `max_relative_error`,
-        `atol` or `rtol`, opwire's own budget decides. As in Paddle, a test of integers goes on
-        after this call, which has no gradient to compare.
+        Without `max_relative_error`, `atol` or `rtol`, opwire's own budget decides. As in Paddle,
+        a test of integers goes on after this call, which has no gradient to compare.
+
+        Args:
+            place: Where to run the op.
+            inputs_to_check: The names in `inputs` whose gradients are compared.
+            output_names: The names in `outputs` that get an upstream gradient.
+            no_grad_set: Accepted as in Paddle. It has no effect.
+            max_relative_error: The relative error allowed. It is absolute below 0.001.
+            atol: The absolute error allowed.
+            rtol: The relative error allowed.
+            user_defined_grads: The expected gradient of each of `inputs_to_check`.
+            user_defined_grad_outputs: The upstream gradient of each named float output. The
+                default is random or, with `user_defined_grads`, that of the outputs' mean.
+            **options: Paddle's own options, such as `numeric_grad_delta`. They have no effect.
+
+        Example:
+            >>> test = ow.testing.OpTest()
+            >>> test.op_type, test.inputs = "square", {"X": np.float32([1, 3])}
+            >>> test.outputs = {"Out": np.float32([1, 9])}
+            >>> of_the_mean = [np.float32([1, 3])]
+            >>> test.check_grad_with_place(
+            ...     ow.place("cpu"), ["X"], "Out", user_defined_grads=of_the_mean
+            ... )
         """
         _refuse_unknown(options)
         for name in _names(output_names):

@@ -22,7 +22,7 @@ _SMALL_GRADIENT = 1e-3
 
 
 class Tolerance(NamedTuple):
-    """What a test asked for. Those that it gave add up."""
+    """The tolerances that a test asked for. Those that it gave are added together."""
 
     atol: float | None
     rtol: float | None
@@ -118,7 +118,7 @@ def _input_rounding(inputs: Inputs, oracle: Oracle, right: Expected) -> Array:
 
 
 def _neighbours(inputs: Inputs) -> Iterator[Inputs]:
-    """Truncation moves all inputs towards zero; rounding moves each its own way."""
+    """Yields the inputs moved by an ulp: all one way, as by truncation, and then at random."""
     noise = Draw(FLOAT64, 0)
 
     def moved(tensor: Array | None, outwards: int) -> Array | None:

@@ -1,4 +1,4 @@
-"""From a Paddle-style test's `inputs` and `attrs` to a job."""
+"""Turns a Paddle-style test's `inputs` and `attrs` into a job."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ _OUR_NAMES = {"scale": "weight", "filter": "weight", "variance": "var"}
 
 
 class _NamedInput(NamedTuple):
+    """One of a test's input tensors, and its position among the op's."""
+
     position: int
     names: Collection[str]
     """Any of these selects the tensor for a gradient check."""

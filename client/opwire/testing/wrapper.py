@@ -14,7 +14,20 @@ from .translate import means_bfloat16
 
 
 class OpTestWrapper:
-    """Holds `OpTest` classes out of a test runner's sight until they are given a dtype."""
+    """Holds `OpTest` classes out of a test runner's sight until they are given a dtype.
+
+    Args:
+        op_name: Set it on a subclass as Paddle's tests do. opwire does not read it.
+        use_dynamic_create_class: Set it to have `dynamic_create_class` supply more classes.
+
+    Example:
+        >>> class NegTests(ow.testing.OpTestWrapper):
+        ...     class TestNeg(ow.testing.OpTest):
+        ...         op_type = "neg"
+        >>> ow.testing.create_test_class(globals(), NegTests, "int8")
+        >>> TestNeg_int8.in_type_str
+        'int8'
+    """
 
     __test__ = False
 
@@ -22,12 +35,21 @@ class OpTestWrapper:
     use_dynamic_create_class = False
 
     def dynamic_create_class(self) -> tuple[type, list[tuple[str, dict[str, Any]]]]:
-        """With `use_dynamic_create_class`: a base class, and each class's name and attributes."""
+        """Override it to give a base class, and the name and attributes of each class to make."""
         raise NotImplementedError("use_dynamic_create_class needs a dynamic_create_class method")
 
 
 def get_op_support_types(op: str, place: Place | None = None) -> list[str]:
-    """The names of the dtypes that `op` takes."""
+    """The names of the dtypes that `op` takes.
+
+    Args:
+        op: The op's name.
+        place: The place to ask. The default is the local CPU.
+
+    Example:
+        >>> ow.testing.get_op_support_types("sin")
+        ['float16', 'bfloat16', 'float32', 'float64']
+    """
     return list((place or local_place("cpu")).supported_dtypes(op))
 
 
@@ -36,8 +58,22 @@ def create_test_class(
 ) -> None:
     """Adds `<Name>_<dtype>` to `namespace`, usually `globals()`, for each class in `wrapper`.
 
-    Each has `in_type_str`, and `in_type`, which for bfloat16 is `np.uint16`. With `test_grad`
-    off, their gradient checks are skipped.
+    Each has `in_type_str`, and `in_type`, which for bfloat16 is `np.uint16`.
+
+    Args:
+        namespace: Where the test runner will look for the classes.
+        wrapper: A subclass of `OpTestWrapper`, with `OpTest` classes nested in it.
+        dtype: The dtype to test. `np.uint16` means bfloat16.
+        test_grad: If false, the classes skip their gradient checks.
+
+    Example:
+        >>> class NegTests(ow.testing.OpTestWrapper):
+        ...     class TestNeg(ow.testing.OpTest):
+        ...         op_type = "neg"
+        >>> tests = {}
+        >>> ow.testing.create_test_class(tests, NegTests, "float16")
+        >>> list(tests)
+        ['TestNeg_float16']
     """
     chosen = BFLOAT16 if means_bfloat16(dtype) else as_dtype(dtype)
     common = {

@@ -169,7 +169,7 @@ def _gradients(
 
 
 def _expected(estimate: Estimate, dtype: DType) -> Expected:
-    """Where the value is finite and its bound is not, a sound kernel may have overflowed."""
+    """Fills in an estimate. A finite value with no finite bound becomes unspecified."""
     dtype = estimate.dtype or dtype
     values = np.asarray(estimate.values, np.float64 if dtype in FLOATS else dtype)
 

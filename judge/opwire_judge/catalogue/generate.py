@@ -21,7 +21,7 @@ _THOROUGH_ROUNDS = 5
 
 
 def cases(op: str, dtype: object, level: str = "standard", seed: int = 0) -> Iterator[Case]:
-    """The same cases on every machine. Each level begins with those of the level below."""
+    """Draws the same cases on every machine. Each level begins with those of the one below."""
     reference, dtype = lookup(op), as_dtype(dtype)
     if level not in LEVELS:
         raise InvalidArgument(f"expected a level among {', '.join(LEVELS)}, got {brief(level)}")

@@ -54,12 +54,12 @@ class Precision:
 
     @property
     def wide(self) -> "Precision":
-        """With intermediates in at least float32, as a place has them."""
+        """This precision with intermediates in at least float32, as a place has them."""
         return Precision.of(self.dtype, self.flush)
 
     @property
     def stepwise(self) -> "Precision":
-        """With every intermediate rounded to `dtype`, as when a framework composes its ops."""
+        """This precision with every step rounded to `dtype`, as when a framework composes ops."""
         return Precision(self.dtype, self.dtype, self.flush)
 
     @property

@@ -93,9 +93,9 @@ class Expected:
     places_only: Array
     """Where sound frameworks differ, so that candidates are not judged."""
     signed_zero: Array
-    """Where the sign of a zero binds everyone."""
+    """Where the sign of a zero binds places and candidates alike."""
     signed_zero_on_places: Array
-    """Where it binds places as well as there."""
+    """Where the sign of a zero binds places, but not candidates."""
     flushed: Callable[[], Sequence[Expected]] = field(default=tuple, repr=False)
     """The right answers on hardware that takes subnormals for zero."""
 

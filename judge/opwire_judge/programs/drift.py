@@ -71,7 +71,7 @@ def _expected(centre: Array | None, spread: Array) -> Expected | None:
 
 
 class _NudgedRun:
-    """One run of the program. Where a reference has no opinion, NaN stands and spreads."""
+    """One run of the program on the references. An unspecified element becomes NaN."""
 
     def __init__(self, case: ProgramCase, noise: Draw | None, direction: float) -> None:
         self._case, self._noise, self._direction = case, noise, direction

@@ -66,7 +66,7 @@ def upstream_for(output: Array, seed: int, stream: str = "") -> Array:
 
 
 def _feed(draw: Draw, shape: Shape, style: str, bound: int | None) -> Array:
-    """Positive feeds keep `log` and `sqrt` from turning most of a program into NaN."""
+    """Draws one feed. Positive ones keep `log` and `sqrt` from filling a program with NaN."""
     if bound is not None and not draw.is_float:
         return draw.tensor(draw.integers(shape, 0, max(bound - 1, 0)))
     if style == "special":
@@ -81,7 +81,7 @@ def _feed(draw: Draw, shape: Shape, style: str, bound: int | None) -> Array:
 
 
 def _without_giants(feed: Array, draw: Draw) -> Array:
-    """Overflow is for each op's own cases. Here it would leave later nodes little to judge."""
+    """Replaces huge values, since an overflow would leave later nodes little to judge."""
     sizes = np.abs(widen(feed))
     return np.where(np.isfinite(sizes) & (sizes > _LARGEST_FEED), draw.ordinary(feed.shape), feed)
 

@@ -20,28 +20,47 @@ _MOST_ELEMENTS_SHOWN = 16
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Failure:
-    """A wrong answer, on the smallest case found that still gives it. `print` it for the story."""
+    """A wrong answer, on the smallest case found that still gives it. `print` it for a summary.
+
+    Args:
+        op: The op's name, or "program" for a check of a whole program.
+        dtype: The name of the dtype under test.
+        attrs: The attributes that differ from their default.
+        kind: The kind of fault, such as "value", "nan", "shape" or "changed-input".
+        message: What is wrong, in words.
+        stage: "forward" or "gradient".
+        gradient_of: The input whose gradient is wrong.
+        node: For a program, the node's number in its listing.
+        case: The label of the case in which the fault was found, before it was shrunk.
+        inputs: The shrunk case's tensors by name, with `grad_output` for a gradient.
+        index: The worst element. It and the next five are unset for faults that have none.
+        input: The inputs' values at the worst element, for those that line up with it.
+        got: The worst element's value.
+        expected: Its right value.
+        error: The distance between those two.
+        budget: The error that it was allowed.
+        seed: The seed of the validation.
+        device: What ran, in words.
+
+    Example:
+        >>> report = ow.validate("neg", candidate=np.abs, dtypes=["int8"], seed=1)
+        >>> failure = report.failures[0]
+        >>> failure.kind, failure.got == -failure.expected, failure.inputs["x"].shape
+        ('value', True, (1,))
+    """
 
     op: str
     dtype: str
     attrs: Mapping[str, Any]
     kind: str
-    """The kind of fault, such as "value", "nan", "shape" or "changed-input"."""
     message: str
     stage: str
-    """`"forward"` or `"gradient"`."""
     gradient_of: str | None
-    """The input whose gradient is wrong."""
     node: int | None
-    """For a program, the node's number in its listing."""
     case: str
-    """The case in which the fault was found, before it was shrunk."""
     inputs: Mapping[str, Array] = field(repr=False)
-    """The shrunk case's tensors by name, `grad_output` among them for a gradient."""
     index: tuple[int, ...] | None
-    """The worst element. It and the next five are unset for faults that have none."""
     input: Mapping[str, Number]
-    """The inputs' values at the worst element, for those that line up with it."""
     got: Number | None
     expected: Number | None
     error: float | None
@@ -51,11 +70,21 @@ class Failure:
     _file: bytes = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the case, tensors included, as a file for `opwire replay`."""
+        """Writes the case, tensors included, as a file for `opwire replay`, and returns its path.
+
+        Args:
+            path: The file to write. Missing folders are made.
+
+        Example:
+            >>> report = ow.validate("neg", candidate=np.abs, dtypes=["int8"], seed=1)
+            >>> report.failures[0].save("neg.opwire").exists()
+            True
+        """
         return write_file(path, self._file)
 
     @property
     def title(self) -> str:
+        """One line that names the call, the stage and the kind of fault."""
         node = "" if self.node is None else f"node %{self.node}: "
         attrs = f"({assignments(self.attrs)})" if self.attrs else ""
         stage = f"gradient of {self.gradient_of}" if self.gradient_of else self.stage
@@ -63,6 +92,7 @@ class Failure:
 
     @property
     def details(self) -> str:
+        """The message, the inputs, and where the fault was found."""
         lines = [self.message]
         if self.input:
             lines.append(f"input there: {assignments(self.input)}")

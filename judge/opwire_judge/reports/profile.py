@@ -1,4 +1,4 @@
-"""Error against input, in bounded space: the worst error in each narrow band of inputs."""
+"""Records error against input for the plots, in a bounded amount of memory."""
 
 import numpy as np
 
@@ -20,6 +20,8 @@ def position(values: Array) -> Array:
 
 
 class ErrorProfile:
+    """The worst error in each narrow band of inputs."""
+
     def __init__(self) -> None:
         self._worst: dict[int, tuple[float, float]] = {}
         self.against = "input"

@@ -144,7 +144,7 @@ def cast(draw: Draw) -> Iterator[Sample]:
 
 
 def _shaped(draw: Draw, inputs: Callable[[Shape], list[Array]]) -> Iterator[Sample]:
-    """Sizes, shapes and layouts."""
+    """Yields samples that vary in size, shape and layout, not in their values."""
     pool = inputs((8191,))
 
     def window(shape: Shape) -> list[Array]:
@@ -158,7 +158,7 @@ def _shaped(draw: Draw, inputs: Callable[[Shape], list[Array]]) -> Iterator[Samp
     yield from every_layout(Sample("layout", window((3, 5, 12))))
     yield laid_out(Sample("square", window((33, 33))), "transposed")
     yield laid_out(Sample("one axis", window((67,))), "strided")
-    # Enough to spare that the right answer is not 0 in all of them, as a gradient's often is.
+    # The tail is long enough that its right answers are not all 0, as a gradient's often are.
     yield Sample("more rows than a grid has", window((2**16 + 131, 1)))
     yield laid_out(Sample("many tiles", window((257, 259)), upstream=False), "transposed")
     yield Sample(

@@ -111,7 +111,7 @@ def normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
         return Sample(label, inputs, {"eps": next(epsilons)}, upstream)
 
     def repeated(label: str, made: list[rows.Row], shape: Shape) -> list[Sample]:
-        """Once with each choice of vectors."""
+        """Yields the sample once with each choice of the optional vectors."""
         return [sample(label, made, shape) for _ in choices]
 
     special, telling = list(kinds.special), list(kinds.telling)

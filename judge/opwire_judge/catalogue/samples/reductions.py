@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     """The rows that suit an op."""
 
     telling: Sequence[Row]
-    """The three that show most in a long row; the first is the plainest."""
+    """The three kinds of row that expose most faults when long, the plainest first."""
     finite: Sequence[Row]
     special: Sequence[Row] = ()
     """Rows for the forward pass alone."""
@@ -122,7 +122,7 @@ def for_spreads(draw: Draw) -> Rows:
 
 @dataclass(frozen=True)
 class AxisSamples:
-    """The samples of one op."""
+    """Makes the samples of one op that works along axes."""
 
     rows: Callable[[Draw], Rows]
     reduces: bool = True
