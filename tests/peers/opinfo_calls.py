@@ -248,6 +248,9 @@ CALLS = {
 }
 """By `OpInfo.full_name`."""
 
+WITHOUT_SAMPLES = {"bias_add"}
+"""The ops that no OpInfo with a single result maps to."""
+
 
 def _remainder(a, b):
     return torch.remainder(a if torch.is_tensor(a) else torch.tensor(a, dtype=b.dtype), b)

@@ -6,6 +6,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 import opwire as ow
+from opwire_judge.catalogue import lookup
 from tests.peers.opinfo_calls import CALLS, PROMOTES, STAND_INS
 from tests.peers.tally import Unmapped, require, without
 from tests.peers.torch_ops import to_numpy
@@ -32,8 +33,7 @@ class Sample:
     @property
     def data(self):
         """The inputs that share the op's dtype: all but conditions and indices."""
-        span = {"where": slice(1, None), "take": slice(1), "cross_entropy": slice(1)}
-        return [x for x in self.inputs[span.get(self.op, slice(None))] if x is not None]
+        return [x for x in self.inputs[lookup(self.op).data] if x is not None]
 
     @property
     def dtype(self):
@@ -108,7 +108,7 @@ class Sample:
 
     def submit(self, batch, gradients=False):
         """opwire is handed PyTorch's own tensors, whatever their strides."""
-        inputs = [list(self.inputs)] if self.op == "concat" else self.inputs
+        inputs = [list(self.inputs)] if lookup(self.op).variadic else self.inputs
         if gradients:
             return batch.vjp(self.op, *inputs, grad_output=self.grad_output, **self.attrs)
         return batch.call(self.op, *inputs, **self.attrs)

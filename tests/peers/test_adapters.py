@@ -49,7 +49,7 @@ def test_a_wrong_gradient_is_caught(framework, functions):
         return functions.stop_gradient(x) if framework == "mindspore" else x.detach()
 
     candidate = ow.adapt(lambda x: -detached(x), framework)
-    report = ow.validate("neg", candidate=candidate, dtypes=["float32"], level="quick")
+    report = ow.validate("neg", candidate=candidate, dtypes=["float32"], level="quick", seed=1)
     assert "gradient" in {failure.stage for failure in report.failures}
 
 
@@ -102,6 +102,22 @@ def test_concat_gets_a_list(framework, functions):
     assert report.ok and report.cells[0].gradient.status == "passed", report
 
 
+def test_several_results_cross_with_their_gradients(framework, functions):
+    adapted = ow.adapt(lambda x: (x * x, x > 1, functions.sin(x)), framework)
+    x, g = np.float32([0.5, 2]), np.float32([1, 10])
+    square, large, sine = adapted(x)
+    assert (square.tolist(), large.tolist()) == ([0.25, 4], [False, True])
+    np.testing.assert_allclose(sine, np.sin(x), 1e-6)
+    (gradient,) = adapted.vjp((g, None, -g), x)
+    np.testing.assert_allclose(gradient, g * (2 * x - np.cos(x)), 1e-5)
+
+
+def test_ops_take_a_frameworks_bfloat16_tensor(framework):
+    x, seen = np.array([[1.5, -3], [0.25, 7]], ml_dtypes.bfloat16), []
+    ow.adapt(lambda tensor: seen.append(ow.place("cpu").neg(tensor)) or tensor, framework)(x)
+    assert (seen[0].dtype, seen[0].tolist()) == (x.dtype, (-x).tolist())
+
+
 def test_a_missing_kernel_is_unsupported(framework, functions):
     if framework == "jax":
         pytest.skip("JAX compiles its kernels, so it lacks none")
@@ -113,7 +129,7 @@ def test_a_missing_kernel_is_unsupported(framework, functions):
 @pytest.mark.skipif(APART, reason="not for MindSpore")
 def test_an_in_place_torch_kernel_is_seen_to_change_its_input():
     candidate = ow.adapt(lambda x: x.neg_(), "torch")
-    report = ow.validate("neg", candidate=candidate, dtypes=["int32"], level="quick")
+    report = ow.validate("neg", candidate=candidate, dtypes=["int32"], level="quick", seed=1)
     assert [failure.kind for failure in report.failures] == ["changed-input"]
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import opwire as ow
-from tests.peers.opinfo_calls import CALLS
+from tests.peers.opinfo_calls import CALLS, WITHOUT_SAMPLES
 from tests.peers.opinfo_samples import DTYPES, Sample, takes
 from tests.peers.opinfo_verdicts import judge, why_accepted
 from tests.peers.tally import Unmapped, record
@@ -65,8 +65,8 @@ def samples_of(name):
     return samples, rest
 
 
-def test_every_op_is_reached_but_bias_add_which_pytorch_lacks():
-    assert set(ow.list_ops()) - {op_of(info) for info in INFOS.values()} == {"bias_add"}
+def test_every_op_is_reached_unless_it_is_listed_as_without_samples():
+    assert set(ow.list_ops()) - {op_of(info) for info in INFOS.values()} == WITHOUT_SAMPLES
 
 
 @pytest.mark.parametrize("device", DEVICES)

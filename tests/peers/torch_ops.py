@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from opwire.testing.adapters import _Torch
-from opwire_judge.catalogue import map_tensors, per_result
+from opwire_judge.catalogue import lookup, map_tensors, per_result
 from opwire_kernels import frameworks
 
 
@@ -26,7 +26,7 @@ def run(op, inputs, attrs, grad_output=None):
     wanted = [each for each in tensors if each is not None and each.is_floating_point()]
     for each in wanted:
         each.requires_grad_(grad_output is not None)
-    result = TORCH_OPS[op](*([tensors] if op == "concat" else tensors), **attrs)
+    result = TORCH_OPS[op](*([tensors] if lookup(op).variadic else tensors), **attrs)
     results = tuple(result) if isinstance(result, tuple) else result
     if grad_output is None:
         return map_tensors(to_numpy, results), None
