@@ -187,7 +187,7 @@ def borrowed_faults(op, dtype, truth, kernel, gradient=False):
                 truth, op, case.inputs, case.attrs, tensors[0]
             )
         else:
-            expected = catalogue.expect_from(truth, op, case.inputs, case.attrs)
+            (expected,) = catalogue.expect_from(truth, op, case.inputs, case.attrs)
         with np.errstate(all="ignore"):
             got = narrow(
                 kernel(*(each.astype(np.float32) for each in tensors), **case.attrs), dtype
