@@ -1,6 +1,6 @@
 import pytest
 
-from opwire.remote import RemoteExecutor, waiting
+from opwire.remote import RemoteExecutor, senders
 from tests.remote.mock import Awaited, Mock
 
 
@@ -29,6 +29,15 @@ def connect(request):
     return request.param
 
 
+@pytest.fixture(params=["direct", "proxied"])
+def url(request, mock, monkeypatch):
+    """A URL that leads to `mock`, which plays the server or else a proxy in front of it."""
+    if request.param == "direct":
+        return mock.url
+    monkeypatch.setenv("HTTP_PROXY", mock.url)
+    return "http://far.invalid:8000"
+
+
 @pytest.fixture
 def pauses(monkeypatch):
     """The pauses between attempts, recorded instead of taken."""
@@ -37,6 +46,6 @@ def pauses(monkeypatch):
     async def sleep(_, seconds):
         taken.append(seconds)
 
-    monkeypatch.setattr(waiting.Blocking, "sleep", sleep)
-    monkeypatch.setattr(waiting.Yielding, "sleep", sleep)
+    monkeypatch.setattr(senders.BlockingSender, "sleep", sleep)
+    monkeypatch.setattr(senders.AsyncSender, "sleep", sleep)
     return taken

@@ -6,6 +6,7 @@ import http.client
 import json
 import socketserver
 import threading
+import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,16 @@ def answer(jobs):
     return b"".join(wire.encode_response(DEVICE, [Result([-job.inputs[0]]) for job in jobs]))
 
 
+def peak_bytes(call):
+    """The most memory that Python and NumPy held at once for `call()`."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @dataclass
 class Seen:
     method: str
@@ -71,12 +82,16 @@ class Mock(socketserver.ThreadingTCPServer):
         self.tells_limits = True
         self.tls = None
         self.is_proxy = False
+        self.before_body = None
+        """Bytes to send after a request's head, and then to read no more."""
+        self.stopped = threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.002,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self.stopped.set()
         self.shutdown()
         self.server_close()
 
@@ -125,6 +140,9 @@ class _Handler(socketserver.BaseRequestHandler):
         return seen
 
     def serve(self, sock, stream, seen):
+        if self.server.before_body is not None:
+            sock.sendall(self.server.before_body)
+            return not self.server.stopped.wait()
         length = int(seen.headers.get("Content-Length", 0))
         if length > self.server.max_request_bytes:
             sock.sendall(refusal(413, "too_large", "see --max-request-bytes"))

@@ -1,32 +1,58 @@
 """URLs, tokens, proxies and TLS."""
 
 import shutil
+import socket
 import ssl
 import subprocess
 
 import pytest
 
 from opwire.remote import RemoteExecutor
-from opwire.remote.endpoint import Endpoint
-from opwire_kernels.errors import InvalidArgument, Unreachable
+from opwire_kernels.errors import InvalidArgument, TooLarge, Unreachable
 from tests.remote.mock import assert_negated, negs
 
 JOBS = negs(1)
 
 
 @pytest.mark.parametrize(
-    ("given", "url", "address"),
+    ("given", "url"),
     [
-        ("box:9000", "http://box:9000", ("box", 9000)),
-        ("box", "http://box:8000", ("box", 8000)),
-        (" HTTP://Box/ ", "http://box", ("box", 80)),
-        ("https://a:b@box/team a/gpu/", "https://box/team%20a/gpu", ("box", 443)),
-        ("[::1]:9000/x", "http://[::1]:9000/x", ("::1", 9000)),
+        ("box:9000", "http://box:9000"),
+        ("box", "http://box:8000"),
+        ("box:80", "http://box"),
+        (" HTTP://Box/ ", "http://box"),
+        ("https://a:b@box/team a/gpu/", "https://box/team%20a/gpu"),
+        ("https://box/@me/gpu#top", "https://box/@me/gpu"),
+        ("[::1]:9000/x", "http://[::1]:9000/x"),
     ],
 )
-def test_urls(given, url, address):
-    endpoint = Endpoint(given, None)
-    assert (endpoint.url, endpoint.address) == (url, address)
+def test_urls(given, url):
+    assert RemoteExecutor(given).url == url
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("box", ("box", 8000)),
+        ("http://box", ("box", 80)),
+        ("https://box", ("box", 443)),
+        ("[::1]:9000/x", ("::1", 9000)),
+        *((f"{host}:1", (host, 1)) for host in ("127.0.0.1", "127.8.0.1", "localhost")),
+    ],
+)
+def test_loopback_and_no_proxy_hosts_are_reached_directly(connect, mock, monkeypatch, url, address):
+    dialled = []
+
+    def dial(address, _):
+        dialled.append(address)
+        raise TimeoutError
+
+    monkeypatch.setattr(socket, "create_connection", dial)
+    monkeypatch.setenv("ALL_PROXY", mock.url)
+    monkeypatch.setenv("NO_PROXY", "box")
+    with pytest.raises(Unreachable, match="in 2 attempts: no connection within 5 s"):
+        connect(url, retries=1).run(JOBS)
+    assert (dialled, mock.connections) == ([address] * 2, [])
 
 
 @pytest.mark.parametrize(
@@ -38,6 +64,9 @@ def test_urls(given, url, address):
         ("box:port", {}, "box:port"),
         ("box:70000", {}, "box:70000"),
         ("a box", {}, "a box"),
+        ("a..box", {}, "a..box"),
+        ("http://me:p@ss/secret@box", {}, "'http://box'"),
+        ("http://me:/secret@box", {}, "'http://box'"),
         ("http://me:secret@box:x", {}, "'http://box:x'"),
         ("me:se/cret@box", {}, "'box'"),
         ("http://box?token=secret", {}, "http://box"),
@@ -71,11 +100,19 @@ def test_credentials_in_the_url_are_sent_but_not_shown(mock):
     assert repr(executor) == f"RemoteExecutor({mock.url!r})"
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "127.8.0.1", "localhost", "[::1]", "near.invalid"])
-def test_loopback_and_no_proxy_hosts_are_reached_directly(monkeypatch, host):
-    monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid:3128")
-    monkeypatch.setenv("NO_PROXY", "near.invalid")
-    assert Endpoint(f"{host}:8000", None).address == (host.strip("[]"), 8000)
+@pytest.mark.parametrize("proxy", ["http://me:secret/1@proxy", "ftp://me:secret@proxy"])
+def test_a_bad_proxy_is_named_and_its_password_is_not(connect, monkeypatch, proxy):
+    monkeypatch.setenv("HTTP_PROXY", proxy)
+    with pytest.raises(InvalidArgument, match="HTTP_PROXY") as caught:
+        connect("far.invalid")
+    assert "secret" not in str(caught.value)
+
+
+def test_a_token_may_be_any_text_and_wins_over_the_urls_credentials(mock, url, connect):
+    connect(url.replace("//", "//a:b@"), token="clé").run(JOBS)
+    assert mock.seen[0].headers.get_all("Authorization") == [
+        "Bearer clé".encode().decode("latin-1")
+    ]
 
 
 def test_other_hosts_go_through_the_proxy(mock, connect, monkeypatch):
@@ -133,6 +170,25 @@ def test_tls_is_tunnelled_and_the_proxy_sees_no_token(secure, connect, certifica
     assert_negated(JOBS, connect("https://far.invalid", token="t", verify=certificate).run(JOBS))
     tunnel, inner = secure.seen
     assert (tunnel.method, tunnel.target) == ("CONNECT", "far.invalid:443")
-    assert tunnel.headers.keys() == ["Host", "Proxy-Authorization"]
+    assert tunnel.headers.keys() == ["Host", "Accept", "Proxy-Authorization"]
     assert (inner.target, inner.headers["Authorization"]) == ("/v1/execute", "Bearer t")
     assert "Proxy-Authorization" not in inner.headers
+
+
+def test_a_refusal_in_the_middle_of_an_upload_comes_through_tls(secure, connect, certificate):
+    secure.max_request_bytes = 1000
+    (error,) = connect(secure.url, verify=certificate, retries=0).run(negs(1, 10_000_000))
+    assert type(error) is TooLarge
+
+
+def test_an_unknown_certificate_behind_a_proxy_is_refused_at_once(secure, connect, monkeypatch):
+    secure.is_proxy = True
+    monkeypatch.setenv("HTTPS_PROXY", secure.url.removeprefix("https://"))
+    with pytest.raises(Unreachable, match=r"certificate.*verify="):
+        connect("https://far.invalid").run(JOBS)
+    assert len(secure.connections) == 1
+
+
+def test_the_environment_can_name_an_authority(secure, connect, certificate, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert_negated(JOBS, connect(secure.url).run(JOBS))

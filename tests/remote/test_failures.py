@@ -14,6 +14,7 @@ from opwire_kernels.jobs import OpJob
 from tests.remote.mock import HangUp, answer, assert_negated, negs, refusal, reply
 
 JOBS = negs(1)
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 @pytest.fixture
@@ -43,15 +44,15 @@ def test_a_server_that_is_down_gives_one_error_with_its_url(connect, dead_addres
     [
         HangUp(),
         HangUp(reply(200, answer(JOBS))[:-5]),
+        HangUp(CHUNKED + b"9\r\nabc"),
         refusal(503, "busy"),
         reply(502, b"<html>"),
-        reply(504, b"<html>"),
     ],
-    ids=["no reply", "cut reply", "503", "502", "504"],
+    ids=["no reply", "cut reply", "cut chunk", "503", "502"],
 )
-def test_passing_failures_are_retried(mock, connect, pauses, failure):
+def test_passing_failures_are_retried(mock, url, connect, pauses, failure):
     mock.script = [failure] * 2
-    assert_negated(JOBS, connect(mock.url, retries=2).run(JOBS))
+    assert_negated(JOBS, connect(url, retries=2).run(JOBS))
     assert (len(mock.seen), len(pauses)) == (3, 2)
 
 
@@ -122,14 +123,11 @@ def test_a_job_that_cannot_be_encoded_fails_alone(mock, connect):
     assert_negated(JOBS, [result])
 
 
-def test_silence_is_a_timeout_and_is_not_retried(mock, connect):
+def test_silence_is_a_timeout_and_is_not_retried(mock, url, connect):
     mock.script = [lambda sock: sock.recv(1)]
-    with pytest.raises(errors.Timeout, match=f"{mock.url} was silent for 0.3 s"):
-        connect(mock.url, timeout=0.3).run(JOBS)
+    with pytest.raises(errors.Timeout, match=f"{url}.* was silent for 0.3 s"):
+        connect(url, timeout=0.3).run(JOBS)
     assert len(mock.connections) == 1
-
-
-CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 @pytest.mark.parametrize(
@@ -137,12 +135,14 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
     [
         (b"SSH-2.0-something\r\n", "expected HTTP"),
         (b"HTTP/1.1 fine\r\n\r\n", "expected HTTP"),
-        (b"HTTP/1.1 200 OK\r\n" + b"a" * 300_000, "no end of line"),
+        (b"HTTP/1.1 200 OK\r\n" + b"a" * 300_000, "more than 65536 bytes"),
         (reply(200, b"<html>"), "not an opwire response"),
+        (reply(200, b"fine"), "not an opwire response"),
         (reply(200, answer(negs(2))), "expected 1 results, got 2"),
         (reply(200, **{"Content-Length": "-1"}), "Content-Length"),
         (reply(200, **{"Content-Length": 2**61}), "no memory"),
         (reply(500, **{"Content-Length": 2**30}), "at most"),
+        (CHUNKED.replace(b"200", b"500") + b"200000\r\n" + bytes(2 << 20), "at most"),
         (reply(500, b"Internal Server Error"), "status 500"),
         (reply(308, Location="https://elsewhere.invalid"), "https://elsewhere.invalid"),
         (CHUNKED + b"-1\r\n", "size of a chunk"),
@@ -155,3 +155,23 @@ def test_a_bad_reply_names_the_server_and_the_cause(mock, connect, raw, text):
     with pytest.raises(errors.BadResponse, match=f"{mock.url}.*{re.escape(text)}"):
         connect(mock.url, timeout=10).run(JOBS)
     assert len(mock.seen) == 1
+
+
+def test_bytes_from_a_proxy_that_are_not_http_are_not_retried(mock, connect, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", mock.url)
+    mock.script = [b"HTTP/1.1 fine\r\n\r\n"]
+    with pytest.raises(errors.BadResponse, match=r"far\.invalid.*proxy.*expected HTTP"):
+        connect("far.invalid").run(JOBS)
+    assert len(mock.seen) == 1
+
+
+def test_an_upload_that_nobody_reads_is_a_timeout(mock, url, connect):
+    mock.before_body = b""
+    with pytest.raises(errors.Timeout, match=r"silent for 0\.3 s"):
+        connect(url, timeout=0.3).run(negs(1, 10_000_000))
+
+
+def test_a_refusal_ends_an_upload_that_nobody_reads(mock, connect):
+    mock.before_body = refusal(401, "unauthorized")
+    with pytest.raises(errors.Unauthorized):
+        connect(mock.url, timeout=30).run(negs(1, 10_000_000))

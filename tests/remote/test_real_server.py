@@ -6,7 +6,7 @@ import pytest
 from opwire_kernels.errors import DeviceUnavailable, TooLarge, Unauthorized
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.jobs import OpJob, ProgramJob, Result
-from tests.remote.mock import assert_negated, negs
+from tests.remote.mock import assert_negated, negs, peak_bytes
 from tests.servers import running
 from tests.wire.samples import BIAS, JOBS, PROGRAM, X, plain
 
@@ -71,5 +71,32 @@ def test_refusals_come_through_even_in_the_middle_of_an_upload(connect, url):
         _ = connect(url, token=TOKEN, device="cuda:63").device
 
 
+def test_a_refusal_in_the_middle_of_an_upload_comes_through_a_proxy(connect, url, monkeypatch):
+    # The server also takes the requests that are meant for a proxy.
+    monkeypatch.setenv("HTTP_PROXY", url)
+    with pytest.raises(Unauthorized):
+        connect("far.invalid", token="wrong", retries=0).run(negs(1, 10_000_000))
+
+
 def test_info(executor):
     assert executor.info()["limits"]["max_jobs"] == 50
+
+
+@pytest.fixture(scope="module")
+def roomy_url():
+    with running("--device", "cpu") as server:
+        yield server.url
+
+
+@pytest.mark.parametrize("proxied", [False, True], ids=["direct", "proxied"])
+def test_a_call_allocates_its_result_and_no_copy_of_a_tensor(
+    connect, roomy_url, monkeypatch, proxied
+):
+    monkeypatch.setenv("HTTP_PROXY", roomy_url)
+    executor, jobs = connect("far.invalid" if proxied else roomy_url), negs(1, 16 << 20)
+    size, outcomes = jobs[0].inputs[0].nbytes, executor.run(negs(1))
+    assert size <= peak_bytes(lambda: outcomes.extend(executor.run(jobs))) < 1.1 * size
+    assert_negated(jobs, outcomes[1:])
+    total = [OpJob("sum", jobs[0].inputs, {})]
+    assert peak_bytes(lambda: outcomes.extend(executor.run(total))) < 0.1 * size
+    assert outcomes[2].outputs[0] > 0

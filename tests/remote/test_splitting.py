@@ -1,5 +1,6 @@
 """A batch is split to fit a server's limits."""
 
+from opwire.remote import RemoteExecutor
 from opwire_kernels.errors import TooLarge, Unauthorized
 from tests.remote.mock import answer, assert_negated, negs, refusal, reply
 
@@ -28,6 +29,12 @@ def test_request_bytes_split_and_one_large_job_fails_alone(mock, connect):
     assert error.request_id == "id-7"
     assert_negated(jobs, outcomes)
     assert mock.job_counts() == [2, 2, 2]
+
+
+def test_a_blocking_call_reads_the_refusal_of_a_proxy_that_hangs_up(mock, url):
+    mock.max_request_bytes = 1000
+    (error,) = RemoteExecutor(url, retries=0).run(negs(1, 10_000_000))
+    assert type(error) is TooLarge
 
 
 def test_a_limit_that_is_not_told_is_found_by_halving(mock, connect):

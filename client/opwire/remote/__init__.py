@@ -1,8 +1,8 @@
 """Executors that run jobs on an opwire server.
 
-From the top down: `executors`, `batching` (fitting jobs into requests), `session` (retries and
-refusals), `connection` (HTTP/1.1). All of it is written once, as coroutines, and only
-`waiting` knows whether they block a thread or yield to asyncio.
+From the top down, `executors` calls `batching`, which fits jobs into requests; `session`, which
+retries them; and `senders`, which hands them to httpx. The layers are written once, as
+coroutines, and only a sender knows whether it blocks a thread or yields to asyncio.
 """
 
 from .executors import AsyncRemoteExecutor, RemoteExecutor

@@ -1,4 +1,4 @@
-"""Running any number of jobs in requests that a server accepts."""
+"""Splits any number of jobs into requests that a server accepts."""
 
 import contextlib
 from collections import deque
@@ -12,68 +12,69 @@ from opwire_kernels.errors import BadResponse, OpwireError, TooLarge
 from opwire_kernels.jobs import Device, Job, Outcome, Result
 from opwire_kernels.wire import RequestWriter, decode_response
 
-from .session import Session, identified
+from .failures import with_request_id
+from .session import Session
 
 
-class _Limits(msgspec.Struct, frozen=True):
-    """A server's defaults are assumed until it refuses a request, so none needs to ask first."""
+class _RequestLimits(msgspec.Struct, frozen=True):
+    """A server's defaults are assumed until it refuses a request, so no call has to ask first."""
 
     max_jobs: Annotated[int, msgspec.Meta(ge=1)] = 10_000
     max_request_bytes: Annotated[int, msgspec.Meta(ge=1)] = 1 << 30
 
 
-class Client:
-    """All that the blocking and the asyncio executor do."""
+class JobClient:
+    """Runs jobs on one server, and remembers its device and its limits."""
 
     def __init__(self, session: Session, device: str | None) -> None:
-        self.session = session
-        self.limits = _Limits()
+        self._session = session
+        self.limits = _RequestLimits()
         self._kind = "auto" if device is None else parse_device(device)[0]
         self._requested = device
         self._device: Device | None = None
 
     async def device(self) -> Device:
-        """The device that answered last; asked for with a request of no jobs if none has."""
+        """The device that answered last. If none has yet, a request with no jobs asks for it."""
         return self._device or (await self.execute(self.new_request(), []))[0]
 
     async def info(self) -> dict[str, Any]:
-        return await self.session.get_json("/v1/info")
+        return await self._session.get_json("/v1/info")
 
     async def ops(self) -> dict[str, Any]:
-        return await self.session.get_json("/v1/ops")
+        return await self._session.get_json("/v1/ops")
 
     async def run(self, jobs: Sequence[Job]) -> list[Outcome]:
-        return await _Call(self, jobs).finish()
+        return await _SplitRun(self, jobs).finish()
 
     def new_request(self) -> RequestWriter:
         return RequestWriter(self._requested)
 
     async def learn_limits(self) -> None:
-        # Without them, halving finds a size that passes.
+        # If the server does not tell its limits, halving finds a size that passes.
         with contextlib.suppress(OpwireError, msgspec.ValidationError):
-            self.limits = msgspec.convert((await self.info()).get("limits"), _Limits)
+            self.limits = msgspec.convert((await self.info()).get("limits"), _RequestLimits)
 
     async def execute(
         self, request: RequestWriter, jobs: Sequence[Job]
     ) -> tuple[Device, list[Outcome]]:
-        reply = await self.session.post("/v1/execute", request.chunks(), request.nbytes)
+        reply = await self._session.execute(request)
         try:
             device, outcomes = decode_response(reply.body, jobs)
             if self._kind not in ("auto", device.kind):
                 raise BadResponse(f"expected the jobs to run on {self._kind}, got {device}")
         except BadResponse as error:
-            raise self.session.bad_response(error.message, reply) from None
+            raise self._session.bad_response(error.message, reply) from None
         self._device = device
         for outcome in outcomes:
             if not isinstance(outcome, Result):
-                identified(outcome, reply)
+                with_request_id(outcome, reply)
         return device, outcomes
 
 
-class _Call:
-    """One call of `run`: the jobs that still wait, and how many to try at once."""
+class _SplitRun:
+    """Tracks which jobs of one `run` still wait, and how many to send at once."""
 
-    def __init__(self, client: Client, jobs: Sequence[Job]) -> None:
+    def __init__(self, client: JobClient, jobs: Sequence[Job]) -> None:
         self._client = client
         self._jobs = jobs
         self._waiting = deque(range(len(jobs)))
@@ -122,7 +123,7 @@ class _Call:
         return request, indices
 
     async def _shrink(self, request: RequestWriter, indices: list[int], refusal: TooLarge) -> None:
-        """After a 413: a lone job has failed, and several go again in smaller requests."""
+        """Handles a 413. A lone job has failed, but several go again in smaller requests."""
         if len(indices) == 1:
             self._outcomes[indices[0]] = refusal
             return
@@ -130,11 +131,11 @@ class _Call:
         await self._client.learn_limits()
         limits = self._client.limits
         if request.count <= limits.max_jobs and request.nbytes <= limits.max_request_bytes:
-            # The limit is not one that the server tells of: a proxy's, say.
+            # The request broke no limit that the server tells of, so the limit may be a proxy's.
             self._max_bytes = request.nbytes // 2
 
     def _settle(self, indices: list[int], outcomes: list[Outcome]) -> None:
-        """Keep the outcomes, but send again the jobs that others may have crowded out.
+        """Keeps the outcomes, but sends again the jobs that others may have crowded out.
 
         Only the server knows how large a result is. A job is too large in itself once it fails
         in a request where no job took any room.
@@ -146,7 +147,7 @@ class _Call:
                 crowded.append(index)
         if fitted := len(indices) - len(crowded):
             self._waiting.extendleft(reversed(crowded))
-        # Follow what fits, or a long batch would upload its tail again and again.
+        # Sending about twice what fitted keeps a long batch from uploading its tail many times.
         self._max_jobs = 2 * (
             fitted if fitted and crowded else min(self._max_jobs, len(self._jobs))
         )

@@ -1,4 +1,4 @@
-"""Memory for replies, whose cost is mostly page faults."""
+"""Allocates memory for replies, and reuses it, since page faults are most of its cost."""
 
 import weakref
 from collections import deque
@@ -39,7 +39,7 @@ def _memory(size: int) -> Array:
 
 
 def _take_spare(size: int) -> memoryview | None:
-    """A block that fits closely, since results may hold it for long. A deque needs no lock."""
+    """Takes only a block that fits closely, since results may hold it for a long time."""
     for _ in range(len(_spare)):
         try:
             block = _spare.pop()

@@ -1,21 +1,20 @@
-"""The blocking and the asyncio face of one client."""
+"""The blocking and the asyncio executor, which differ only in their sender."""
 
-import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from opwire_kernels.jobs import Device, Job, Outcome
 
-from .batching import Client
-from .endpoint import Endpoint, Verify
+from .batching import JobClient
+from .options import ConnectOptions, Verify
+from .senders import AsyncSender, BlockingSender, run_blocking
 from .session import Session
-from .waiting import Blocking, Waiter, Yielding, run_blocking
 
-_CALLS_IN_FLIGHT = 32
+_Sender = TypeVar("_Sender", BlockingSender, AsyncSender)
 
 
-class _Remote:
-    _waiter: type[Waiter]
+class _RemoteBase(Generic[_Sender]):
+    _sender_type: type[_Sender]
 
     def __init__(
         self,
@@ -27,33 +26,21 @@ class _Remote:
         retries: int = 6,
         verify: Verify = True,
     ) -> None:
-        """Nothing is sent until the first call.
-
-        Args:
-            url: `host:port`, or a URL that may have a path prefix. By default, `OPWIRE_URL`.
-            token: By default, `OPWIRE_TOKEN`.
-            device: By default, the server's own choice.
-            timeout: Seconds for which the server may be silent, or None for no limit.
-            retries: Further attempts after a failed connection, or a 502, 503 or 504.
-            verify: For HTTPS: whether to check the certificate, the file or directory of the
-                authorities to check it against, or an `ssl.SSLContext`.
-        """
-        session = Session(Endpoint(url, token, verify), self._waiter(), timeout, retries)
-        self._client = Client(session, device)
-
-    @property
-    def url(self) -> str:
+        """Takes the arguments of `connect`. Nothing is sent until the first call."""
+        options = ConnectOptions(url, token, timeout, retries, verify)
+        self.url = options.url
         """The server's URL, without credentials."""
-        return self._client.session.endpoint.url
+        self._sender: _Sender = self._sender_type(options)
+        self._client = JobClient(Session(options, self._sender), device)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
 
 
-class RemoteExecutor(_Remote):
-    """Runs jobs on a server. Safe to share between threads, and to use after `fork`."""
+class RemoteExecutor(_RemoteBase[BlockingSender]):
+    """Runs jobs on a server. It is safe to share between threads, and to use after `fork`."""
 
-    _waiter = Blocking
+    _sender_type = BlockingSender
 
     @property
     def device(self) -> Device:
@@ -73,32 +60,24 @@ class RemoteExecutor(_Remote):
         return run_blocking(self._client.ops())
 
     def close(self) -> None:
-        """Close the idle connections. A later call opens a new one."""
-        self._client.session.close()
+        """Closes the connections. A later call opens a new one."""
+        self._sender.close()
 
 
-class AsyncRemoteExecutor(_Remote):
+class AsyncRemoteExecutor(_RemoteBase[AsyncSender]):
     """`RemoteExecutor`, for asyncio. Cancelling a call drops its work on the server."""
 
-    _waiter = Yielding
-    _turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
+    _sender_type = AsyncSender
 
     async def device(self) -> Device:
         return await self._client.device()
 
     async def run(self, jobs: Sequence[Job]) -> list[Outcome]:
-        async with self._turn():
+        async with self._sender.turn():
             return await self._client.run(jobs)
 
     async def info(self) -> dict[str, Any]:
         return await self._client.info()
 
     async def close(self) -> None:
-        self._client.session.close()
-
-    def _turn(self) -> asyncio.Semaphore:
-        """Keeps a `gather` of thousands of calls from opening a connection for each."""
-        loop, turns = asyncio.get_running_loop(), self._turns
-        if turns is None or turns[0] is not loop:
-            self._turns = turns = loop, asyncio.Semaphore(_CALLS_IN_FLIGHT)
-        return turns[1]
+        await self._sender.close()
