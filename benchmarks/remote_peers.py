@@ -1,6 +1,6 @@
 """What a remote call is measured against: a raw socket, and torch.distributed.rpc over TCP.
 
-Each negates float32 tensors in a second process on loopback.
+Each works on float32 tensors in a second process on loopback. The socket only negates one.
 """
 
 import contextlib
@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-Negate = Callable[[Sequence[Any]], Sequence[Any]]
-"""Negates each of some tensors of one shape, remotely."""
+OpCall = tuple[str, Sequence[Any]]
+"""The name of an op that opwire and PyTorch share, and its tensors."""
+Runner = Callable[[Sequence[OpCall]], Sequence[Any]]
+"""Runs some calls in another process, and gives one result for each."""
 
 _SPAWN = multiprocessing.get_context("spawn")
 _LENGTH = struct.Struct("<Q")
@@ -53,7 +55,7 @@ def _serve_raw(listener: socket.socket) -> None:
 
 
 @contextlib.contextmanager
-def raw_socket() -> Iterator[Negate]:
+def raw_socket() -> Iterator[Runner]:
     """The floor: a length and the bytes, negated in place, with no format, check or isolation."""
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
@@ -62,11 +64,11 @@ def raw_socket() -> Iterator[Negate]:
     ):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-        def negate(arrays: Sequence[Any]) -> Sequence[Any]:
-            block = arrays[0][None] if len(arrays) == 1 else np.array(arrays)
-            sock.sendall(_LENGTH.pack(block.nbytes), getattr(socket, "MSG_MORE", 0))
-            sock.sendall(block.data)
-            return list(_receive(sock, block.nbytes).reshape(block.shape))
+        def negate(calls: Sequence[OpCall]) -> Sequence[Any]:
+            ((_, (array,)),) = calls
+            sock.sendall(_LENGTH.pack(array.nbytes), getattr(socket, "MSG_MORE", 0))
+            sock.sendall(array.data)
+            return [_receive(sock, array.nbytes).reshape(array.shape)]
 
         yield negate
 
@@ -89,13 +91,13 @@ def _serve_rpc(meeting: str, finished: Any) -> None:
     rpc.shutdown()
 
 
-def _negate_all(tensors: Sequence[Any]) -> Sequence[Any]:
-    return [tensor.neg() for tensor in tensors]
+def _run_all(calls: Sequence[OpCall]) -> Sequence[Any]:
+    return [getattr(first, op)(*others) for op, (first, *others) in calls]
 
 
 @contextlib.contextmanager
-def torch_rpc() -> Iterator[Negate]:
-    """One RPC for all the tensors, which is its fastest way. Call before importing torch."""
+def torch_rpc() -> Iterator[Runner]:
+    """Makes one RPC for all the calls, which is its fastest way. Enter before importing torch."""
     os.environ |= {
         "THP_MEM_ALLOC_ENABLE": "1",
         "TP_SOCKET_IFNAME": "lo",
@@ -107,13 +109,14 @@ def torch_rpc() -> Iterator[Negate]:
     with tempfile.TemporaryDirectory() as meeting, _process(_serve_rpc, meeting, finished):
         rpc = _join_rpc(0, meeting)
 
-        def negate(tensors: Sequence[Any]) -> Sequence[Any]:
-            if len(tensors) == 1:
-                return [rpc.rpc_sync("server", torch.neg, (tensors[0],))]
-            return list(rpc.rpc_sync("server", _negate_all, (tensors,)))
+        def run(calls: Sequence[OpCall]) -> Sequence[Any]:
+            if len(calls) == 1:
+                ((op, tensors),) = calls
+                return [rpc.rpc_sync("server", getattr(torch, op), tuple(tensors))]
+            return list(rpc.rpc_sync("server", _run_all, (calls,)))
 
         try:
-            yield negate
+            yield run
         finally:
             finished.set()
             rpc.shutdown()
