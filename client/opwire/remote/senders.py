@@ -152,6 +152,8 @@ def _new_client(kind: type[_Client], options: ConnectOptions, direct: Any) -> tu
         raise InvalidArgument(
             f"cannot use HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY as they are set: {reason}"
         ) from None
+    # No cookie is ever sent, and looking for them takes a fifth of a small call's time here.
+    client.cookies.extract_cookies = lambda response: None  # type: ignore[method-assign]
     # These two names are private, but `transport=` would turn off the environment's proxies.
     client._transport = direct
     return client, client._transport_for_url(httpx.URL(options.url))

@@ -31,6 +31,9 @@ from .bodies import ReplyBody
 IDLE_SECONDS = 30.0
 IDLE_CONNECTIONS = 64
 
+_NO_BYTES = httpx.ByteStream(b"")
+# `poll` is the cheapest way to wait once, and Windows has only `select`.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 # Each idle socket goes with the process that opened it and the time of its last use.
 _IdleSockets = deque[tuple[socket.socket, int, float]]
@@ -169,10 +172,9 @@ class _ResponseReader(http.client.HTTPResponse):
                 body.add(piece)
         elif self.readinto(body.unfilled) < len(body.unfilled):
             raise http.client.IncompleteRead(b"")
-        nothing = httpx.ByteStream(b"")
-        return httpx.Response(
-            self.status, headers=headers, stream=nothing, extensions={"body": body}
-        )
+        response = httpx.Response(self.status, stream=_NO_BYTES, extensions={"body": body})
+        response.headers = headers
+        return response
 
     def _read_next_chunk_size(self) -> Any:
         """Left alone, `http.client` takes a negative size, and calls other bad ones a cut reply."""
@@ -218,7 +220,7 @@ def _upload(sock: socket.socket, request: httpx.Request, reader: _ResponseReader
 
 
 def _wait(sock: socket.socket, events: int, timeout: float | None) -> int:
-    with selectors.DefaultSelector() as selector:
+    with _Selector() as selector:
         selector.register(sock, events)
         for _, ready in selector.select(timeout):
             return ready
