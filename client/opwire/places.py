@@ -205,8 +205,20 @@ def connect(
 ) -> Place:
     """A place on an opwire server. Nothing is sent until the first call.
 
-    `url` and `token` default to `OPWIRE_URL` and `OPWIRE_TOKEN`, `device` to the server's own.
-    `options` are `timeout`, `retries` and `verify`.
+    Args:
+        url: `host:port`, or an HTTP or HTTPS URL that may have a path prefix. The default is
+            `OPWIRE_URL`.
+        token: The server's token. The default is `OPWIRE_TOKEN`.
+        device: The server's device to run on, such as `"cuda:1"`. By default the server chooses.
+        **options: `timeout` is the seconds for which the server may be silent (600), or None for
+            no limit. `retries` is the number of further attempts after a failed connection or a
+            busy server (6). `verify` says whether to check an HTTPS certificate (True), or gives
+            a file or directory of authorities or an `ssl.SSLContext` to check it with.
+
+    Example:
+        >>> with ow.connect(timeout=30) as remote:
+        ...     remote.neg(np.array([1.0, -2.0]))
+        array([-1.,  2.])
     """
     from .remote import RemoteExecutor
 
@@ -216,7 +228,22 @@ def connect(
 def connect_async(
     url: str | None = None, *, token: str | None = None, device: str | None = None, **options: Any
 ) -> AsyncPlace:
-    """As `connect`, for asyncio: every call is awaited."""
+    """A place on an opwire server, for asyncio. Every call is awaited.
+
+    Args:
+        url: The server's address, as for `connect`.
+        token: The server's token, as for `connect`.
+        device: The server's device to run on, as for `connect`.
+        **options: `timeout`, `retries` and `verify`, as for `connect`.
+
+    Example:
+        >>> import asyncio
+        >>> async def main():
+        ...     async with ow.connect_async() as remote:
+        ...         return await remote.neg(np.array([1.0, -2.0]))
+        >>> asyncio.run(main())
+        array([-1.,  2.])
+    """
     from .remote import AsyncRemoteExecutor
 
     return AsyncPlace(AsyncRemoteExecutor(url, token=token, device=device, **options))
