@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import json
+import socket
 import socketserver
 import threading
 import tracemalloc
@@ -122,6 +123,8 @@ class _Handler(socketserver.BaseRequestHandler):
     def handle(self):
         self.server.connections.append(self.client_address)
         with contextlib.suppress(OSError):
+            # Otherwise a refusal can still be unsent when closing resets the connection.
+            self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self.server.is_proxy:
                 with self.request.makefile("rb") as stream:
                     self.read_head(stream)
