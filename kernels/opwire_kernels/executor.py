@@ -1,6 +1,5 @@
 """Runs jobs in this process: check, plan, cache, and hand over to a back end."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,29 +47,32 @@ class LocalExecutor:
         own = {"plan_cache_hits": self._plans.hits, "plan_cache_misses": self._plans.misses}
         return own | getattr(self._backend, "stats", dict)()
 
-    def run(self, jobs: Sequence[Job], allocate: Allocate | None = None) -> list[Outcome]:
-        """One outcome per job. Host results are put in memory from `allocate`."""
+    def run(
+        self, jobs: Sequence[Job], allocate: Allocate | None = None, earlier_bytes: int = 0
+    ) -> list[Outcome]:
+        """Gives one outcome per job. Host results are put in memory from `allocate`.
+
+        A server that builds a response from several calls passes the size of its results so far
+        as `earlier_bytes`, which counts against the limit on a response.
+        """
         allocate = allocate or np.empty
         tasks: list[Task] = []
         with_gradients: dict[int, _CachedPlan] = {}  # By position among the tasks.
         settled: dict[int, Outcome] = {}  # By position among the jobs: those that made no task.
-        room = self._limits.response_bytes if self._limits else math.inf
         for job in jobs:
             try:
                 if isinstance(job, PlannedJob):
-                    entry, inputs = self._planned(job)
+                    entry, inputs = self._planned(job, earlier_bytes)
                     size = entry.plan.result_bytes
-                    if size > room:
-                        self._check_sizes(job, size, 0, room)
                     if entry.has_gradient is not None:
                         with_gradients[len(tasks)] = entry
                     tasks.append((entry.prepared, inputs))
                 else:
                     assert isinstance(job, DirectJob), "a job is planned, or else direct"
                     size = job.result_bytes
-                    self._check_sizes(job, size, size, room)
+                    self._check_sizes(job, size, size, earlier_bytes)
                     settled[len(tasks) + len(settled)] = job.run(self._backend, allocate)
-                room -= size
+                earlier_bytes += size
             except Exception as error:
                 settled[len(tasks) + len(settled)] = as_opwire_error(error)
         outcomes = self._backend.run(tasks, allocate) if tasks else []
@@ -81,7 +83,7 @@ class LocalExecutor:
         finished = iter(outcomes)
         return [settled[at] if at in settled else next(finished) for at in range(len(jobs))]
 
-    def _planned(self, job: PlannedJob) -> tuple[_CachedPlan, Sequence[Tensor]]:
+    def _planned(self, job: PlannedJob, earlier_bytes: int) -> tuple[_CachedPlan, Sequence[Tensor]]:
         """The job's plan, and its tensors in the plan's order."""
         if self._limits:
             job.check(self._limits)
@@ -89,28 +91,28 @@ class LocalExecutor:
         for x in tensors:
             parts += (None,) if x is None else (x.shape, x.dtype)
         key = tuple(parts)
-        if (entry := self._plans.get(key)) is None:
-            entry = self._compile(job)
+        entry = self._plans.get(key)
+        plan = job.plan() if entry is None else entry.plan
+        self._check_sizes(job, plan.result_bytes, plan.peak_bytes, earlier_bytes)
+        if entry is None:
+            entry = self._prepare(job, plan)
             self._plans.put(key, entry, _weight(entry.plan) + job.signature_weight)
         if len(tensors) != entry.plan.input_count:
             tensors = [x for x in tensors if x is not None]
         return entry, tensors
 
-    def _compile(self, job: PlannedJob) -> _CachedPlan:
-        plan = job.plan()
-        self._check_sizes(job, plan.result_bytes, plan.peak_bytes)
+    def _prepare(self, job: PlannedJob, plan: Plan) -> _CachedPlan:
         floats = [x is not None and x.dtype in FLOATS for x in job.inputs]
         has_gradient = None if job.gradient_count is None else floats
         return _CachedPlan(plan, self._backend.prepare(plan), job.output_count, has_gradient)
 
-    def _check_sizes(self, job: Job, results: int, working: int, room: float = math.inf) -> None:
-        """`room` is what earlier jobs have left of the response."""
+    def _check_sizes(self, job: Job, results: int, working: int, earlier_bytes: int) -> None:
+        """Refuses a job by the sizes of its results and working memory, before either exists."""
         limits = self._limits
         if limits is None:
             return
-        if results > min(room, limits.response_bytes):
-            taken = limits.response_bytes - room
-            earlier = f", after {taken} for earlier jobs" if taken > 0 else ""
+        if earlier_bytes + results > limits.response_bytes:
+            earlier = f", after {earlier_bytes} for earlier jobs" if earlier_bytes else ""
             raise TooLarge(
                 f"{job.title}: expected at most {limits.response_bytes} bytes of results "
                 f"(--max-response-bytes), got {results}{earlier}"

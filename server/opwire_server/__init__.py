@@ -1,4 +1,4 @@
-"""opwire's HTTP service. Private; people run it with `opwire serve`."""
+"""opwire's HTTP server. Run it with `opwire serve`, or from Python with the names below."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -11,8 +11,11 @@ from .settings import Settings
 _HOW = "set OPWIRE_TOKEN or pass --token-file"
 
 
-class Access:
-    """Raises `InvalidArgument` for settings that would expose the machine by accident."""
+class TokenCheck:
+    """Checks clients' tokens against the server's.
+
+    Making it raises `InvalidArgument` for settings that would expose the machine by accident.
+    """
 
     def __init__(self, settings: Settings) -> None:
         token = _read_token(settings)
@@ -27,10 +30,10 @@ class Access:
                 "or pass --no-auth if only trusted clients can reach this address"
             )
         self._digest = None if token is None else _digest(token)
-        self.needs_token = token is not None
+        self.is_needed = token is not None
 
     def check(self, authorization: bytes) -> None:
-        """Raises `Unauthorized` unless this `Authorization` header, empty if absent, will do."""
+        """Raises `Unauthorized` unless this header has the token. An absent header is empty."""
         if self._digest is None:
             return
         scheme, _, token = authorization.partition(b" ")

@@ -1,134 +1,120 @@
-"""Bounds on the bytes that clients may make the server hold, and on how long they may stall."""
+"""Decides whether a request is served, before any worker spends time on it.
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator
+The checks run in this order: the token, the media type, the length, room for the body, and a
+place in the device's queue. A route that takes a body gets them by calling `Admission.receive`,
+and then `Admission.queue_for`.
+"""
 
-from opwire_kernels.errors import Busy, Timeout
+import functools
+from collections.abc import Sequence
 
-SMALL_BYTES = 64 << 10
-"""Bodies up to this size are not charged: `--max-connections` bounds their total."""
+from opwire_kernels.errors import Busy, InvalidRequest, TooLarge, UnsupportedMediaType, brief
 
-# A transfer is alive while it moves this much at a time, so a trickle counts as a stall.
-_STEP_BYTES = 256 << 10
+from .access import TokenCheck
+from .arenas import Arenas
+from .budgets import SMALL_BYTES, ByteBudget, Reservation, Transfer
+from .http.bodies import Body, upload
+from .http.exchange import Exchange
+from .settings import Settings
+from .workers.pool import DeviceQueue, WorkerPool, shutting_down
 
-PATIENCE_SECONDS = 2
-"""How long a transfer may stall while others need its room."""
 
+class Admission:
+    """The server's limits on requests, and the state that they are checked against."""
 
-class Ledger:
-    """The bytes held in one direction."""
+    def __init__(self, settings: Settings, pool: WorkerPool) -> None:
+        self.token = TokenCheck(settings)
+        self.arenas = Arenas(settings)
+        self.uploads = ByteBudget(settings, "upload")
+        self.downloads = ByteBudget(settings, "download")
+        self._draining = False
+        self._settings = settings
+        self._pool = pool
 
-    def __init__(self, limit: int, timeout: float, direction: str) -> None:
-        self.held = 0
-        self._limit = limit
-        self._timeout = timeout
-        self._direction = direction
-        self._transfers: set[Transfer] = set()
+    def check_token(self, exchange: Exchange) -> None:
+        self.token.check(exchange.headers.get(b"authorization", b""))
 
-    def has_room(self, nbytes: int, own: int = 0) -> bool:
-        """Whether `nbytes` more fit, if need be in the place of transfers that have stalled.
+    async def receive(self, exchange: Exchange, media_types: Sequence[str]) -> Body:
+        """Checks the token, media type and length, and only then reads the body into an arena.
 
-        A caller that is alone, with its `own` bytes, always fits.
+        The body keeps its arena and its room until the response has been sent.
         """
-        if self.held + nbytes > self._limit:
-            self.evict_stalled()
-        return self.held + nbytes <= self._limit or self.held == own
+        self.check_token(exchange)
+        _check_media_type(exchange.headers, media_types)
+        length = _declared_length(exchange.headers)
+        reservation = exchange.resources.enter_context(Reservation(self.uploads))
+        make_room = functools.partial(self._make_room, reservation, length)
+        make_room(length or 0)
+        arena = exchange.resources.enter_context(self.arenas.lend())
+        with Transfer(reservation) as transfer:
+            return await upload(exchange, length, arena, transfer, make_room)
 
-    def evict_stalled(self) -> None:
-        for transfer in list(self._transfers):
-            if transfer.stalled_seconds() > PATIENCE_SECONDS:
-                self._transfers.remove(transfer)
-                transfer.evict()
-
-    def full(self) -> Busy:
-        return Busy(
-            f"the server holds {self.held} bytes of {self._direction}s, and its limit is "
-            f"{self._limit} (--max-buffered-bytes); try again shortly"
-        )
-
-    @contextlib.asynccontextmanager
-    async def transfer(self, charge: "Charge") -> AsyncIterator["Transfer"]:
-        """Raises `Timeout` if the block stops reporting that bytes have `moved`."""
-        try:
-            async with asyncio.timeout(None) as deadline:
-                transfer = Transfer(deadline, self._timeout, charge)
-                self._transfers.add(transfer)
-                try:
-                    yield transfer
-                finally:
-                    self._transfers.discard(transfer)
-                    transfer.end()
-        except TimeoutError:
-            how_long = (
-                "while others needed its room (--max-buffered-bytes)"
-                if transfer.evicted
-                else f"for {self._timeout:g} s (--transfer-timeout)"
+    def queue_for(self, device: str) -> DeviceQueue:
+        """The queue of `device`, if it has a place. The caller must join it without a pause."""
+        queue, limit = self._pool.queue(device), self._settings.max_queue
+        if queue.waiting >= limit and not self._pool.has_idle_worker(queue):
+            raise Busy(
+                f"the device is busy and its queue of {limit} requests is full (--max-queue); "
+                "try again shortly"
             )
-            raise Timeout(f"the {self._direction} stalled {how_long}") from None
+        return queue
+
+    def spare_response_bytes(self) -> int | None:
+        """The most that a new response may hold while unread ones fill their budget, or None."""
+        return None if self.downloads.has_room(1) else SMALL_BYTES
+
+    def hold_response(self, exchange: Exchange, nbytes: int) -> Reservation:
+        """Counts a finished response against its budget until it has been sent."""
+        reservation = exchange.resources.enter_context(Reservation(self.downloads))
+        if nbytes > SMALL_BYTES:
+            reservation.set(nbytes)
+        return reservation
+
+    def start_draining(self) -> None:
+        """Marks the server as stopping. The requests that it has are still served."""
+        self._draining = True
+
+    def check_ready(self) -> None:
+        """Raises `Busy` if a load balancer should send its requests elsewhere."""
+        if self._draining:
+            raise shutting_down()
+        if self._pool.failure is not None:
+            raise Busy("the default device has no worker; see the server's log")
+
+    def sweep(self) -> None:
+        """Frees idle arenas. A draining server also drops the transfers that have stalled."""
+        self.arenas.sweep()
+        if self._draining:
+            self.uploads.evict_stalled()
+            self.downloads.evict_stalled()
+
+    def _make_room(self, reservation: Reservation, declared: int | None, nbytes: int) -> None:
+        """Raises unless a body may have `nbytes`. One that comes in chunks asks after each."""
+        if nbytes > self._settings.max_body_bytes:
+            raise TooLarge(
+                f"expected at most {self._settings.max_request_bytes} bytes in a request "
+                f"(--max-request-bytes), got {declared or 'more'}"
+            )
+        if nbytes > SMALL_BYTES:
+            reservation.grow_to(nbytes)
 
 
-class Charge:
-    """One request's entry in a ledger."""
-
-    __slots__ = ("_ledger", "nbytes")
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self.nbytes = 0
-
-    def transfer(self) -> contextlib.AbstractAsyncContextManager["Transfer"]:
-        return self._ledger.transfer(self)
-
-    def reserve(self, nbytes: int) -> None:
-        """Raises the charge to `nbytes`, or raises `Busy`."""
-        if nbytes > self.nbytes:
-            if not self._ledger.has_room(nbytes - self.nbytes, self.nbytes):
-                raise self._ledger.full()
-            self.set(nbytes)
-
-    def set(self, nbytes: int) -> None:
-        self._ledger.held += nbytes - self.nbytes
-        self.nbytes = nbytes
+def _check_media_type(headers: dict[bytes, bytes], media_types: Sequence[str]) -> None:
+    label = headers.get(b"content-type", b"").decode("latin-1")
+    if label.partition(";")[0].strip().lower() not in media_types:
+        expected, got = media_types[0], brief(label) if label else "none"
+        raise UnsupportedMediaType(f"expected Content-Type {expected}, got {got}")
+    encoding = headers.get(b"content-encoding", b"").decode("latin-1")
+    if encoding.lower() not in ("", "identity"):
+        raise UnsupportedMediaType(f"expected no Content-Encoding, got {brief(encoding)}")
 
 
-class Transfer:
-    """An upload or a download in progress."""
-
-    def __init__(self, deadline: asyncio.Timeout, timeout: float, charge: Charge) -> None:
-        self.evicted = False
-        self._deadline = deadline
-        self._timeout = timeout
-        self._charge = charge
-        self._loop = asyncio.get_running_loop()
-        self._moved_at = self._loop.time()
-        self._since_step = 0
-        self._timer = self._loop.call_later(timeout, self._check)
-
-    def moved(self, nbytes: int) -> None:
-        self._since_step += nbytes
-        if self._since_step >= _STEP_BYTES:
-            self._since_step = 0
-            self._moved_at = self._loop.time()
-
-    def stalled_seconds(self) -> float:
-        return self._loop.time() - self._moved_at
-
-    def evict(self) -> None:
-        self.evicted = True
-        self._charge.set(0)
-        self._interrupt()
-
-    def end(self) -> None:
-        self._timer.cancel()
-
-    def _check(self) -> None:
-        """Looking when the time could be up is cheaper than moving a timer at every step."""
-        if (left := self._timeout - self.stalled_seconds()) > 0:
-            self._timer = self._loop.call_later(left, self._check)
-        else:
-            self._interrupt()
-
-    def _interrupt(self) -> None:
-        if not self._deadline.expired():
-            self._deadline.reschedule(0)
+def _declared_length(headers: dict[bytes, bytes]) -> int | None:
+    """The body's length, or None if it comes in chunks."""
+    text = headers.get(b"content-length")
+    if text is None or b"transfer-encoding" in headers:
+        return None
+    try:
+        return int(text)
+    except ValueError:
+        raise InvalidRequest("expected a number as the Content-Length") from None

@@ -1,32 +1,37 @@
-"""The FastAPI application: every route, and the OpenAPI document."""
+"""Assembles the FastAPI application from its routes and its middleware."""
 
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Any, NoReturn
 
-import msgspec
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.security import HTTPBearer
-from prometheus_client.exposition import choose_encoder
+from fastapi import FastAPI, Request
+from starlette.routing import Route
 
-from opwire_kernels import __version__, wire
-from opwire_kernels.errors import Busy, MethodNotAllowed, NotFound, brief, suggestion
-from opwire_kernels.ops import OPS
+from opwire_kernels import __version__
+from opwire_kernels.errors import MethodNotAllowed, NotFound, brief, suggestion
 
-from .gate import Gate
-from .http.exchange import EXECUTE
-from .http.refusals import STATUSES
+from . import routes
+from .http.exchange import Exchange
+from .middleware import ExchangeMiddleware
 from .service import Service
 from .settings import Settings
-from .workers.pool import shutting_down
-
-_BEARER = HTTPBearer(auto_error=False, scheme_name="token")
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
-    """The service for any ASGI host. Its lifespan starts and ends the workers.
+    """Makes the server as an application for any ASGI host.
 
-    Deadlines on headers and bounds on connections are then the host's to keep.
+    The application's lifespan starts and ends the workers. Deadlines on headers, bounds on
+    connections and TLS are left to the host.
+
+    Args:
+        settings: The server's settings. By default they come from the environment.
+
+    Example:
+        >>> from fastapi.testclient import TestClient
+        >>> from opwire_server import Settings, create_app
+        >>> with TestClient(create_app(Settings(device="cpu"))) as client:
+        ...     client.get("/readyz").json()
+        {'status': 'ready'}
     """
     return build_app(Service(settings or Settings()))
 
@@ -46,92 +51,23 @@ def build_app(service: Service) -> FastAPI:
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
     )
-    app.add_middleware(Gate, service=service)
-    app.include_router(_catalogue(service))
-    app.include_router(_probes(service))
-    document = _describe_execute(app.openapi())
+    routes.add_api(app, service)
+    routes.add_probes(app, service)
+    paths = frozenset(route.path for route in app.routes if isinstance(route, Route))
+    app.add_middleware(ExchangeMiddleware, service=service, paths=paths)
 
-    async def no_route(request: Request, error: Any) -> NoReturn:
+    async def no_route(request: Request, _: Exception) -> NoReturn:
         path = request.url.path
-        if error.status_code == 405 or path.removeprefix(request.scope["root_path"]) == EXECUTE:
-            allowed = "POST" if path.endswith(EXECUTE) else "GET"
-            raise MethodNotAllowed(f"expected {allowed} for {path}, got {request.method}")
-        raise NotFound(f"no route {brief(path)}{suggestion(path, document['paths'])}")
+        raise NotFound(f"no route {brief(path)}{suggestion(path, sorted(paths))}")
 
     app.add_exception_handler(404, no_route)
-    app.add_exception_handler(405, no_route)
+    app.add_exception_handler(405, _wrong_method)
     return app
 
 
-def _catalogue(service: Service) -> APIRouter:
-    async def authorize(request: Request) -> None:
-        service.access.check(request.headers.get("authorization", "").encode("latin-1"))
-
-    router = APIRouter(prefix="/v1", dependencies=[Depends(_BEARER), Depends(authorize)])
-    described = msgspec.json.encode({"ops": [op.describe() for op in OPS.values()]})
-
-    @router.get("/ops")
-    async def ops() -> Response:
-        """Every op's signature and dtypes."""
-        return Response(described, media_type="application/json")
-
-    @router.get("/info")
-    async def info() -> Response:
-        """The server's version, devices and limits."""
-        return Response(msgspec.json.encode(service.info()), media_type="application/json")
-
-    return router
-
-
-def _probes(service: Service) -> APIRouter:
-    router = APIRouter()
-
-    @router.get("/healthz")
-    async def liveness() -> dict[str, str]:
-        """200 for as long as the server answers at all."""
-        return {"status": "ok"}
-
-    @router.get("/readyz")
-    async def readiness() -> dict[str, str]:
-        """200 if the default device takes requests, however busy it is; otherwise 503."""
-        if service.draining:
-            raise shutting_down()
-        if service.pool.failure is not None:
-            raise Busy("the default device has no worker; see the server's log")
-        return {"status": "ready"}
-
-    @router.get("/metrics", response_class=Response)
-    async def metrics(request: Request) -> Response:
-        """Prometheus metrics."""
-        encode, media_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(service.metrics.registry), media_type=media_type)
-
-    return router
-
-
-def _describe_execute(document: dict[str, Any]) -> dict[str, Any]:
-    """Adds the route that FastAPI does not see to the document that it has cached."""
-
-    def content(media_type: str, schema: str) -> dict[str, Any]:
-        return {"content": {media_type: {"schema": {"$ref": f"#/components/schemas/{schema}"}}}}
-
-    refusals = {
-        str(status): {"description": code, **content("application/json", "Refusal")}
-        for code, status in STATUSES.items()
-        if status not in (404, 405)
-    }
-    results = "One result per job, in order. A failed job has an error in place of its outputs."
-    operation = {
-        "summary": "Execute",
-        "description": "Runs a batch of op, program and kernel jobs.",
-        "operationId": "execute",
-        "security": [{_BEARER.scheme_name: []}],
-        "requestBody": {"required": True, **content(wire.MEDIA_TYPE, "Request")},
-        "responses": {
-            "200": {"description": results, **content(wire.MEDIA_TYPE, "Response")},
-            **refusals,
-        },
-    }
-    document["paths"] = {EXECUTE: {"post": operation}, **document["paths"]}
-    document["components"].setdefault("schemas", {}).update(wire.openapi_schemas())
-    return document
+async def _wrong_method(request: Request, error: Any) -> NoReturn:
+    exchange = Exchange.of(request)
+    allowed = "GET, HEAD" if "GET" in error.headers["Allow"] else error.headers["Allow"]
+    exchange.response_headers.append((b"allow", allowed.encode()))
+    expected = allowed.partition(",")[0]
+    raise MethodNotAllowed(f"expected {expected} for {request.url.path}, got {exchange.method}")

@@ -18,12 +18,14 @@ from .settings import Settings
 from .workers.results import RESERVE_BYTES
 
 _KEEP_SECONDS = 5
-_TRIFLE_BYTES = 1 << 20
+_NEGLIGIBLE_BYTES = 1 << 20
 _HUGE_BYTES = 128 << 20
 _WINDOW_BYTES = 4 << 20
 
 
 class Arena:
+    """The shared memory of one request at a time."""
+
     __slots__ = ("memory", "needed_at", "number", "reusable", "touched", "used")
 
     def __init__(self, number: int, size: int) -> None:
@@ -32,14 +34,14 @@ class Arena:
         self.used = 0
         """How far the present request has written."""
         self.touched = 0
-        """How far any request has."""
+        """How far any request has written, and so how much memory it holds."""
         self.needed_at = 0.0
-        """When a request last used most of that."""
+        """When a request last used at least half of that memory."""
         self.reusable = True
-        """False while a worker or a socket may still refer to it."""
+        """It is false while a worker or a socket may still refer to the memory."""
 
 
-class Window:
+class ResidentWindow:
     """Keeps the server's own mapping of a huge transfer to the part that is moving.
 
     The worker maps all of it, and whatever adds up resident sets, as memory monitors do, would
@@ -62,12 +64,14 @@ class Window:
             memory.let_go(max(self._position - 2 * _WINDOW_BYTES, 0), self._position)
             memory.map_now(self._position, min(self._edge + _WINDOW_BYTES, self._arena.used))
         else:
-            # A response's parts lie in any order.
+            # A response's parts lie in any order, so the whole arena is let go.
             memory.let_go(0, self._arena.used)
             self._edge += 2 * _WINDOW_BYTES
 
 
 class Arenas:
+    """Lends arenas to requests, and keeps those that come back for a few seconds."""
+
     def __init__(self, settings: Settings) -> None:
         # A limit set absurdly high, to turn it off, must not exhaust the address space.
         physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -103,7 +107,7 @@ class Arenas:
         if arena.used > arena.touched:
             self.touched += arena.used - arena.touched
             arena.touched = arena.used
-        if arena.touched <= max(2 * arena.used, _TRIFLE_BYTES):
+        if arena.touched <= max(2 * arena.used, _NEGLIGIBLE_BYTES):
             arena.needed_at = now
         arena.used = 0
         wanted = now - arena.needed_at < _KEEP_SECONDS and self.touched <= self._keep_bytes

@@ -17,7 +17,7 @@ _FLUSH_SECONDS = 0.05
 
 def log(level: int, event: str, **fields: object) -> None:
     if logger.isEnabledFor(level):
-        # Not `logger.log`, which walks the stack to find a caller that we do not print.
+        # `logger.log` would walk the stack to find a caller, which we do not print.
         record = logging.LogRecord(logger.name, level, "", 0, event, None, None)
         record.fields = fields
         logger.handle(record)
@@ -54,7 +54,7 @@ class _BackgroundHandler(logging.Handler):
         self._thread.join(timeout=1)
 
     def _write(self) -> None:
-        # Not through `sys.stderr`: a thread stuck holding its lock would hang the exit.
+        # This avoids `sys.stderr`, since a thread stuck holding its lock would hang the exit.
         with open(_STDERR, "w", closefd=False) as stream:
             while not self._stopping.wait(_FLUSH_SECONDS) or self._records:
                 with contextlib.suppress(OSError):

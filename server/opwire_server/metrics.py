@@ -8,25 +8,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from .admission import Ledger
+from .budgets import ByteBudget
 from .http.exchange import Exchange
-from .workers.pool import Pool
+from .workers.pool import WorkerPool
 
-_ROUTES = frozenset(
-    [
-        "/v1/execute",
-        "/v1/info",
-        "/v1/ops",
-        "/healthz",
-        "/readyz",
-        "/metrics",
-        "/docs",
-        "/openapi.json",
-    ]
-)
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300)
 
-# What a worker reports with each finished request, where its device has it.
+# A worker reports these with each finished request, if its device has them.
 _WORKER_COUNTERS = {
     "plan_cache_hits": "Jobs whose plan was cached.",
     "plan_cache_misses": "Jobs that had to be planned.",
@@ -40,10 +28,10 @@ _WORKER_GAUGES = {
 
 
 class Metrics(Collector):
-    def __init__(self, pool: Pool, uploads: Ledger, downloads: Ledger) -> None:
+    def __init__(self, pool: WorkerPool, uploads: ByteBudget, downloads: ByteBudget) -> None:
         self.registry = CollectorRegistry()
         self._pool = pool
-        self._ledgers = {"in": uploads, "out": downloads}
+        self._budgets = {"in": uploads, "out": downloads}
         self._requests = self._series(Counter, "requests", "Requests.", "route", "status")
         self._jobs = self._series(Counter, "jobs", "Jobs answered.", "device", "op", "outcome")
         self._bytes = self._series(Counter, "body_bytes", "Bytes of bodies.", "direction")
@@ -57,17 +45,16 @@ class Metrics(Collector):
         ProcessCollector(registry=self.registry)
 
     def _series(self, kind: Any, name: str, description: str, *labels: str) -> Any:
-        """Gives the series for some label values, faster than the library looks it up."""
+        """Registers a metric, and returns a cached function from label values to their series."""
         metric = kind(f"opwire_{name}", description, labels, registry=self.registry)
         return functools.cache(metric.labels)
 
-    def record(self, exchange: Exchange, seconds: float) -> None:
-        route = exchange.path if exchange.path in _ROUTES else "other"
+    def record(self, route: str, exchange: Exchange, seconds: float) -> None:
         self._requests(route, exchange.status).inc()
         self._seconds(route).observe(seconds)
         self._bytes("in").inc(exchange.bytes_in)
         self._bytes("out").inc(exchange.bytes_out)
-        for op, outcome, count in exchange.tally:
+        for op, outcome, count in exchange.job_counts:
             self._jobs(exchange.device, op, outcome).inc(count)
 
     def collect(self) -> Iterator[Metric]:
@@ -77,10 +64,10 @@ class Metrics(Collector):
         held = GaugeMetricFamily(
             "opwire_buffered_bytes", "Bytes under --max-buffered-bytes.", labels=["direction"]
         )
-        for direction, ledger in self._ledgers.items():
-            held.add_metric([direction], ledger.held)
+        for direction, budget in self._budgets.items():
+            held.add_metric([direction], budget.held)
         yield held
-        yield self._by_device(GaugeMetricFamily, "workers", "Worker processes alive.")
+        yield self._by_device(GaugeMetricFamily, "workers", "WorkerHandle processes alive.")
         yield self._by_device(CounterMetricFamily, "worker_restarts", "Workers replaced.")
         for name, description in _WORKER_COUNTERS.items():
             yield self._by_device(CounterMetricFamily, name, description)

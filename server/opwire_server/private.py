@@ -20,7 +20,20 @@ _PRIVATE = {
 
 @contextlib.contextmanager
 def background(settings: Settings | None = None) -> Iterator[str]:
-    """The URL of a ready server on a free loopback port, which ends with the block."""
+    """Runs a server in a child process for the length of a `with` block, and gives its URL.
+
+    The server listens on a free loopback port without TLS, and logs only warnings and errors.
+
+    Args:
+        settings: The server's other settings. By default they come from the environment.
+
+    Example:
+        >>> from opwire_server import Settings, background
+        >>> with background(Settings(device="cpu", token="secret")) as url:
+        ...     with ow.connect(url, token="secret") as place:
+        ...         place.neg(np.array([1, 2])).tolist()
+        [-1, -2]
+    """
     message = pickle.dumps((settings or Settings()).model_copy(update=_PRIVATE))
     with contextlib.closing(Child(f"{__package__}.running:serve_parent")) as child:
         try:

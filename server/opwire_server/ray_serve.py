@@ -32,13 +32,22 @@ _RAYS_OWN = {
     "keep_alive_timeout",
     "drain_timeout",
 }
-# Enough to overlap transfers with a running job. The rest wait in Ray, for any replica.
+# This many overlap transfers with a running job. Other requests wait in Ray, for any replica.
 _REQUESTS_PER_REPLICA = 4
 _EXPORT_SECONDS = 5
 
 
 def application(args: dict[str, Any]) -> Any:
-    """Builds the Serve application. `args` are settings by name, such as `token_file`."""
+    """Builds the Ray Serve application.
+
+    Args:
+        args: Settings by name, such as `token_file`. `device` is `cuda`, `cpu` or `cuda-sim`.
+
+    Example:
+        >>> from opwire_server.ray_serve import application
+        >>> type(application({"device": "cpu", "no_auth": True})).__name__
+        'Application'
+    """
     options = {"device": "cuda", **args}
     _check(options)
     deployment = serve.deployment(
@@ -78,7 +87,7 @@ class Replica:
         settings = Settings(**options)
         self._service = Service(settings)
         # A replica cannot see which address the proxy listens on.
-        if not (self._service.access.needs_token or settings.no_auth):
+        if not (self._service.admission.token.is_needed or settings.no_auth):
             raise InvalidArgument(
                 "refusing to serve without a token: give token_file in args, set OPWIRE_TOKEN on "
                 "the nodes, or give no_auth if only trusted clients can reach Ray's proxy"
@@ -89,7 +98,7 @@ class Replica:
                 "Ray gave this replica no GPU; ray_actor_options needs num_gpus"
             )
         self._app = build_app(self._service)
-        # The workers are not the lifespan's to start here.
+        # This constructor starts the workers, so the lifespan must not.
         self._app.router.lifespan_context = lambda _: contextlib.nullcontext()
         self._running.enter_context(json_logs(settings.log_level))
         await self._running.enter_async_context(self._service)

@@ -14,7 +14,18 @@ _Limit = Annotated[int, Field(gt=0, lt=1 << 63)]
 
 
 class Settings(BaseSettings):
-    """A server's settings. Arguments win over the environment."""
+    """A server's settings. Those that are not given come from the environment.
+
+    Args:
+        **settings: Any flag of `opwire serve`, with underscores, or `token`. docs/operations.md
+            lists them with their defaults.
+
+    Example:
+        >>> from opwire_server import Settings
+        >>> settings = Settings(device="cpu", max_jobs=100)
+        >>> settings.max_jobs, settings.job_timeout
+        (100, 300.0)
+    """
 
     model_config = SettingsConfigDict(
         env_prefix="OPWIRE_",

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,14 +18,17 @@ from tests.servers import running
 
 MSGPACK = {"Content-Type": "application/msgpack"}
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+# A server's processes import from `tests`, and from wherever this process finds opwire.
+SEARCH_PATH = os.pathsep.join(
+    filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+)
 HTTP = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_connections=None))
 
 
 def rigged_server(**settings):
     """A server whose workers obey `rig`, with these settings or plain variables."""
     env = {k if k.isupper() else f"OPWIRE_{k.upper()}": str(v) for k, v in settings.items()}
-    root = str(Path(__file__).parents[2])
-    return running(env={"PYTHONPATH": root, **env}, command=rigged.COMMAND)
+    return running(env={"PYTHONPATH": SEARCH_PATH, **env}, command=rigged.COMMAND)
 
 
 def tensor(array):

@@ -38,7 +38,7 @@ class RiggedExecutor(LocalExecutor):
             return real
         return dataclasses.replace(real, kind="cuda", name=f"pretend {self._name}")
 
-    def run(self, jobs, allocate=None):
+    def run(self, jobs, *options):
         plain = []
         for job in jobs:
             if isinstance(job, OpJob) and "rig" in job.attrs:
@@ -48,7 +48,7 @@ class RiggedExecutor(LocalExecutor):
         # Like a sticky CUDA error: it surfaces late, hides its cause, and never goes away.
         if self._poisoned:
             return [DeviceFault("an illegal address") for _ in jobs]
-        return super().run(plain, allocate)
+        return super().run(plain, *options)
 
     def _misbehave(self, rig, seconds=0, touch=None):
         if touch:

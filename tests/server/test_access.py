@@ -15,7 +15,7 @@ import pytest
 
 from opwire_kernels.errors import DeviceUnavailable, InvalidArgument, Unauthorized
 from opwire_server import Settings, background, create_app, serve
-from opwire_server.access import Access
+from opwire_server.access import TokenCheck
 from tests.server import clients as c
 from tests.servers import eventually, running
 from tests.support import missing
@@ -82,6 +82,19 @@ def test_kernels_are_forbidden_by_default(plain):
     assert "--allow-kernels" in outcomes[1]["error"]["message"]
 
 
+@pytest.mark.parametrize(("allowed", "code"), [(False, "forbidden"), (True, "ok")])
+def test_a_new_kind_of_job_needs_permission_unless_it_says_otherwise(allowed, code):
+    with running(
+        env={"PYTHONPATH": c.SEARCH_PATH, "OPWIRE_ALLOW_KERNELS": str(allowed)},
+        token=TOKEN,
+        command=(sys.executable, "-m", "tests.server.new_kind"),
+    ) as server:
+        response = c.post(server, c.body(c.neg(), {"script": "x"}, c.neg()), c.MSGPACK | BEARER)
+    outcomes = msgpack.unpackb(response.content)["results"]
+    assert c.codes(outcomes) == ["ok", code, "ok"]
+    assert allowed or "--allow-kernels" in outcomes[1]["error"]["message"]
+
+
 @pytest.mark.sim
 def test_allowed_kernels_run_and_fail_alone(guarded):
     wild = kernel("__global__ void k(float* y) { *(volatile float*)16 = 1; }")
@@ -120,13 +133,13 @@ def test_safe_settings_are_accepted(settings):
 def test_a_token_file_may_be_any_line_of_utf8(tmp_path):
     file = tmp_path / "token"
     file.write_bytes("pässwort\r\n".encode("utf-8-sig"))
-    access = Access(Settings(token_file=file))
+    access = TokenCheck(Settings(token_file=file))
     access.check("Bearer pässwort".encode())
     with pytest.raises(Unauthorized):
         access.check("Bearer pässwort".encode("latin-1"))
     file.write_bytes(b"\xff\xfe")
     with pytest.raises(InvalidArgument, match="UTF-8"):
-        Access(Settings(token_file=file))
+        TokenCheck(Settings(token_file=file))
 
 
 def test_other_reasons_not_to_start(tmp_path):

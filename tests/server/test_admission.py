@@ -60,6 +60,18 @@ def test_results_are_limited_over_the_whole_request(tight):
     assert all("--max-response-bytes" in outcomes[n]["error"]["message"] for n in (2, 4))
 
 
+def test_a_failed_job_takes_none_of_the_responses_room(tight):
+    out_of_range = c.job("take", np.ones((1, 2 * MIB), np.uint8), np.int32([0] * 9 + [5]))
+    outcomes = c.results(tight, out_of_range, c.spread(24 * MIB), c.spread(1))
+    assert c.codes(outcomes) == ["invalid_argument", "ok", "too_large"]
+
+
+def test_the_limit_on_results_outlasts_a_worker(tight):
+    first = c.job("broadcast_to", np.ones(2 * MIB, np.uint8), shape=[10, 2 * MIB])
+    outcomes = c.results(tight, first, c.neg(rig="segfault"), c.spread(5 * MIB), c.neg())
+    assert c.codes(outcomes) == ["ok", "worker_crashed", "too_large", "ok"]
+
+
 def test_working_memory_and_program_limits(tight):
     few, many = np.ones((256, 1), np.float32), np.ones((2**17, 1), np.float32)
     nodes = [{"op": "neg", "inputs": [number]} for number in range(4)]

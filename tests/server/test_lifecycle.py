@@ -9,9 +9,13 @@ import httpx
 import msgpack
 import numpy as np
 import pytest
+from fastapi import Request
 from fastapi.testclient import TestClient
 
 from opwire_server import Settings, background, create_app
+from opwire_server.app import build_app
+from opwire_server.http.exchange import Exchange
+from opwire_server.service import Service
 from tests.server import clients as c
 from tests.servers import eventually, is_running
 
@@ -83,6 +87,27 @@ def test_the_app_works_under_another_host_and_a_prefix():
         assert response.headers["x-request-id"]
         assert client.get("/gpu/v1/info").json()["device"]["kind"] == "cpu"
         assert client.get("/gpu/v1/execute").json()["error"]["code"] == "method_not_allowed"
+        assert 'route="/v1/execute",status="200"' in client.get("/gpu/metrics").text
+
+
+def test_another_route_can_use_the_same_admission():
+    service = Service(Settings(device="cpu", token="secret", max_request_bytes=1 << 20))
+    app = build_app(service)
+
+    @app.post("/v1/length")
+    async def length(request: Request) -> int:
+        return len((await service.admission.receive(Exchange.of(request), ["text/plain"])).view)
+
+    def post(size, token="secret", label="text/plain"):
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": label}
+        return client.post("/v1/length", content=bytes(size), headers=headers)
+
+    with TestClient(app) as client:
+        assert post(1 << 20).json() == 1 << 20
+        c.assert_refused(post(1, token="wrong"), 401, "unauthorized")
+        c.assert_refused(post(1, label="image/png"), 415, "unsupported_media_type", "text/plain")
+        c.assert_refused(post(2 << 20), 413, "too_large", "--max-request-bytes")
+    assert service.admission.uploads.held == 0
 
 
 def test_a_worker_does_not_import_the_web_stack():

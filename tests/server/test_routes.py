@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import msgpack
 import numpy as np
 import pytest
+from fastapi.routing import APIRoute
 
 from opwire_kernels import __version__
 from opwire_kernels.ops import OPS
+from opwire_server import Settings, create_app
 from tests.server import clients as c
 
 
@@ -140,7 +142,12 @@ def test_bytes_that_are_not_http(plain):
 
 def test_wrong_routes_and_methods(plain):
     c.assert_refused(c.get(plain, "/v1/exec"), 404, "not_found", "did you mean '/v1/execute'")
-    for method, path, allowed in [("GET", "/v1/execute", "POST"), ("PUT", "/v1/ops", "GET, HEAD")]:
+    assert c.HTTP.head(f"{plain.url}/v1/execute").headers["allow"] == "POST"
+    for method, path, allowed in [
+        ("GET", "/v1/execute", "POST"),
+        ("PUT", "/v1/ops", "GET, HEAD"),
+        ("POST", "/docs", "GET, HEAD"),
+    ]:
         response = c.HTTP.request(method, plain.url + path)
         c.assert_refused(response, 405, "method_not_allowed", allowed.split(",")[0])
         assert response.headers["allow"] == allowed
@@ -197,12 +204,25 @@ def test_info_and_ops(plain):
     assert [op["name"] for op in c.get(plain, "/v1/ops").json()["ops"]] == list(OPS)
 
 
+def test_the_document_follows_from_the_routes():
+    app = create_app(Settings(device="cpu"))
+    assert app.openapi_schema is None
+    routes = {route.path: route.methods for route in app.routes if isinstance(route, APIRoute)}
+    assert routes["/v1/execute"] == {"POST"}
+    assert list(app.openapi()["paths"]) == list(routes)
+
+
 def test_openapi_describes_execute(plain):
     response = c.get(plain, "/openapi.json")
     document = response.json()
     operation = document["paths"]["/v1/execute"]["post"]
     assert list(operation["requestBody"]["content"]) == ["application/msgpack"]
     assert {"200", "400", "413", "503"} <= set(operation["responses"])
-    referenced = set(re.findall(r'"#/components/schemas/(\w+)"', response.text))
-    assert {"Request", "OpJob", "Tensor"} <= referenced <= set(document["components"]["schemas"])
+    titles = set(re.findall(r'"title":"(\w+)"', response.text))
+    assert {"Request", "OpJob", "ProgramJob", "KernelJob", "Tensor", "Result", "Refusal"} <= titles
+    assert "$ref" not in response.text
+    assert operation["security"] == document["paths"]["/v1/ops"]["get"]["security"]
+    assert operation["security"] == [
+        {name: []} for name in document["components"]["securitySchemes"]
+    ]
     assert "openapi.json" in c.get(plain, "/docs").text

@@ -149,6 +149,14 @@ def test_a_request_does_not_wait_for_another_device(pretend_gpus, tmp_path, orde
         assert msgpack.unpackb(c.post(server, content).content)["device"]["kind"] == "cpu"
 
 
+def test_a_worker_passes_on_a_request_whose_device_the_server_could_not_read(pretend_gpus):
+    server, _ = pretend_gpus
+    wide_map = b"\xde\x00\x02" + msgpack.packb({"jobs": [c.neg()], "device": "cpu"})[1:]
+    reply = msgpack.unpackb(c.post(server, wide_map).content)
+    assert reply["device"]["kind"] == "cpu"
+    c.assert_negated(reply["results"][0])
+
+
 def test_a_sticky_error_is_traced_to_its_job(pretend_gpus):
     server, _ = pretend_gpus
     outcomes = c.results(server, c.neg(), c.neg(rig="sticky"), c.neg(), device="cuda:1")

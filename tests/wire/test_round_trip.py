@@ -10,7 +10,7 @@ import pytest
 
 from opwire_kernels import dtypes, wire
 from opwire_kernels.errors import CompileError, InvalidArgument, TooLarge, UnsupportedDtype
-from opwire_kernels.jobs import KernelJob, OpJob, Result
+from opwire_kernels.jobs import KINDS, KernelJob, OpJob, Result
 from tests.wire.samples import DEVICE, JOBS, OUTCOMES, X, plain, received, stock
 
 HERE = Path(__file__).parent
@@ -151,7 +151,9 @@ def test_the_writer_stops_at_a_size_but_always_takes_a_first_job():
     assert plain(list(wire.decode_request(data).jobs())) == plain([big, JOBS[0]])
 
 
-def test_the_openapi_schemas_refer_only_to_each_other():
+def test_the_openapi_schemas_are_whole():
     schemas = wire.openapi_schemas()
-    named = set(re.findall(r"#/components/schemas/(\w+)", json.dumps(schemas)))
-    assert named == set(schemas) - {"Request", "Response", "Refusal"}
+    assert list(schemas) == ["Request", "Response", "Refusal"]
+    assert not re.search(r'\$ref|Form"', json.dumps(schemas))
+    jobs = schemas["Request"]["properties"]["jobs"]["items"]["oneOf"]
+    assert [job["title"] for job in jobs] == [kind.__name__ for kind in KINDS]

@@ -29,7 +29,7 @@ def serve() -> None:
 
 
 def command() -> Callable[..., None]:
-    """`serve`, with one option per setting."""
+    """Builds the `serve` command, with one option for each setting."""
     if not has_server():
         raise InvalidArgument(f"serve needs the server extra: {how_to_install('server')}")
     import opwire_server
@@ -50,7 +50,7 @@ def command() -> Callable[..., None]:
 
 @contextlib.contextmanager
 def own_server(device: str | None) -> Iterator[Place]:
-    """A place behind a server on loopback that lives as long as the block."""
+    """Starts a server on loopback for the length of the block, and gives a place on it."""
     import opwire_server
 
     token = secrets.token_urlsafe()
@@ -84,7 +84,7 @@ def _settings(given: dict[str, Any]) -> "Settings":
     try:
         return Settings(**given)
     except ValidationError as error:
-        # Not `str(error)`: that quotes the input, token and all.
+        # `str(error)` would quote the input, which may hold the token.
         problems = []
         for problem in error.errors():
             message = problem["msg"].removeprefix("Value error, ")

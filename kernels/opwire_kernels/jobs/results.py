@@ -56,7 +56,7 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """What a server lets one call of `run` use. Local places have no limits."""
+    """What a server lets one request use. Local places have no limits."""
 
     response_bytes: int
     """All result tensors together (`--max-response-bytes`)."""

@@ -6,9 +6,9 @@ after another, in which each tensor of `VIEW_BYTES` or more is a view and not a 
 
 from .forms import MEDIA_TYPE, MEDIA_TYPES
 from .openapi import openapi_schemas
-from .reading import Request, decode_request
+from .reading import Request, decode_request, read_device
 from .responses import decode_response, encode_response, encode_results, response_head
-from .tensors import ALIGNMENT, VIEW_BYTES, Buffer, Chunk, address
+from .tensors import ALIGNMENT, VIEW_BYTES, Buffer, Chunk, address, aligning_offset
 from .writing import RequestWriter, encode_request
 
 __all__ = [
@@ -21,11 +21,13 @@ __all__ = [
     "Request",
     "RequestWriter",
     "address",
+    "aligning_offset",
     "decode_request",
     "decode_response",
     "encode_request",
     "encode_response",
     "encode_results",
     "openapi_schemas",
+    "read_device",
     "response_head",
 ]

@@ -1,4 +1,4 @@
-"""The forms of a response, and what is said of bytes that fit no form."""
+"""The forms of a response, and the messages for bytes that cannot be decoded."""
 
 import re
 from typing import Annotated
@@ -10,10 +10,10 @@ from ..errors import suggestion
 from ..jobs.forms import MANY, Form, Name, Sizes
 
 MEDIA_TYPE = "application/msgpack"
-MEDIA_TYPES = frozenset({MEDIA_TYPE, "application/x-msgpack", "application/vnd.msgpack"})
+MEDIA_TYPES = (MEDIA_TYPE, "application/x-msgpack", "application/vnd.msgpack")
 
 MALFORMED = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
-"""All that msgspec raises for bad bytes."""
+"""The exceptions that msgspec raises for bad bytes."""
 
 
 def cause(error: Exception) -> str:

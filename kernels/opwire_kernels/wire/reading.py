@@ -1,5 +1,6 @@
 """Decoding requests. No input makes this slow or large out of proportion to its size."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from ..jobs import KINDS, Job
 from ..jobs.forms import ABSENT, Name, NodeForm
 from ..program import Attrs
 from .forms import MALFORMED, cause
-from .tensors import Buffer, array_length, read_scalar, read_tensor
+from .tensors import Buffer, array_length, map_head, pack, read_scalar, read_tensor
 
 MAX_ATTRS_BYTES = 4096
 
@@ -23,6 +24,12 @@ DESCRIPTION_BYTES = 8 << 20
 
 _BYTES_PER_NODE = 256
 _BYTES_PER_ENTRY = 32
+
+# This much of each end of a request holds its two keys, a device's name and the count of jobs.
+_END_BYTES = 64
+_DEVICE, _JOBS = pack("device"), pack("jobs")
+# A request that names a device opens in one of these two ways.
+_DEVICE_FIRST, _DEVICE_LAST = map_head(2) + _DEVICE, map_head(2) + _JOBS
 
 _Scalar: TypeAlias = bool | int | float | str | None
 
@@ -60,7 +67,7 @@ class Request:
 
 
 def decode_request(buffer: Buffer, max_jobs: int = 10_000, max_nodes: int = 10_000) -> Request:
-    """Open a request. Raises `InvalidRequest`, or `TooLarge` for more than `max_jobs` jobs."""
+    """Opens a request. Raises `InvalidRequest`, or `TooLarge` for more than `max_jobs` jobs."""
     try:
         envelope = _envelope_decoder(max_jobs)(buffer)
     except MALFORMED as error:
@@ -72,6 +79,32 @@ def decode_request(buffer: Buffer, max_jobs: int = 10_000, max_nodes: int = 10_0
         raise InvalidRequest(message) from None
     device = "auto" if envelope.device is None else envelope.device
     return Request(device, envelope.jobs, max_nodes)
+
+
+def read_device(buffer: Buffer, max_jobs: int = 10_000) -> str:
+    """The device that a request names, read in constant time however long its jobs are.
+
+    A request has no keys but `device` and `jobs`, so its device is either the first entry or the
+    last. This decodes that entry without the jobs. It raises `TooLarge` if the request
+    declares more than `max_jobs` jobs, and leaves every other fault to `decode_request`.
+
+    That function also has the last word on the device: a request that repeats a key, or that
+    spends more bytes than msgpack needs on its map or keys, may read as `"auto"` here.
+    """
+    head, tail = bytes(buffer[:_END_BYTES]), bytes(buffer[-_END_BYTES:])
+    with contextlib.suppress(InvalidRequest):
+        if len(buffer) > max_jobs:  # Each job takes at least one byte.
+            decode_request(head, max_jobs)
+    if head.startswith(_DEVICE_FIRST):
+        entry = head[1 : head.find(_JOBS, len(_DEVICE_FIRST) + 1)]
+    elif head.startswith(_DEVICE_LAST):
+        entry = tail[tail.rfind(_DEVICE, 0, -1) :]
+    else:
+        return "auto"
+    try:
+        return decode_request(_DEVICE_LAST + pack([]) + entry).device
+    except OpwireError:
+        return "auto"
 
 
 @functools.lru_cache(maxsize=8)

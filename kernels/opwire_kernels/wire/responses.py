@@ -13,7 +13,7 @@ from ..errors import BadResponse, OpwireError, from_code
 from ..jobs import Device, Job, Outcome, Result
 from . import forms
 from .forms import MALFORMED, cause
-from .tensors import Buffer, Chunk, Writer, address, array_head, map_head, pack, read_tensor
+from .tensors import Buffer, Chunk, MessageWriter, address, array_head, map_head, pack, read_tensor
 
 _pack_timing = struct.Struct(">9sI9sd").pack
 _decode_result = Decoder(forms.ResultForm).decode
@@ -40,8 +40,8 @@ def encode_results(outcomes: Iterable[Outcome], offset: int = 0, timed: bool = T
     return _write_results(outcomes, offset, timed).chunks()
 
 
-def _write_results(outcomes: Iterable[Outcome], offset: int, timed: bool = True) -> Writer:
-    writer = Writer(offset)
+def _write_results(outcomes: Iterable[Outcome], offset: int, timed: bool = True) -> MessageWriter:
+    writer = MessageWriter(offset)
     for outcome in outcomes:
         if isinstance(outcome, Result):
             start = writer.offset
@@ -60,7 +60,7 @@ def _result_head(outputs: int, more: int) -> bytes:
     return map_head(1 + more) + b"\xa7outputs" + array_head(outputs)
 
 
-def _write_result(writer: Writer, result: Result, timed: bool) -> None:
+def _write_result(writer: MessageWriter, result: Result, timed: bool) -> None:
     outputs, grads = result.outputs, result.grads
     timing, more = b"", 0
     if timed and (result.kernels or result.seconds):
@@ -75,7 +75,7 @@ def _write_result(writer: Writer, result: Result, timed: bool) -> None:
         writer.tensors(b"\xa5grads" + array_head(len(grads)), grads, timing)
 
 
-def _write_error(writer: Writer, error: OpwireError) -> None:
+def _write_error(writer: MessageWriter, error: OpwireError) -> None:
     # A compiler's log can hold bytes that are not UTF-8.
     message = error.message.encode(errors="replace").decode()
     writer.write(pack({"error": forms.ErrorForm(error.code, message)}))
@@ -111,7 +111,7 @@ def decode_response(buffer: Buffer, jobs: Sequence[Job]) -> tuple[Device, list[O
 
 @functools.cache
 def _response_decoder(count_bits: int) -> Callable[[Buffer], Any]:
-    """Bounded by a power of two, so that a few decoders serve every count of jobs."""
+    """The bound on results is a power of two, so that a few decoders serve every count."""
     results = Annotated[list[Raw], Meta(max_length=1 << count_bits)]
     fields: list[Any] = [("device", forms.DeviceForm), ("results", results)]
     return Decoder(msgspec.defstruct("Response", fields)).decode

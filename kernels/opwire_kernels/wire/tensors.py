@@ -24,6 +24,8 @@ Buffer: TypeAlias = bytes | bytearray | memoryview
 Chunk: TypeAlias = bytes | memoryview
 
 NIL = b"\xc0"
+# A tensor's key `data`, and the marker of bytes whose length follows in four more.
+_DATA_KEY = b"\xa4data\xc6"
 
 # A kernel's scalar parameter is often `unsigned` or `size_t`, which no tensor holds.
 _UNSIGNED = {name: np.dtype(name) for name in ("uint16", "uint32", "uint64")}
@@ -69,7 +71,7 @@ def opening(fields: Mapping[str, object], more: int) -> bytes:
 
 @functools.lru_cache(maxsize=4096)
 def _tensor_head(dtype: DType, shape: Shape, phase: int) -> tuple[bytes, int, bool]:
-    """All of a tensor but its data, the size of that data, and whether it is of bools.
+    """The bytes that precede a tensor's data, the size of the data, and whether it holds bools.
 
     The padding is for a start `phase` bytes past an aligned offset.
     """
@@ -83,7 +85,7 @@ def _tensor_head(dtype: DType, shape: Shape, phase: int) -> tuple[bytes, int, bo
     if not dtype.isnative:
         raise InvalidArgument(f"expected a tensor in native byte order, got {dtype.str}")
     before = opening({"dtype": name, "shape": shape}, 2) + b"\xa3pad\xc4"
-    after = b"\xa4data\xc6" + nbytes.to_bytes(4)
+    after = _DATA_KEY + nbytes.to_bytes(4)
     padding = -(phase + len(before) + 1 + len(after)) % ALIGNMENT
     return before + bytes([padding]) + bytes(padding) + after, nbytes, name == "bool"
 
@@ -93,11 +95,21 @@ def address(buffer: Buffer | msgspec.Raw) -> int:
     return np.frombuffer(memoryview(buffer), UINT8).ctypes.data
 
 
+def aligning_offset(start: bytes) -> int:
+    """Where to store a message that begins with `start`, so that its first large tensor is aligned.
+
+    A plain msgpack client sends no `pad`, and its tensor would otherwise be copied. If the bytes
+    found here are not a tensor's, the only cost is that copy.
+    """
+    found = start.find(_DATA_KEY, 0, 1024)
+    return 0 if found < 0 else -(found + len(_DATA_KEY) + 4) % ALIGNMENT
+
+
 def _largest_byte(flags: Array) -> int:
     return int(flags.view(UINT8).max(initial=0))
 
 
-class Writer:
+class MessageWriter:
     """Collects a message piece by piece, counting its bytes in order to align tensors."""
 
     __slots__ = ("_pieces", "_views", "offset")
@@ -130,7 +142,7 @@ class Writer:
             self.write(pack(value.value if type(value) is Plain else value))
 
     def tensors(self, prefix: bytes, arrays: Sequence[Array | None], suffix: bytes = b"") -> None:
-        """Write `arrays` between `prefix` and `suffix`. One call does all because this is hot."""
+        """Writes `prefix`, `arrays` and `suffix` in one call, since it runs for every job."""
         pieces = self._pieces
         pieces.append(prefix)
         self.offset += len(prefix)
@@ -150,7 +162,7 @@ class Writer:
             self.offset += len(suffix)
 
     def rewind(self, offset: int) -> None:
-        """Forget all that was written since `offset`."""
+        """Forgets all that was written since `offset`."""
         while self.offset > offset:
             piece = self._pieces.pop()
             self.offset -= len(piece) if isinstance(piece, bytes) else piece.nbytes
@@ -162,7 +174,7 @@ class Writer:
         chunks: list[Chunk] = []
         start = 0
         for index in self._views:
-            # As bytes, because bfloat16 has no buffer format.
+            # The view is of bytes, because bfloat16 has no buffer format.
             view = np.frombuffer(self._pieces[index], UINT8).data
             chunks += b"".join([head, *self._pieces[start:index]]), view
             head, start = b"", index + 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ..errors import InvalidArgument, OpwireError
 from ..jobs import Job
-from .tensors import Chunk, Writer, opening
+from .tensors import Chunk, MessageWriter, opening
 
 
 class RequestWriter:
@@ -14,14 +14,14 @@ class RequestWriter:
     def __init__(self, device: str | None = None) -> None:
         self.count = 0
         self._head = _request_head(device)
-        self._writer = Writer(len(self._head) + 4)
+        self._writer = MessageWriter(len(self._head) + 4)
 
     @property
     def nbytes(self) -> int:
         return self._writer.offset
 
     def add(self, job: Job, max_bytes: float = float("inf")) -> bool:
-        """Append `job`, unless that takes a request that has other jobs past `max_bytes`.
+        """Appends `job`, unless that takes a request that has other jobs past `max_bytes`.
 
         A job that cannot be encoded raises its own error, and leaves the request as it was.
         """

@@ -1,1 +1,1 @@
-"""HTTP itself: connections, the course of one request, and the moving of bodies."""
+"""Connections, requests and the moving of their bodies. Nothing here knows about workers."""

@@ -4,21 +4,20 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
+from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive, Scope, Send
 
 from opwire_kernels.errors import OpwireError
 
-from .connection import EXTENSION, Connection
+from .extension import EXTENSION, HostConnection
 from .refusals import describe, new_request_id
-
-EXECUTE = "/v1/execute"
 
 # A proxy's id is kept, so that one search finds the request in both logs.
 _is_request_id = re.compile(rb"[\w.-]{1,64}").fullmatch
 
-# Most requests are answered sooner than this, and never pay for a watcher.
+# Most requests are answered sooner than this, and need no task to watch for a disconnect.
 _WATCH_AFTER_SECONDS = 0.02
 
 
@@ -26,29 +25,45 @@ class ClientGone(Exception):
     """There is nobody left to answer."""
 
 
+def body_message(body: bytes | memoryview, more: bool = False) -> Message:
+    return {"type": "http.response.body", "body": body, "more_body": more}
+
+
 class Exchange:
-    """ASGI's `receive` and `send`, keeping what logs and metrics want to know."""
+    """Wraps ASGI's `receive` and `send`, and keeps what the log and the metrics need to know."""
+
+    KEY = "opwire.exchange"
+    """The key under which the middleware puts it in the request's scope."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.started = time.perf_counter()
-        self.scope = scope
+        self.method: str = scope["method"]
         self.path: str = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+        self.client: str | None = scope["client"][0] if scope.get("client") else None
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        offered = self.headers.get(b"x-request-id")
-        self.request_id = (
-            offered.decode() if offered and _is_request_id(offered) else new_request_id()
-        )
-        self.connection: Connection | None = (scope.get("extensions") or {}).get(EXTENSION)
-        self.is_direct = self.connection is not None and self.connection.scheme == "http"
-        """Whether the socket is ours and carries bodies as they are, so that views can be used."""
+        offered = self.headers.get(b"x-request-id", b"")
+        self.request_id = offered.decode() if _is_request_id(offered) else new_request_id()
+        self.response_headers = [(b"x-request-id", self.request_id.encode())]
+        """These are added to the response, whether it is an answer or a refusal."""
+        self.connection: HostConnection | None = (scope.get("extensions") or {}).get(EXTENSION)
+        self.is_direct = self.connection is not None and self.connection.is_plain
+        """Whether bodies can move between the socket and an arena without a copy."""
+        self.resources = contextlib.ExitStack()
+        """What the request holds until its response is sent, or until it is refused."""
         self.status = 0
         self.bytes_in = self.bytes_out = 0
         self.body_read = False
         self.error: OpwireError | None = None
         self.device = ""
-        self.tally: list[tuple[str, str, int]] = []
+        self.job_counts: list[tuple[str, str, int]] = []
+        """Each entry is an op, an outcome, and the number of jobs that had both."""
         self._receive = receive
         self._send = send
+
+    @classmethod
+    def of(cls, request: HTTPConnection) -> "Exchange":
+        exchange: Exchange = request.scope[cls.KEY]
+        return exchange
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -57,7 +72,7 @@ class Exchange:
         return message
 
     async def read(self) -> bytes:
-        """The next part of the body."""
+        """Gives the next part of the body, or raises `ClientGone`."""
         message = await self.receive()
         if message["type"] != "http.request":
             raise ClientGone
@@ -65,7 +80,7 @@ class Exchange:
         return body
 
     async def read_into(self, view: memoryview, moved: Callable[[int], None]) -> None:
-        """All the rest of the body, right after a `read`, where `is_direct`."""
+        """Reads the rest of the body. It needs `is_direct`, and must follow a `read` at once."""
         assert self.connection is not None
         try:
             await self.connection.read_into(view, moved)
@@ -77,47 +92,45 @@ class Exchange:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-            tag = (b"x-request-id", self.request_id.encode())
-            message["headers"] = [*message.get("headers", ()), tag]
+            message["headers"] = [*message.get("headers", ()), *self.response_headers]
         else:
             self.bytes_out += len(message.get("body", b""))
         await self._send(message)
 
-    async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-
-    async def write(self, body: bytes | memoryview, more: bool = False) -> None:
-        await self.send({"type": "http.response.body", "body": body, "more_body": more})
+    def hang_up(self) -> None:
+        """Drops the connection. Another host does so itself when a response is left unfinished."""
+        if self.connection is not None:
+            self.connection.abort()
 
     async def refuse(self, error: OpwireError, linger: float) -> None:
         """Answers with `error` at once, then discards the unread body for up to `linger` seconds.
 
         Many clients read only after sending everything, and closing on them would reset the
-        connection and destroy the answer.
+        connection and destroy the answer. If a response has already begun, this hangs up instead.
         """
         self.error = error
+        if self.status:
+            self.hang_up()
+            return
         status, headers, body = describe(error)
-        if status == 405:
-            headers.append((b"allow", b"POST" if self.path == EXECUTE else b"GET, HEAD"))
         unread = not self.body_read and (
             b"transfer-encoding" in self.headers
             or self.headers.get(b"content-length", b"0") != b"0"
         )
         if unread:
             headers.append((b"connection", b"close"))
-        await self.start(status, headers)
-        if not unread or status == 408:
-            await self.write(body)
-            return
-        await self.write(body, more=True)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(linger):
-                while not self.body_read:
-                    await self.receive()
-        await self.write(b"")
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+        lingers = unread and status != 408
+        await self.send(body_message(body, more=lingers))
+        if lingers:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(linger):
+                    while not self.body_read:
+                        await self.receive()
+            await self.send(body_message(b""))
 
     async def while_connected(self, work: Awaitable[None]) -> None:
-        """Awaits `work`, or cancels it and raises `ClientGone`. For after the body is read."""
+        """Awaits `work`, or cancels it and raises `ClientGone`. The body must have been read."""
         task = asyncio.current_task()
         assert task is not None
         watchers: list[asyncio.Task[None]] = []

@@ -18,7 +18,7 @@ STATUSES = {
 }
 _HEADERS = {401: (b"www-authenticate", b"Bearer"), 503: (b"retry-after", b"1")}
 
-# Our own generator: a host application may seed the global one alike in every replica.
+# The generator is our own, since a host application may seed the global one alike in every replica.
 _random_bits = random.Random().getrandbits
 
 

@@ -1,1 +1,1 @@
-"""Worker processes: `main` runs inside them; `handle`, `pool` and `batch` run in the server."""
+"""Worker processes. `main` and `results` run inside them, `handle` and `pool` in the server."""

@@ -1,4 +1,4 @@
-"""The server's handle on one worker, through all the processes that take its place."""
+"""The server's handle on one worker. It outlives each process that fills that role."""
 
 import asyncio
 import time
@@ -12,31 +12,33 @@ from opwire_kernels.isolation import Child, ChildDied, SharedMemory
 from opwire_kernels.jobs import Device
 
 from . import messages
-from .messages import Board, Order, Ready, Refusal, Report, Setup
+from .messages import ActivityPage, Assignment, Ready, Refused, WorkerReport, WorkerSetup
 
 _START_SECONDS = 120
 
 
-class Worker:
+class WorkerHandle:
     device: Device
-    """Known once it has started."""
+    """It is set once the worker has started."""
 
-    def __init__(self, setup: Setup, entry: str, on_death: Callable[["Worker"], None]) -> None:
+    def __init__(
+        self, setup: WorkerSetup, entry: str, on_death: Callable[["WorkerHandle"], None]
+    ) -> None:
         self.name = setup.device
         self.setup = setup
-        self.board = Board()
+        self.activity_page = ActivityPage()
         self.stats: dict[str, int] = {}
         self.past_stats: Counter[str] = Counter()
-        """Summed over the processes before this one, so that counters never go down."""
+        """The sums over earlier processes, which keep counters from going down."""
         self.failure: str | None = None
-        """Why it could not be started, until it can."""
+        """Why the last attempt to start it failed, if that did fail."""
         self.has_started = self.alive = False
         self.restarts = 0
         self._entry = entry
         self._on_death = on_death
         self._loop = asyncio.get_running_loop()
         self._child: Child | None = None
-        self._reports: deque[Report] = deque()
+        self._reports: deque[WorkerReport] = deque()
         self._wakeup: asyncio.Future[None] | None = None
         self._arenas: set[int] = set()
 
@@ -53,7 +55,7 @@ class Worker:
             raise DeviceUnavailable(f"cannot start the {self.name} worker: {error}") from None
         self.alive = True
         self._loop.add_reader(self._child.channel.fileno(), self._read)
-        self._send(self.setup, self.board.memory)
+        self._send(self.setup, self.activity_page.memory)
         report = await self.next_report(time.monotonic() + _START_SECONDS)
         if isinstance(report, Ready):
             self.past_stats.update(self.stats)
@@ -61,23 +63,23 @@ class Worker:
             self.has_started = True
             return report
         ending = await self.kill()
-        if isinstance(report, Refusal):
+        if isinstance(report, Refused):
             raise from_code(report.code, report.message)
         raise DeviceUnavailable(f"the {self.name} worker {ending} while it was starting")
 
-    def order(self, order: Order, memory: SharedMemory, live: Set[int]) -> None:
-        """Sends `order`, whose arena is `memory`, one of those numbered in `live`."""
-        self.board.clear()
-        if order.arena in self._arenas:
-            self._send(order)
+    def assign(self, assignment: Assignment, memory: SharedMemory, live: Set[int]) -> None:
+        """Sends `assignment`, whose arena is `memory`. `live` numbers all arenas that exist."""
+        self.activity_page.clear()
+        if assignment.arena in self._arenas:
+            self._send(assignment)
             return
         forget = self._arenas - live
         self._arenas -= forget
-        self._arenas.add(order.arena)
-        self._send(msgspec.structs.replace(order, forget=list(forget)), memory)
+        self._arenas.add(assignment.arena)
+        self._send(msgspec.structs.replace(assignment, forget=list(forget)), memory)
 
-    async def next_report(self, deadline: float) -> Report | None:
-        """None once the worker is dead and has no more to say, or at `deadline`."""
+    async def next_report(self, deadline: float) -> WorkerReport | None:
+        """Waits for a report. Gives None at `deadline`, or if a dead worker has none left."""
         if not self._reports and self.alive:
             self._wakeup = self._loop.create_future()
             timer = self._loop.call_later(deadline - time.monotonic(), self._wake)
@@ -108,7 +110,7 @@ class Worker:
             self._arenas.clear()
             await asyncio.to_thread(child.close)
 
-    def _send(self, message: Setup | Order, memory: SharedMemory | None = None) -> None:
+    def _send(self, message: WorkerSetup | Assignment, memory: SharedMemory | None = None) -> None:
         # One short message at a time always fits the socket's buffer, so this never blocks.
         if self._child is not None:
             try:
@@ -126,7 +128,7 @@ class Worker:
             self._wake()
 
     def _collect(self, child: Child) -> bool:
-        """Reads once. False at the end, or if a wild kernel has made the worker talk nonsense."""
+        """Reads once. Gives False if the channel has closed, or a wild kernel has garbled it."""
         try:
             child.channel.read()
             while (message := child.channel.take()) is not None:

@@ -1,4 +1,4 @@
-"""Inside a worker: decode a request, run its jobs, and leave the response in its arena."""
+"""A worker process. It decodes a request, runs its jobs, and leaves the response in its arena."""
 
 import dataclasses
 import gc
@@ -11,21 +11,32 @@ from opwire_kernels import wire
 from opwire_kernels.backends.cuda.device import StickyFault
 from opwire_kernels.backends.cuda.driver import count_gpus, make_current
 from opwire_kernels.devices import parse_device
-from opwire_kernels.errors import Busy, DeviceFault, Forbidden, OpwireError
+from opwire_kernels.errors import DeviceFault, Forbidden, OpwireError
 from opwire_kernels.executor import LocalExecutor
 from opwire_kernels.isolation import Channel, SharedMemory
 from opwire_kernels.jobs import Job, Limits, Outcome, Result
 
 from . import messages
-from .messages import Board, Faulted, Misrouted, Order, Progress, Ready, Refusal, Report, Setup
-from .results import Results
+from .messages import (
+    ActivityPage,
+    Assignment,
+    Crowded,
+    Faulted,
+    Misrouted,
+    Progress,
+    Ready,
+    Refused,
+    WorkerReport,
+    WorkerSetup,
+)
+from .results import ResultWriter
 
-# Small op jobs run in groups, which saves a GPU transfers and every device overhead. A group
-# has one job's deadline; if it fails as a whole, its jobs run again singly.
+# Small op jobs run in groups, which share their overhead and, on a GPU, their transfers. A group
+# has one job's deadline. If it fails as a whole, its jobs run again singly.
 _SMALL_JOB_BYTES = 1 << 20
 _GROUP_BYTES = 64 << 20
 _HOST_GROUP_JOBS = 256
-# More than a group makes, so that its objects are freed before a collection looks at them.
+# A group makes fewer objects than this, so they are freed before a collection looks at them.
 _YOUNG_OBJECTS = 10_000
 
 _Entry: TypeAlias = Job | OpwireError
@@ -35,7 +46,7 @@ def main(
     channel: Channel, open_executor: Callable[[str, Limits], LocalExecutor] = LocalExecutor
 ) -> None:
     setup = messages.decode_setup(channel.receive())
-    board = Board(channel.descriptors.popleft())
+    page = ActivityPage(channel.descriptors.popleft())
     # The simulator's own deadline for users' kernels would pre-empt `--job-timeout`.
     os.environ["OPWIRE_KERNEL_TIMEOUT"] = "0"
     try:
@@ -43,9 +54,9 @@ def main(
             make_current(index)
         executor = open_executor(setup.device, setup.limits)
     except OpwireError as error:
-        channel.send(messages.encode(Refusal(error.code, error.message)))
+        channel.send(messages.encode(Refused(error.code, error.message)))
         return
-    worker = _Worker(executor, setup, board)
+    worker = _AssignmentRunner(executor, setup, page)
     gpus = count_gpus() if executor.device.kind == "cuda" else 0
     # Modules and tables live for ever, and would otherwise be scanned during large batches.
     gc.freeze()
@@ -53,27 +64,30 @@ def main(
     channel.send(messages.encode(Ready(worker.device, gpus, executor.stats())))
     arenas: dict[int, SharedMemory] = {}
     while True:
-        order = messages.decode_order(channel.receive())
-        for number in order.forget or ():
+        assignment = messages.decode_assignment(channel.receive())
+        for number in assignment.forget or ():
             del arenas[number]
         if channel.descriptors:
-            arenas[order.arena] = SharedMemory(order.arena_size, channel.descriptors.popleft())
-        for report in worker.run(order, arenas[order.arena].view):
+            descriptor = channel.descriptors.popleft()
+            arenas[assignment.arena] = SharedMemory(assignment.arena_size, descriptor)
+        for report in worker.run(assignment, arenas[assignment.arena].view):
             channel.send(messages.encode(report))
 
 
-class _Worker:
-    def __init__(self, executor: LocalExecutor, setup: Setup, board: Board) -> None:
+class _AssignmentRunner:
+    """Runs a request's jobs in groups, and reports after each group."""
+
+    def __init__(self, executor: LocalExecutor, setup: WorkerSetup, page: ActivityPage) -> None:
         self.device = dataclasses.replace(executor.device, note=executor.device.note or setup.note)
         self._executor = executor
         self._setup = setup
-        self._board = board
+        self._page = page
         self._on_gpu = self.device.kind == "cuda"
         self._group_jobs = setup.max_jobs if self._on_gpu else _HOST_GROUP_JOBS
 
-    def run(self, order: Order, arena: memoryview) -> Iterator[Report]:
-        self._board.post()
-        start, stop = order.body
+    def run(self, assignment: Assignment, arena: memoryview) -> Iterator[WorkerReport]:
+        self._page.post()
+        start, stop = assignment.body
         try:
             request = wire.decode_request(
                 arena[start:stop].toreadonly(),
@@ -81,42 +95,40 @@ class _Worker:
                 self._setup.limits.program_nodes,
             )
         except OpwireError as error:
-            yield Refusal(error.code, error.message)
+            yield Refused(error.code, error.message)
             return
-        if request.device in order.names:
-            results = Results(arena, order, self._setup.limits.response_bytes)
-            yield from self._run_groups(request, order, results)
+        if request.device in assignment.names:
+            results = ResultWriter(arena, assignment)
+            yield from self._run_groups(request, assignment, results)
         else:
             yield Misrouted(request.device)
 
     def _run_groups(
-        self, request: wire.Request, order: Order, results: Results
-    ) -> Iterator[Report]:
-        done, total = order.first, len(request)
+        self, request: wire.Request, assignment: Assignment, results: ResultWriter
+    ) -> Iterator[WorkerReport]:
+        done, total = assignment.first, len(request)
         head = wire.response_head(self.device, total)
-        for group in self._groups(request, order):
-            if self._board.cancelled:
-                yield Refusal("timeout", "the client has gone")
+        for group in self._groups(request, assignment):
+            if self._page.cancelled:
+                yield Refused("timeout", "the client has gone")
                 return
-            self._board.post(done, len(group), total, _label(group[0]) if group else "")
+            self._page.post(done, len(group), total, _label(group[0]) if group else "")
             outcomes = self._outcomes(group, results)
             failures = [outcome for outcome in outcomes if type(outcome) is not Result]
-            if failures:
-                if ending := self._ending(group[0], failures, results):
-                    yield ending
-                    return
-                results.refund(outcomes)
+            if failures and (ending := self._ending(group[0], failures, results)):
+                yield ending
+                return
             done += len(group)
-            # Small ops in a group are not worth timing, and alike results decode faster.
+            # The small ops of a group are not worth timing one by one.
             spans = results.encode(head, outcomes, timed=len(group) == 1)
             stats = self._executor.stats() if done == total else None
-            tally = _tally(group, outcomes)
-            yield Progress(done, total, spans, results.cursor, results.room, tally, stats)
+            counts = _count_jobs(group, outcomes)
+            yield Progress(done, total, spans, results.cursor, results.result_bytes, counts, stats)
 
-    def _groups(self, request: wire.Request, order: Order) -> Iterator[list[_Entry]]:
-        """The jobs left to run. There is always a group, so that no jobs get a response too."""
-        jobs, sizes = request.jobs(order.first), request.sizes()[order.first :]
-        suspects = order.alone_until - order.first
+    def _groups(self, request: wire.Request, assignment: Assignment) -> Iterator[list[_Entry]]:
+        """Groups the jobs left to run. A request with no jobs has one empty group."""
+        jobs, sizes = request.jobs(assignment.first), request.sizes()[assignment.first :]
+        suspects = assignment.alone_until - assignment.first
         group: list[_Entry] = []
         free = _GROUP_BYTES
         for index, (job, size) in enumerate(zip(jobs, sizes, strict=True)):
@@ -130,33 +142,33 @@ class _Worker:
             free -= size
         yield group
 
-    def _outcomes(self, group: list[_Entry], results: Results) -> Sequence[Outcome]:
+    def _outcomes(self, group: list[_Entry], results: ResultWriter) -> Sequence[Outcome]:
         if group and _runs_user_code(group[0]) and not self._setup.allow_kernels:
             reason = "this server does not run clients' kernels; its operator can allow that"
             return [Forbidden(f"{_label(group[0])}: {reason} with --allow-kernels")]
         valid = [job for job in group if not isinstance(job, OpwireError)]
-        outcomes = self._executor.run(valid, results.allocate)
+        outcomes = self._executor.run(valid, results.allocate, results.result_bytes)
         if len(valid) == len(group):
             return outcomes
         rest = iter(outcomes)
         return [job if isinstance(job, OpwireError) else next(rest) for job in group]
 
     def _ending(
-        self, first: _Entry, failures: Sequence[Outcome], results: Results
-    ) -> Report | None:
-        """The report that ends the order early, if one of `failures` must."""
+        self, first: _Entry, failures: Sequence[Outcome], results: ResultWriter
+    ) -> WorkerReport | None:
+        """The report that ends the assignment early, if one of `failures` calls for that."""
         if self._on_gpu:
-            # After a fault, nothing that this CUDA context computes can be trusted. But what a
-            # launch finds in its own buffers harms nothing, and a wrong kernel does it every time.
+            # After a fault, nothing that this CUDA context computes can be trusted. A user's kernel
+            # that only misuses its own buffers is common and harmless, so the worker goes on.
             fatal = StickyFault if _runs_user_code(first) else DeviceFault
             for failure in failures:
                 if isinstance(failure, fatal):
                     return Faulted(failure.message.encode(errors="replace").decode())
-        return Refusal(Busy.code, "") if results.crowded else None
+        return Crowded() if results.crowded else None
 
 
 def _label(job: _Entry) -> str:
-    """A name for metrics and messages, from a fixed set whatever the client sent."""
+    """A name for metrics and messages. It is from a fixed set, whatever the client sent."""
     return "malformed" if isinstance(job, OpwireError) else job.label
 
 
@@ -164,7 +176,7 @@ def _runs_user_code(job: _Entry) -> bool:
     return not isinstance(job, OpwireError) and job.runs_user_code
 
 
-def _tally(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
+def _count_jobs(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
     codes = ["ok" if isinstance(outcome, Result) else outcome.code for outcome in outcomes]
     counts = Counter(zip(map(_label, group), codes, strict=True))
     return [(op, code, count) for (op, code), count in counts.items()]

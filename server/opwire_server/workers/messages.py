@@ -14,8 +14,8 @@ class _Message(msgspec.Struct, array_like=True, tag=True, gc=False):
     pass
 
 
-class Setup(_Message):
-    """The first message to a worker. The descriptor of its `Board` comes with it."""
+class WorkerSetup(_Message):
+    """The first message to a worker. The descriptor of its `ActivityPage` comes with it."""
 
     device: str
     note: str
@@ -25,8 +25,11 @@ class Setup(_Message):
     allow_kernels: bool
 
 
-class Order(_Message):
-    """Run the request in an arena. If the arena is new to the worker, its descriptor comes too."""
+class Assignment(_Message):
+    """Tells a worker to run the request in an arena, or what a dead worker has left of it.
+
+    If the arena is new to the worker, its descriptor comes with the message.
+    """
 
     arena: int
     arena_size: int
@@ -35,30 +38,37 @@ class Order(_Message):
     """The device names for which this worker is the right one."""
     cursor: int
     """Where the free part of the arena starts."""
-    room: int
-    """Bytes of result tensors left under `--max-response-bytes`."""
+    result_bytes: int = 0
+    """The size of the result tensors so far, which counts against `--max-response-bytes`."""
     spare: int | None = None
-    """Bytes that may be added to the responses being held, if that is short."""
+    """The most that the worker may allocate, if unread responses have filled their budget."""
     first: int = 0
+    """The first job that has no result yet."""
     alone_until: int = 0
-    """Jobs before this one are suspects, and run singly."""
+    """Jobs before this one were in a group that failed as a whole, so they run singly."""
     offset: int = 0
     """The length of the response so far."""
     forget: list[int] | None = None
-    """Arenas that no longer exist."""
+    """The numbers of arenas that no longer exist, which the worker should unmap."""
 
 
 class Ready(_Message):
+    """The worker has opened its device."""
+
     device: Device
     gpus: int
     stats: dict[str, int]
 
 
-class Refusal(_Message):
+class Refused(_Message):
     """The worker cannot start, or the request as a whole cannot run."""
 
     code: str
     message: str
+
+
+class Crowded(_Message):
+    """The results need more than the assignment's `spare` bytes."""
 
 
 class Misrouted(_Message):
@@ -74,40 +84,40 @@ class Progress(_Message):
     total: int
     spans: list[tuple[int, int]]
     cursor: int
-    room: int
-    tally: list[tuple[str, str, int]]
-    """Op, outcome and count of the jobs in `spans`."""
+    result_bytes: int
+    job_counts: list[tuple[str, str, int]]
+    """Each entry is an op, an outcome, and the number of jobs in `spans` that had both."""
     stats: dict[str, int] | None
-    """Set on the last message about an order."""
+    """The executor's counters, which only the last message about an assignment has."""
 
 
 class Faulted(_Message):
-    """The GPU faulted in the jobs on the board, so this process must be replaced."""
+    """The GPU faulted in the jobs on the `ActivityPage`, so this process must be replaced."""
 
     message: str
 
 
-Report: TypeAlias = Ready | Refusal | Misrouted | Progress | Faulted
+WorkerReport: TypeAlias = Ready | Refused | Crowded | Misrouted | Progress | Faulted
 
 encode = msgspec.msgpack.Encoder().encode
-decode_setup = msgspec.msgpack.Decoder(Setup).decode
-decode_order = msgspec.msgpack.Decoder(Order).decode
-decode_report = msgspec.msgpack.Decoder(Report).decode
+decode_setup = msgspec.msgpack.Decoder(WorkerSetup).decode
+decode_assignment = msgspec.msgpack.Decoder(Assignment).decode
+decode_report = msgspec.msgpack.Decoder(WorkerReport).decode
 
 
 class Activity(NamedTuple):
     """What a worker is doing. With no `jobs` it is reading the request."""
 
     started: float
-    """On the monotonic clock, which processes share; 0 until it picks the order up."""
+    """A time on the monotonic clock, which processes share, or 0 before the worker has begun."""
     first: int
     jobs: int
     total: int
     op: str
 
 
-class Board:
-    """A page that a worker keeps up to date, so that it can be read when it hangs or has died."""
+class ActivityPage:
+    """Shared memory in which a worker posts what it is doing, to be read if it hangs or dies."""
 
     _ACTIVITY = struct.Struct("dqqq32p")
     _CANCELLED = _ACTIVITY.size

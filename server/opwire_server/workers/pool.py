@@ -11,8 +11,8 @@ from opwire_kernels.jobs import Device, Limits
 
 from ..logs import log
 from ..settings import Settings
-from .handle import Worker
-from .messages import Setup
+from .handle import WorkerHandle
+from .messages import WorkerSetup
 
 ENTRY = f"{__package__}.main:main"
 _SIMULATOR = "cuda-sim"
@@ -20,38 +20,40 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 @dataclass(eq=False, slots=True)
-class Lane:
-    """Workers that can stand in for each other, and the device names that mean them."""
+class DeviceQueue:
+    """Workers that can stand in for each other, their device's names, and how many wait for one."""
 
     names: list[str]
-    workers: list[Worker] = field(default_factory=list)
+    workers: list[WorkerHandle] = field(default_factory=list)
     waiting: int = 0
 
 
-class Pool:
+class WorkerPool:
+    """Starts the workers, lends them to requests in order of arrival, and replaces dead ones."""
+
     def __init__(self, settings: Settings, entry: str = ENTRY) -> None:
-        self.workers: list[Worker] = []
+        self.workers: list[WorkerHandle] = []
         self._settings = settings
         self._entry = entry
-        self._lanes: dict[str, Lane] = {}
-        self._idle: set[Worker] = set()
-        self._waiters: deque[tuple[Lane, asyncio.Future[Worker]]] = deque()
-        self._revivals: dict[Worker, asyncio.Task[None]] = {}
+        self._queues: dict[str, DeviceQueue] = {}
+        self._idle: set[WorkerHandle] = set()
+        self._waiters: deque[tuple[DeviceQueue, asyncio.Future[WorkerHandle]]] = deque()
+        self._revivals: dict[WorkerHandle, asyncio.Task[None]] = {}
         self.closed = False
 
     @property
     def default(self) -> Device:
-        return self._lanes["auto"].workers[0].device
+        return self._queues["auto"].workers[0].device
 
     @property
     def devices(self) -> dict[str, Device]:
-        """Those that have a working worker, or had until a moment ago, by name."""
+        """The devices whose worker runs or is being replaced, by name."""
         return {w.name: w.device for w in self.workers if w.has_started and not w.failure}
 
     @property
     def failure(self) -> str | None:
         """Why the default device cannot take requests, if it cannot."""
-        return _failure(self._lanes["auto"])
+        return _failure(self._queues["auto"])
 
     @property
     def waiting(self) -> int:
@@ -76,8 +78,8 @@ class Pool:
         for worker in self.workers:
             self._enlist(worker)
             self.release(worker)
-        self._lanes["auto"] = self._lanes[kind]
-        self._lanes["auto"].names.append("auto")
+        self._queues["auto"] = self._queues[kind]
+        self._queues["auto"].names.append("auto")
 
     async def close(self) -> None:
         """Ends the workers. Requests that wait for one, or have one, are refused."""
@@ -90,43 +92,37 @@ class Pool:
         await asyncio.gather(*revivals, return_exceptions=True)
         await asyncio.gather(*(worker.close() for worker in self.workers))
 
-    def lane(self, name: str) -> Lane:
-        """The lane for a request's device. Raises if there is none; nothing ever falls back."""
-        if lane := self._lanes.get(name):
-            return lane
+    def queue(self, name: str) -> DeviceQueue:
+        """The queue for a request's device. Raises if there is none, and never falls back."""
+        if queue := self._queues.get(name):
+            return queue
         try:
             kind, index = parse_device(name)
         except OpwireError as error:
             raise InvalidRequest(error.message) from None
-        if lane := self._lanes.get(kind if index is None else f"{kind}:{index}"):
-            return lane
+        if queue := self._queues.get(kind if index is None else f"{kind}:{index}"):
+            return queue
         if kind != _SIMULATOR or self.closed:
             raise DeviceUnavailable(f"{name} is not available: {self._why_no_gpu()}")
         worker = self._new_worker(_SIMULATOR)
         self._enlist(worker)
         self._revive_soon(worker)
-        return self._lanes[_SIMULATOR]
+        return self._queues[_SIMULATOR]
 
-    def check_queue(self, lane: Lane) -> None:
-        """Raises `Busy` if one more request would have to wait and may not."""
-        limit = self._settings.max_queue
-        if lane.waiting >= limit and self._idle.isdisjoint(lane.workers):
-            raise Busy(
-                f"the device is busy and its queue of {limit} requests is full (--max-queue); "
-                "try again shortly"
-            )
+    def has_idle_worker(self, queue: DeviceQueue) -> bool:
+        return not self._idle.isdisjoint(queue.workers)
 
-    async def acquire(self, lane: Lane) -> Worker:
-        """A worker of `lane`, first come first served. The caller must `release` it."""
-        for worker in lane.workers:
+    async def acquire(self, queue: DeviceQueue) -> WorkerHandle:
+        """Waits in `queue` for a worker, which the caller must `release`."""
+        for worker in queue.workers:
             if worker in self._idle:
                 self._idle.remove(worker)
                 return worker
-        if refusal := self._refusal(lane):
+        if refusal := self._refusal(queue):
             raise refusal
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._waiters.append((lane, turn))
-        lane.waiting += 1
+        turn: asyncio.Future[WorkerHandle] = asyncio.get_running_loop().create_future()
+        self._waiters.append((queue, turn))
+        queue.waiting += 1
         try:
             return await turn
         except asyncio.CancelledError:
@@ -134,46 +130,46 @@ class Pool:
                 self.release(turn.result())
             raise
         finally:
-            lane.waiting -= 1
-            self._waiters.remove((lane, turn))
+            queue.waiting -= 1
+            self._waiters.remove((queue, turn))
 
-    def release(self, worker: Worker) -> None:
+    def release(self, worker: WorkerHandle) -> None:
         if self.closed:
             return
         if not worker.alive:
             worker.restarts += 1
             self._revive_soon(worker)
             return
-        for lane, turn in self._waiters:
-            if not turn.done() and worker in lane.workers:
+        for queue, turn in self._waiters:
+            if not turn.done() and worker in queue.workers:
                 turn.set_result(worker)
                 return
         self._idle.add(worker)
 
-    def _new_worker(self, device: str, note: str = "") -> Worker:
+    def _new_worker(self, device: str, note: str = "") -> WorkerHandle:
         settings = self._settings
         limits = Limits(
             settings.max_response_bytes, settings.max_job_memory_bytes, settings.max_program_nodes
         )
-        setup = Setup(device, note, limits, settings.max_jobs, settings.allow_kernels)
-        self.workers.append(Worker(setup, self._entry, self._on_death))
+        setup = WorkerSetup(device, note, limits, settings.max_jobs, settings.allow_kernels)
+        self.workers.append(WorkerHandle(setup, self._entry, self._on_death))
         return self.workers[-1]
 
-    def _enlist(self, worker: Worker) -> None:
+    def _enlist(self, worker: WorkerHandle) -> None:
         for name in {worker.name, worker.name.partition(":")[0]}:
-            self._lanes.setdefault(name, Lane([name])).workers.append(worker)
+            self._queues.setdefault(name, DeviceQueue([name])).workers.append(worker)
 
-    def _on_death(self, worker: Worker) -> None:
+    def _on_death(self, worker: WorkerHandle) -> None:
         # The death of a busy worker is for its request to deal with.
         if worker in self._idle:
             log(logging.WARNING, "idle worker lost", worker=worker.name, pid=worker.pid)
             self._idle.remove(worker)
             self.release(worker)
 
-    def _revive_soon(self, worker: Worker) -> None:
+    def _revive_soon(self, worker: WorkerHandle) -> None:
         self._revivals[worker] = asyncio.create_task(self._revive(worker))
 
-    async def _try_to_start(self, worker: Worker) -> bool:
+    async def _try_to_start(self, worker: WorkerHandle) -> bool:
         try:
             await worker.start()
         except OpwireError as error:
@@ -184,12 +180,12 @@ class Pool:
         log(logging.INFO, "worker started", worker=worker.name, pid=worker.pid)
         return True
 
-    async def _revive(self, worker: Worker) -> None:
+    async def _revive(self, worker: WorkerHandle) -> None:
         pause = 1
         while not await self._try_to_start(worker):
             if worker.name == _SIMULATOR and self.default.kind != _SIMULATOR:
                 # Nobody needs it until the next request that names it, which will try afresh.
-                del self._lanes[_SIMULATOR], self._revivals[worker]
+                del self._queues[_SIMULATOR], self._revivals[worker]
                 self.workers.remove(worker)
                 await worker.close()
                 return
@@ -198,20 +194,20 @@ class Pool:
         del self._revivals[worker]
         self.release(worker)
 
-    def _refusal(self, lane: Lane) -> OpwireError | None:
+    def _refusal(self, queue: DeviceQueue) -> OpwireError | None:
         if self.closed:
             return shutting_down()
-        failure = _failure(lane)
+        failure = _failure(queue)
         return None if failure is None else DeviceUnavailable(failure)
 
     def _refuse_waiters(self) -> None:
-        for lane, turn in self._waiters:
-            if not turn.done() and (refusal := self._refusal(lane)):
+        for queue, turn in self._waiters:
+            if not turn.done() and (refusal := self._refusal(queue)):
                 turn.set_exception(refusal)
 
     def _why_no_gpu(self) -> str:
-        if "cuda" in self._lanes:
-            gpus = ", ".join(worker.name for worker in self._lanes["cuda"].workers)
+        if "cuda" in self._queues:
+            gpus = ", ".join(worker.name for worker in self._queues["cuda"].workers)
             return f"this server's GPUs are {gpus}"
         return self.default.note or f"the server was started with --device {self._settings.device}"
 
@@ -220,6 +216,6 @@ def shutting_down() -> Busy:
     return Busy("the server is shutting down (--drain-timeout); try again shortly")
 
 
-def _failure(lane: Lane) -> str | None:
-    failures = [worker.failure for worker in lane.workers]
+def _failure(queue: DeviceQueue) -> str | None:
+    failures = [worker.failure for worker in queue.workers]
     return failures[0] if all(failures) else None

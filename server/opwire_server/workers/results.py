@@ -7,58 +7,51 @@ import numpy as np
 
 from opwire_kernels import wire
 from opwire_kernels.dtypes import Array, DType
-from opwire_kernels.errors import Busy, OpwireError, TooLarge
-from opwire_kernels.jobs import Outcome
+from opwire_kernels.errors import Busy, TooLarge
+from opwire_kernels.jobs import Outcome, Result
 from opwire_kernels.program import Shape
 
-from .messages import Order
+from .messages import Assignment
 
 RESERVE_BYTES = 512 << 20
 """Address space at the end of an arena, kept for framing and error messages."""
 
 
-class Results:
-    """Gives out memory for result tensors within the request's limits, and encodes around it."""
+class ResultWriter:
+    """Gives out the arena's memory for result tensors, and encodes the response around them."""
 
-    def __init__(self, view: memoryview, order: Order, limit: int) -> None:
-        self.cursor = order.cursor
-        self.room = order.room
+    def __init__(self, view: memoryview, assignment: Assignment) -> None:
+        self.cursor = assignment.cursor
+        self.result_bytes = assignment.result_bytes
         self.crowded = False
-        """Whether a tensor was refused only because of other clients' responses."""
+        """Whether a tensor was refused because of other clients' unread responses."""
         self._view = view
-        self._offset = order.offset
-        self._limit = limit
-        self._floor = 0 if order.spare is None else max(order.room - order.spare, 0)
-        self._settled_room = order.room
+        self._offset = assignment.offset
+        self._spare = math.inf if assignment.spare is None else assignment.spare
 
     def allocate(self, shape: Shape, dtype: DType) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
-        if self.room - nbytes < self._floor:
-            raise self._refusal(nbytes)
-        self.room -= nbytes
+        self._spare -= nbytes
+        if self._spare < 0:
+            self.crowded = True
+            raise Busy("too many responses are waiting to be read")
         if nbytes < wire.VIEW_BYTES:
             # The encoder copies these anyway.
             return np.empty(shape, dtype)
         start = self.cursor + -self.cursor % wire.ALIGNMENT
         if start + nbytes > len(self._view) - RESERVE_BYTES:
-            raise self._too_large(nbytes)
+            # This takes a limit above the machine's memory, or large jobs that failed late.
+            raise TooLarge(
+                f"no memory is left for a result of {nbytes} bytes in this response; "
+                "send fewer or smaller jobs at once"
+            )
         self.cursor = start + nbytes
         return np.ndarray(shape, dtype, self._view, start)
-
-    def refund(self, outcomes: Sequence[Outcome]) -> None:
-        """Takes back the room that failed jobs among the latest `outcomes` had been given."""
-        self.room = self._settled_room - sum(
-            tensor.nbytes
-            for outcome in outcomes
-            if not isinstance(outcome, OpwireError)
-            for tensor in (*outcome.outputs, *(outcome.grads or ()))
-            if tensor is not None
-        )
 
     def encode(
         self, head: bytes, outcomes: Sequence[Outcome], timed: bool
     ) -> list[tuple[int, int]]:
-        """The spans of the arena that continue the response. `head` opens it, if none has."""
+        """Adds `outcomes` to the response, after `head` if it is empty, and gives their spans."""
         head = b"" if self._offset else head
         chunks = wire.encode_results(outcomes, self._offset + len(head), timed)
         spans: list[tuple[int, int]] = []
@@ -69,7 +62,7 @@ class Results:
                 start = spans.pop()[0]
             spans.append((start, stop))
             self._offset += len(chunk)
-        self._settled_room = self.room
+        self.result_bytes += _tensor_bytes(outcomes)
         return spans
 
     def _place(self, chunk: wire.Chunk) -> int:
@@ -83,14 +76,12 @@ class Results:
         self._view[start : self.cursor] = chunk
         return start
 
-    def _refusal(self, nbytes: int) -> OpwireError:
-        if nbytes > self.room:
-            return self._too_large(nbytes)
-        self.crowded = True
-        return Busy("too many responses are waiting to be read")
 
-    def _too_large(self, nbytes: int) -> TooLarge:
-        return TooLarge(
-            f"expected at most {self._limit} bytes of results in a response "
-            f"(--max-response-bytes), got {self._limit - self.room + nbytes} with this job"
-        )
+def _tensor_bytes(outcomes: Sequence[Outcome]) -> int:
+    return sum(
+        tensor.nbytes
+        for outcome in outcomes
+        if isinstance(outcome, Result)
+        for tensor in (*outcome.outputs, *(outcome.grads or ()))
+        if tensor is not None
+    )

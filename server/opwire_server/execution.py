@@ -1,4 +1,4 @@
-"""Sees one request's jobs through, on as many worker processes as that takes."""
+"""Runs one request's jobs, on as many worker processes as that takes."""
 
 import asyncio
 import logging
@@ -7,7 +7,6 @@ import time
 
 from opwire_kernels import wire
 from opwire_kernels.errors import (
-    Busy,
     DeviceFault,
     DeviceUnavailable,
     InvalidRequest,
@@ -17,58 +16,64 @@ from opwire_kernels.errors import (
     from_code,
 )
 
-from ..admission import SMALL_BYTES, Ledger
-from ..arenas import Arena, Arenas
-from ..logs import log
-from ..settings import Settings
-from .handle import Worker
-from .messages import Activity, Faulted, Misrouted, Order, Progress, Refusal, Report
-from .pool import Lane, Pool, shutting_down
+from .http.bodies import Body
+from .logs import log
+from .service import Service
+from .workers.handle import WorkerHandle
+from .workers.messages import (
+    Activity,
+    Assignment,
+    Crowded,
+    Faulted,
+    Misrouted,
+    Progress,
+    Refused,
+    WorkerReport,
+)
+from .workers.pool import shutting_down
 
-# How long a worker may go on with the job of a client that has gone, before it is replaced.
+# A worker may go on this long with the job of a client that has gone, before it is replaced.
 _GRACE_SECONDS = 1
+# A worker may take this long to decode jobs, which `--job-timeout` does not cover.
 _READING_SECONDS = 60
-# Deaths that no job can be blamed for, after which the request itself is.
+# The request is refused after this many deaths in a row that none of its jobs explains.
 _MAX_UNEXPLAINED = 3
 
 
-class Batch:
-    def __init__(
-        self,
-        settings: Settings,
-        pool: Pool,
-        arenas: Arenas,
-        downloads: Ledger,
-        arena: Arena,
-        request_id: str,
-    ) -> None:
+class Execution:
+    """Hands a request to a worker and collects the response.
+
+    If the worker dies or passes its deadline, the job at fault fails and the next worker goes on.
+    """
+
+    def __init__(self, service: Service, body: Body, request_id: str) -> None:
         self.chunks: list[wire.Chunk] = []
         """The response so far, mostly as views of the arena."""
-        self.tally: list[tuple[str, str, int]] = []
+        self.job_counts: list[tuple[str, str, int]] = []
         self.device = ""
-        self._settings = settings
-        self._pool = pool
-        self._arenas = arenas
-        self._downloads = downloads
-        self._arena = arena
+        self._settings = service.settings
+        self._pool = service.pool
+        self._admission = service.admission
+        self._body = body
+        self._arena = arena = body.arena
         self._request_id = request_id
-        self._order = Order(
-            arena.number, arena.memory.size, (0, 0), [], arena.used, settings.max_response_bytes
-        )
+        span = body.start, body.stop
+        self._assignment = Assignment(arena.number, arena.memory.size, span, [], arena.used)
         self._total: int | None = None
         self._unexplained = 0
 
     @property
     def nbytes(self) -> int:
-        return self._order.offset
+        return self._assignment.offset
 
-    async def run(self, body: tuple[int, int], lane: Lane) -> None:
+    async def run(self) -> None:
         """Fills `chunks`, or raises if the request as a whole is refused."""
-        self._order.body, self._order.names = body, lane.names
-        self._pool.check_queue(lane)
-        while self._order.first != self._total:
+        device = wire.read_device(self._body.view, self._settings.max_jobs)
+        queue = self._admission.queue_for(device)
+        self._assignment.names = queue.names
+        while self._assignment.first != self._total:
             try:
-                worker = await self._pool.acquire(lane)
+                worker = await self._pool.acquire(queue)
             except DeviceUnavailable as error:
                 self._give_up(error)
                 return
@@ -77,16 +82,15 @@ class Batch:
             finally:
                 self._pool.release(worker)
             if elsewhere is not None:
-                lane = self._pool.lane(elsewhere)
-                self._order.names = [elsewhere]
-                self._pool.check_queue(lane)
+                queue = self._admission.queue_for(elsewhere)
+                self._assignment.names = [elsewhere]
 
-    async def _run_on(self, worker: Worker) -> str | None:
-        """Gets as far as this process can. Returns the request's device if it is another."""
+    async def _run_on(self, worker: WorkerHandle) -> str | None:
+        """Runs as many jobs as this process can. Returns the request's device if it is another."""
         self.device = worker.name
-        self._order.spare = None if self._downloads.has_room(1) else SMALL_BYTES
+        self._assignment.spare = self._admission.spare_response_bytes()
         self._arena.reusable = False
-        worker.order(self._order, self._arena.memory, self._arenas.live)
+        worker.assign(self._assignment, self._arena.memory, self._admission.arenas.live)
         try:
             ending = await self._follow(worker)
             if ending is None or isinstance(ending, Faulted):
@@ -95,14 +99,15 @@ class Batch:
         except asyncio.CancelledError:
             await self._abandon(worker)
             raise
-        self._arena.reusable = not (isinstance(ending, Refusal) and ending.code == Busy.code)
-        if isinstance(ending, Refusal):
-            crowded = ending.code == Busy.code
-            raise self._downloads.full() if crowded else from_code(ending.code, ending.message)
+        if isinstance(ending, Crowded):
+            raise self._admission.downloads.full()
+        self._arena.reusable = True
+        if isinstance(ending, Refused):
+            raise from_code(ending.code, ending.message)
         return ending.device if isinstance(ending, Misrouted) else None
 
-    async def _follow(self, worker: Worker) -> Report | None:
-        """The order's last report; None if the worker died or passed the deadline first."""
+    async def _follow(self, worker: WorkerHandle) -> WorkerReport | None:
+        """Waits for the last report. Gives None if the worker dies or passes its deadline."""
         timeout = self._settings.job_timeout
         since = time.monotonic()
         deadline = since + timeout
@@ -117,36 +122,37 @@ class Batch:
             elif report is not None or not worker.alive:
                 return report
             else:
-                activity, now = worker.board.read(), time.monotonic()
-                running = activity.jobs and activity.first >= self._order.first
+                activity, now = worker.activity_page.read(), time.monotonic()
+                running = activity.jobs and activity.first >= self._assignment.first
                 limit = activity.started + timeout if running else since + _READING_SECONDS
                 if now >= limit:
                     return None
                 deadline = min(limit, now + timeout)
 
-    def _record(self, progress: Progress, worker: Worker) -> None:
-        order, view = self._order, self._arena.memory.view
+    def _record(self, progress: Progress, worker: WorkerHandle) -> None:
+        assignment, view = self._assignment, self._arena.memory.view
         for start, stop in progress.spans:
             self.chunks.append(view[start:stop])
-            order.offset += stop - start
-        order.first, order.cursor, order.room = progress.done, progress.cursor, progress.room
+            assignment.offset += stop - start
+        assignment.first, assignment.cursor = progress.done, progress.cursor
+        assignment.result_bytes = progress.result_bytes
         self._total, self._arena.used = progress.total, progress.cursor
-        self.tally += progress.tally
+        self.job_counts += progress.job_counts
         self._unexplained = 0
         if progress.stats is not None:
             worker.stats = progress.stats
 
-    async def _recover(self, worker: Worker, fault: Faulted | None) -> None:
+    async def _recover(self, worker: WorkerHandle, fault: Faulted | None) -> None:
         """Ends the worker, and fails the job that it was running if that was the only one."""
-        overdue = worker.board.read() if worker.alive and fault is None else None
+        overdue = worker.activity_page.read() if worker.alive and fault is None else None
         death = await worker.kill()
         if self._pool.closed:
             raise shutting_down()
         while (report := await worker.next_report(0)) is not None:
             if isinstance(report, Progress):
                 self._record(report, worker)
-        # What it was doing when it was killed may be later than what was overdue.
-        activity = overdue or worker.board.read()
+        # By the time it was killed, it may have gone on from the jobs that were overdue.
+        activity = overdue or worker.activity_page.read()
         error: OpwireError
         if fault is not None:
             error = DeviceFault(fault.message)
@@ -168,11 +174,12 @@ class Batch:
         )
         self._blame(activity, error, worker)
 
-    def _blame(self, activity: Activity, error: OpwireError, worker: Worker) -> None:
-        order = self._order
-        if order.first == self._total:
+    def _blame(self, activity: Activity, error: OpwireError, worker: WorkerHandle) -> None:
+        """Fails the job that ended the worker, or has the jobs of its group run again singly."""
+        assignment = self._assignment
+        if assignment.first == self._total:
             return
-        if not activity.jobs or activity.first != order.first:
+        if not activity.jobs or activity.first != assignment.first:
             self._unexplained += 1
             if self._unexplained >= _MAX_UNEXPLAINED:
                 raise InvalidRequest(f"no worker survives reading this request ({error.message})")
@@ -181,7 +188,7 @@ class Batch:
         if not self.chunks:
             self._append(wire.response_head(worker.device, activity.total))
         if activity.jobs > 1:
-            order.alone_until = activity.first + activity.jobs
+            assignment.alone_until = activity.first + activity.jobs
         else:
             self._fail(activity.op, error, 1)
 
@@ -190,20 +197,20 @@ class Batch:
         if self._total is None:
             raise cause
         error = WorkerCrashed(f"the worker died and could not be replaced: {cause.message}")
-        self._fail("unknown", error, self._total - self._order.first)
+        self._fail("unknown", error, self._total - self._assignment.first)
 
     def _fail(self, op: str, error: OpwireError, count: int) -> None:
         self._append(b"".join(wire.encode_results([error])) * count)
-        self._order.first += count
-        self.tally.append((op, error.code, count))
+        self._assignment.first += count
+        self.job_counts.append((op, error.code, count))
 
     def _append(self, chunk: bytes) -> None:
         self.chunks.append(chunk)
-        self._order.offset += len(chunk)
+        self._assignment.offset += len(chunk)
 
-    async def _abandon(self, worker: Worker) -> None:
+    async def _abandon(self, worker: WorkerHandle) -> None:
         """Stops the worker's work on this request, so that it is fit for the next."""
-        worker.board.cancel()
+        worker.activity_page.cancel()
         deadline = time.monotonic() + _GRACE_SECONDS
         finished = False
         try:

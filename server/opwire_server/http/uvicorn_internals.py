@@ -1,13 +1,24 @@
-"""uvicorn's connection, with the deadlines and bounds it lacks and a direct path for big bodies."""
+"""The only module that imports uvicorn. It extends two classes that uvicorn does not publish.
+
+pyproject.toml caps uvicorn's version, and tests/server/test_uvicorn_internals.py fails when
+anything that this module relies on has moved. Run that test before raising the cap.
+"""
 
 import asyncio
+import functools
 import logging
+import signal
+import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from types import FrameType
 from typing import Any, cast
 
 import httptools
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
     HttpToolsProtocol,
@@ -16,14 +27,12 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from opwire_kernels.errors import Busy, InvalidRequest, OpwireError, Timeout
 
-from ..admission import PATIENCE_SECONDS
+from ..budgets import PATIENCE_SECONDS
 from ..logs import log
 from ..settings import Settings
-from .readers import BodyReader, Reader
+from .extension import EXTENSION
+from .readers import BodyReader, ParserReader
 from .refusals import describe, new_request_id
-
-EXTENSION = "opwire.connection"
-"""The key under which a request's scope holds its `Connection`. Other hosts give none."""
 
 _NOT_HTTP = "expected an HTTP/1.1 request, got bytes that are not one"
 _MAX_HEADER_BYTES = 64 << 10
@@ -31,17 +40,84 @@ _MAX_HEADER_BYTES = 64 << 10
 # All connections share this much in one turn of the loop.
 _TURN_BYTES = 4 << 20
 _LEAST_SHARE_BYTES = 128 << 10
+# Bytes that go through the parser are copied four times. A read of this size makes uvicorn pause,
+# so that the application can take the rest of a large body directly. All connections share the
+# buffer, since the loop parses each read before it makes the next.
+_SCRATCH = memoryview(bytearray(HIGH_WATER_LIMIT + (8 << 10)))
 
 
-class Connection(HttpToolsProtocol):
-    def __init__(self, settings: Settings, **uvicorn: Any) -> None:
-        super().__init__(**uvicorn)
+class DrainingServer(uvicorn.Server):
+    """uvicorn's server, with a drain that is bounded and that answers the requests it cuts short.
+
+    It calls `on_listening` once it accepts connections, `on_signal` when it is told to stop, and
+    `end_requests` when the drain is over. Making it raises `OSError` for bad TLS files.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        *,
+        on_listening: Callable[[], None],
+        on_signal: Callable[[], None],
+        end_requests: Callable[[], Awaitable[None]],
+    ) -> None:
+        config = uvicorn.Config(
+            app,
+            http=cast(Any, functools.partial(ServerConnection, settings)),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=settings.keep_alive_timeout,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        config.load()
+        super().__init__(config)
+        self._drain_timeout = settings.drain_timeout
+        self._on_listening = on_listening
+        self._on_signal = on_signal
+        self._end_requests = end_requests
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_listening()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn would raise the signal again at the end, but a drained server exits with 0.
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True
+        self._on_signal()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        log(logging.INFO, "draining", requests=len(self.server_state.tasks))
+        drained = asyncio.create_task(super().shutdown(sockets))
+        deadline = time.monotonic() + self._drain_timeout
+        while not (drained.done() or self.force_exit or time.monotonic() > deadline):
+            await asyncio.wait([drained], timeout=0.1)
+        # Requests that are left get a 503, and a moment for it to go out.
+        await self._end_requests()
+        await asyncio.wait([drained], timeout=0.5)
+        for connection in list(self.server_state.connections):
+            cast(ServerConnection, connection).abort()
+        await asyncio.wait([drained, *self.server_state.tasks], timeout=1)
+
+
+class ServerConnection(HttpToolsProtocol):
+    """uvicorn's connection, with the deadlines and bounds it lacks. It is a `HostConnection`."""
+
+    def __init__(self, settings: Settings, **options: Any) -> None:
+        super().__init__(**options)
         self._settings = settings
         self._header_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._header_bytes = 0
         self._unanswered: deque[RequestResponseCycle] = deque()
-        """More than one if the client pipelines. uvicorn tells only the last of a disconnect."""
+        """A client that pipelines has several, and uvicorn tells only the last if it leaves."""
         self.active_at = time.monotonic()
 
     @property
@@ -50,18 +126,21 @@ class Connection(HttpToolsProtocol):
         return self.cycle is None or self.cycle.response_complete
 
     @property
-    def has_whole_body(self) -> bool:
-        return not self.cycle.more_body
+    def is_plain(self) -> bool:
+        return self.scheme == "http"
+
+    @property
+    def is_closing(self) -> bool:
+        return self.transport.is_closing()
 
     @property
     def turn_bytes(self) -> int:
-        """How much it may move before the others get their turn."""
         return max(_TURN_BYTES // max(len(self.connections), 1), _LEAST_SHARE_BYTES)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if self.scheme == "http":
-            transport.set_protocol(Reader(self))
+        if self.is_plain:
+            transport.set_protocol(ParserReader(self, _SCRATCH))
         self._await_headers()
         if len(self.connections) > self._settings.max_connections:
             self._make_room()
@@ -110,7 +189,7 @@ class Connection(HttpToolsProtocol):
     def pause_writing(self) -> None:
         super().pause_writing()
         self.active_at = time.monotonic()
-        # A little later than the application's own deadline, which says what happened.
+        # This comes after the application's own deadline, whose error says what happened.
         self._write_timer = self.loop.call_later(self._settings.transfer_timeout + 1, self.abort)
 
     def resume_writing(self) -> None:
@@ -125,32 +204,26 @@ class Connection(HttpToolsProtocol):
         super().timeout_keep_alive_handler()
 
     def abort(self) -> None:
-        """Drops the connection at once, with whatever has not been sent."""
         self.connections.discard(self)
         self._abandon_requests()
         self.transport.abort()
 
-    def hold_head(self) -> None:
-        """Keeps the response's head until its body starts, so that the client wakes once."""
-        if self._unanswered:
-            cycle = self._unanswered[0]
-            cycle.transport = cast(Any, _HeadHolder(cycle))
-
     async def read_into(self, view: memoryview, moved: Callable[[int], None]) -> None:
-        """Fills `view` with all the rest of the body, straight from the socket.
-
-        Nothing may have been awaited since the last `receive`. Raises `ConnectionError`.
-        """
-        if self.transport.is_closing():
+        if self.is_closing:
             raise ConnectionResetError
-        reader = BodyReader(self, view, moved)
+
+        def received(nbytes: int) -> None:
+            self.active_at = time.monotonic()
+            moved(nbytes)
+
+        reader = BodyReader(self, self.transport, view, received, lambda: self.turn_bytes)
         self.transport.set_protocol(reader)
         self.flow.resume_reading()
         try:
             await reader.done
         finally:
-            if not self.transport.is_closing():
-                self.transport.set_protocol(Reader(self))
+            if not self.is_closing:
+                self.transport.set_protocol(ParserReader(self, _SCRATCH))
                 self.transport.resume_reading()
                 self._skip_parser(len(view) - reader.filled)
 
@@ -166,7 +239,7 @@ class Connection(HttpToolsProtocol):
                 return
 
     def _decline_upgrade(self, rest: bytes) -> bytes:
-        """The request again without its offer, after which the parser takes no body.
+        """Gives the request again without its offer to upgrade, which stops the parser.
 
         Java's client and `curl --http2` offer HTTP/2 like this, and go on if it is ignored.
         """
@@ -187,7 +260,7 @@ class Connection(HttpToolsProtocol):
     def _skip_parser(self, unread: int) -> None:
         """Replaces the parser, which still waits for the bytes that went past it."""
         if unread:
-            self.parser = cast(Any, _Discarder())
+            self.parser = cast(Any, _DiscardingParser())
             self.cycle.keep_alive = False
         else:
             self.parser = httptools.HttpRequestParser(self)
@@ -206,7 +279,7 @@ class Connection(HttpToolsProtocol):
         return awaits_client and time.monotonic() - self.active_at > PATIENCE_SECONDS
 
     def _make_room(self) -> None:
-        others = [c for c in self.connections if isinstance(c, Connection) and c is not self]
+        others = [c for c in self.connections if isinstance(c, ServerConnection) and c is not self]
         if spare := [connection for connection in others if connection._is_expendable()]:
             min(spare, key=lambda connection: connection.active_at).abort()
             return
@@ -215,7 +288,7 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, error: OpwireError) -> None:
         """Answers in the application's place, unless that has begun to, and closes."""
-        if self.transport.is_closing():
+        if self.is_closing:
             return
         if not (self._unanswered and self._unanswered[0].response_started):
             request_id = new_request_id()
@@ -228,25 +301,8 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
 
 
-class _HeadHolder:
-    """Stands in for a response's transport for two writes, and makes them one."""
+class _DiscardingParser:
+    """Ignores the rest of a body that was cut short, which would otherwise parse as headers."""
 
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self._cycle = cycle
-        self._transport = cycle.transport
-        self._head = b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._head:
-            self._head = data
-            return
-        self._cycle.transport = self._transport
-        self._transport.writelines((self._head, data))
-
-
-class _Discarder:
     def feed_data(self, data: bytes) -> None:
         pass

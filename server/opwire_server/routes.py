@@ -1,0 +1,99 @@
+"""Every route. FastAPI derives the OpenAPI document from what is declared here."""
+
+from typing import Any
+
+import msgspec
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.requests import HTTPConnection
+from fastapi.security import HTTPBearer
+from prometheus_client.exposition import choose_encoder
+
+from opwire_kernels import wire
+from opwire_kernels.ops import OPS
+
+from .admission import Admission
+from .execution import Execution
+from .http.bodies import ArenaResponse
+from .http.exchange import Exchange
+from .http.refusals import STATUSES
+from .service import Service
+
+_SCHEME = "token"
+
+
+class _BearerToken(HTTPBearer):
+    """A dependency that has admission check the token, and shows the scheme in the document."""
+
+    def __init__(self, admission: Admission) -> None:
+        super().__init__(scheme_name=_SCHEME)
+        self._admission = admission
+
+    async def __call__(self, request: HTTPConnection) -> None:
+        self._admission.check_token(Exchange.of(request))
+
+
+def add_api(app: FastAPI, service: Service) -> None:
+    """Adds the routes that need the token."""
+    admission = service.admission
+    needs_token = [Depends(_BearerToken(admission))]
+    described = msgspec.json.encode({"ops": [op.describe() for op in OPS.values()]})
+
+    # `receive` checks this route's token, which spares every call the cost of a dependency.
+    @app.post("/v1/execute", operation_id="execute", response_class=Response, **_messages())
+    async def execute(request: Request) -> Response:
+        """Runs a batch of op, program and kernel jobs."""
+        exchange = Exchange.of(request)
+        body = await admission.receive(exchange, wire.MEDIA_TYPES)
+        execution = Execution(service, body, exchange.request_id)
+        await exchange.while_connected(execution.run())
+        exchange.device, exchange.job_counts = execution.device, execution.job_counts
+        reservation = admission.hold_response(exchange, execution.nbytes)
+        return ArenaResponse(exchange, execution.chunks, execution.nbytes, body.arena, reservation)
+
+    @app.get("/v1/ops", dependencies=needs_token)
+    async def ops() -> Response:
+        """Every op's signature and dtypes."""
+        return Response(described, media_type="application/json")
+
+    @app.get("/v1/info", dependencies=needs_token)
+    async def info() -> Response:
+        """The server's version, devices and limits."""
+        return Response(msgspec.json.encode(service.info()), media_type="application/json")
+
+
+def add_probes(app: FastAPI, service: Service) -> None:
+    """Adds the routes for load balancers and monitors, which need no token."""
+
+    @app.get("/healthz")
+    async def liveness() -> dict[str, str]:
+        """Answers 200 for as long as the server answers at all."""
+        return {"status": "ok"}
+
+    @app.get("/readyz")
+    async def readiness() -> dict[str, str]:
+        """Answers 200 if the default device takes requests, however busy it is, or else 503."""
+        service.admission.check_ready()
+        return {"status": "ready"}
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics(request: Request) -> Response:
+        """Prometheus metrics."""
+        encode, media_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(service.metrics.registry), media_type=media_type)
+
+
+def _messages() -> dict[str, Any]:
+    """Declares the bodies of `/v1/execute`, which FastAPI cannot infer since they are msgpack."""
+    schemas = wire.openapi_schemas()
+
+    def content(media_type: str, name: str) -> dict[str, Any]:
+        return {"content": {media_type: {"schema": schemas[name]}}}
+
+    results = "One result per job, in order. A failed job has an error in place of its outputs."
+    responses = {200: {"description": results, **content(wire.MEDIA_TYPE, "Response")}}
+    for code, status in STATUSES.items():
+        if status not in (404, 405):
+            responses[status] = {"description": code, **content("application/json", "Refusal")}
+    request = {"required": True, **content(wire.MEDIA_TYPE, "Request")}
+    extra = {"requestBody": request, "security": [{_SCHEME: []}]}
+    return {"responses": responses, "openapi_extra": extra}
