@@ -36,7 +36,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     return build_app(Service(settings or Settings()))
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: Service, **options: Any) -> FastAPI:
+    """The application for `service`. `options` are further arguments of `FastAPI`."""
+
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with service:
@@ -50,6 +52,7 @@ def build_app(service: Service) -> FastAPI:
         redirect_slashes=False,
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
+        **options,
     )
     routes.add_api(app, service)
     routes.add_probes(app, service)

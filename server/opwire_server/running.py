@@ -73,7 +73,9 @@ def run(service: Service, announce: Callable[[str], None] = lambda url: None) ->
 
 
 def _make_server(service: Service, on_listening: Callable[[], None]) -> DrainingServer:
-    settings, app = service.settings, build_app(service)
+    settings = service.settings
+    # This process sets up no OpenTelemetry, which FastAPI would otherwise look for on each call.
+    app = build_app(service, telemetry={"tracing": False, "metrics": False, "logs": False})
     if settings.tls_key is not None and settings.tls_cert is None:
         raise InvalidArgument("--tls-key needs --tls-cert")
     try:
