@@ -1,10 +1,12 @@
 """Every route. FastAPI derives the OpenAPI document from what is declared here."""
 
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import msgspec
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.requests import HTTPConnection
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from prometheus_client.exposition import choose_encoder
 
@@ -32,14 +34,24 @@ class _BearerToken(HTTPBearer):
         self._admission.check_token(Exchange.of(request))
 
 
+class _RequestOnlyRoute(APIRoute):
+    """A route whose endpoint takes the request and returns a response, with no dependencies.
+
+    FastAPI's usual handler looks for parameters and dependencies, which adds about 8% to a small
+    call. Such an endpoint has its token checked by `Admission.receive`.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        assert not self.dependencies, "this route would not run its dependencies"
+        return self.endpoint
+
+
 def add_api(app: FastAPI, service: Service) -> None:
     """Adds the routes that need the token."""
     admission = service.admission
     needs_token = [Depends(_BearerToken(admission))]
     described = msgspec.json.encode({"ops": [op.describe() for op in OPS.values()]})
 
-    # `receive` checks this route's token, which spares every call the cost of a dependency.
-    @app.post("/v1/execute", operation_id="execute", response_class=Response, **_messages())
     async def execute(request: Request) -> Response:
         """Runs a batch of op, program and kernel jobs."""
         exchange = Exchange.of(request)
@@ -49,6 +61,16 @@ def add_api(app: FastAPI, service: Service) -> None:
         exchange.device, exchange.job_counts = execution.device, execution.job_counts
         reservation = admission.hold_response(exchange, execution.nbytes)
         return ArenaResponse(exchange, execution.chunks, execution.nbytes, body.arena, reservation)
+
+    app.router.add_api_route(
+        "/v1/execute",
+        execute,
+        methods=["POST"],
+        operation_id="execute",
+        response_class=Response,
+        route_class_override=_RequestOnlyRoute,
+        **_messages(),
+    )
 
     @app.get("/v1/ops", dependencies=needs_token)
     async def ops() -> Response:

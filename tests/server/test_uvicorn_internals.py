@@ -32,7 +32,7 @@ ATTRIBUTES = {
     HttpToolsProtocol: "connections cycle flow headers loop parser scheme scope transport url "
     "_unset_keepalive_if_required",
     RequestResponseCycle: "disconnected keep_alive message_event more_body response_complete "
-    "response_started",
+    "response_started transport",
 }
 
 
@@ -105,7 +105,7 @@ def test_one_read_pauses_the_socket_and_one_receive_takes_all_of_it():
     assert messages == [{"type": "http.request", "body": part, "more_body": True}]
 
 
-def test_a_view_reaches_the_transport_uncopied():
+def test_a_view_reaches_the_transport_uncopied_after_one_write_of_the_head():
     view = memoryview(bytes(100))
 
     async def app(scope, receive, send):

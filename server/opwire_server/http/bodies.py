@@ -83,6 +83,8 @@ class ArenaResponse(Response):
         self._reservation = reservation
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._exchange.connection is not None:
+            self._exchange.connection.hold_head()
         if self._nbytes <= SMALL_BYTES:
             await super().__call__(scope, receive, send)
             return

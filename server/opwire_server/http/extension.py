@@ -28,5 +28,8 @@ class HostConnection(Protocol):
         Nothing may have been awaited since the last `receive`.
         """
 
+    def hold_head(self) -> None:
+        """Sends the response's head with the first part of its body, so the client wakes once."""
+
     def abort(self) -> None:
         """Drops the connection at once, with whatever has not been sent."""

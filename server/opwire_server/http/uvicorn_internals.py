@@ -208,6 +208,11 @@ class ServerConnection(HttpToolsProtocol):
         self._abandon_requests()
         self.transport.abort()
 
+    def hold_head(self) -> None:
+        if self._unanswered:
+            cycle = self._unanswered[0]
+            cycle.transport = cast(Any, _HeadHolder(cycle))
+
     async def read_into(self, view: memoryview, moved: Callable[[int], None]) -> None:
         if self.is_closing:
             raise ConnectionResetError
@@ -299,6 +304,25 @@ class ServerConnection(HttpToolsProtocol):
             log(logging.INFO, "connection refused", request_id=request_id, cause=error.message)
         self._abandon_requests()
         self.transport.close()
+
+
+class _HeadHolder:
+    """Stands in for a response's transport for two writes, and makes them one."""
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle = cycle
+        self._transport = cycle.transport
+        self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._head:
+            self._head = data
+            return
+        self._cycle.transport = self._transport
+        self._transport.writelines((self._head, data))
 
 
 class _DiscardingParser:
