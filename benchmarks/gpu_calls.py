@@ -5,12 +5,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 import opwire as ow
 from benchmarks import remote
 from benchmarks.gpu_device import Device
 from benchmarks.harness import interleaved
+from benchmarks.remote_peers import OpCall
 from tests.servers import running
 
 RESIDENT, HOSTED, REMOTE, BATCHED = CALLS = (
@@ -22,7 +21,7 @@ RESIDENT, HOSTED, REMOTE, BATCHED = CALLS = (
 
 
 def call_times(device: Device, titles: Sequence[str], rounds: int) -> Iterator[tuple[str, float]]:
-    """The median seconds of a float32 `neg` of 32×8, waited for. A wrong answer raises."""
+    """The median seconds of a `neg` of 32×8 or a mixed batch, waited for. A wrong answer raises."""
     with contextlib.ExitStack() as stack:
         if {REMOTE, BATCHED} & set(titles):
             flags = ("--device", device.place.device.kind)
@@ -30,14 +29,15 @@ def call_times(device: Device, titles: Sequence[str], rounds: int) -> Iterator[t
             served = stack.enter_context(ow.connect(server.url, token=remote.TOKEN))
         for title in titles:
             work = remote.BATCH if title == BATCHED else remote.SMALL
-            arrays = remote.inputs(work)
+            calls = remote.calls_of(work)
             if title == RESIDENT:
-                call = functools.partial(_waited_for, device, device.arrays.asarray(arrays[0]))
+                ((_, (array,)),) = calls
+                call = functools.partial(_waited_for, device, device.arrays.asarray(array))
             else:
                 place = device.place if title == HOSTED else served
-                call = functools.partial(remote.through, place, arrays)
-            calls = work.calls if device.on_gpu else 1
-            yield title, interleaved({title: call}, _checker(device, arrays), rounds, calls)[title]
+                call = functools.partial(remote.through, place, calls)
+            repeats = work.repeats if device.on_gpu else 1
+            yield title, interleaved({title: call}, _checker(device, calls), rounds, repeats)[title]
 
 
 def _waited_for(device: Device, array: Any) -> list[Any]:
@@ -46,5 +46,5 @@ def _waited_for(device: Device, array: Any) -> list[Any]:
     return [answer]
 
 
-def _checker(device: Device, arrays: Sequence[np.ndarray]) -> Callable[[str, Any], None]:
-    return lambda _, answers: remote.check(arrays, [device.to_host(one) for one in answers])
+def _checker(device: Device, calls: Sequence[OpCall]) -> Callable[[str, Any], None]:
+    return lambda _, answers: remote.check(calls, [device.to_host(one) for one in answers])

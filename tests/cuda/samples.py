@@ -178,7 +178,8 @@ def _others():
     yield sample(lambda x: ow.sum(x, 0), (999, 256), dtype="float16", templates="columns columns")
     yield sample(lambda x: ow.argmax(x, -1), (4, 100), templates="rows")
     yield sample(lambda x: ow.argmin(x, -1), (3, 9001), dtype="float16", templates="long_rows")
-    yield sample(lambda x, b: x + b, (3, 9001), (9001,), dtype="bfloat16", templates="long_rows")
+    yield sample(lambda x, b: x + b, (3, 9001), (9001,), dtype="bfloat16", templates="strided")
+    yield sample(lambda x, b: x + b, (132, 9001), (9001,), dtype="bfloat16", templates="long_rows")
     for dtype in ("int8", "float16", "float64"):
         yield sample(lambda x: ow.pad(x, [(1, 0), (3, 8)], 2), (3, 5), dtype=dtype, templates="pad")
     for dtype in WIDTHS[1:]:
