@@ -35,7 +35,17 @@ class OpTestWrapper:
     use_dynamic_create_class = False
 
     def dynamic_create_class(self) -> tuple[type, list[tuple[str, dict[str, Any]]]]:
-        """Override it to give a base class, and the name and attributes of each class to make."""
+        """Override it to give a base class, and the name and attributes of each class to make.
+
+        Example:
+            >>> class SumTests(ow.testing.OpTestWrapper):
+            ...     use_dynamic_create_class = True
+            ...     def dynamic_create_class(self):
+            ...         return ow.testing.OpTest, [("TestRows", {"attrs": {"axis": 1}})]
+            >>> ow.testing.create_test_class(tests := {}, SumTests, "float32")
+            >>> tests["TestRows_float32"].attrs
+            {'axis': 1}
+        """
         raise NotImplementedError("use_dynamic_create_class needs a dynamic_create_class method")
 
 
