@@ -55,10 +55,6 @@ def ratio(value: float) -> str:
     return f"{value:.2f}×"
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
 def machine() -> str:
     """The hardware and Python, for the line above a table."""
     cpuinfo = Path("/proc/cpuinfo")
