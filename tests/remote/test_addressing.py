@@ -1,5 +1,6 @@
 """URLs, tokens, proxies and TLS."""
 
+import pickle
 import shutil
 import socket
 import ssl
@@ -7,6 +8,7 @@ import subprocess
 
 import pytest
 
+import opwire as ow
 from opwire.remote import RemoteExecutor
 from opwire_kernels.errors import InvalidArgument, TooLarge, Unreachable
 from tests.remote.mock import assert_negated, negs
@@ -20,6 +22,7 @@ JOBS = negs(1)
         ("box:9000", "http://box:9000"),
         ("box", "http://box:8000"),
         ("box:80", "http://box"),
+        ("http://box?", "http://box"),
         (" HTTP://Box/ ", "http://box"),
         ("https://a:b@box/team a/gpu/", "https://box/team%20a/gpu"),
         ("https://box/@me/gpu#top", "https://box/@me/gpu"),
@@ -64,6 +67,7 @@ def test_loopback_and_no_proxy_hosts_are_reached_directly(connect, mock, monkeyp
         ("box:port", {}, "box:port"),
         ("box:70000", {}, "box:70000"),
         ("a box", {}, "a box"),
+        ("http://xn--a", {}, "xn--a"),
         ("a..box", {}, "a..box"),
         ("http://me:p@ss/secret@box", {}, "'http://box'"),
         ("http://me:/secret@box", {}, "'http://box'"),
@@ -106,6 +110,17 @@ def test_a_bad_proxy_is_named_and_its_password_is_not(connect, monkeypatch, prox
     with pytest.raises(InvalidArgument, match="HTTP_PROXY") as caught:
         connect("far.invalid")
     assert "secret" not in str(caught.value)
+
+
+def test_a_pickled_place_keeps_its_settings(mock, monkeypatch):
+    monkeypatch.setenv("OPWIRE_URL", mock.url)
+    monkeypatch.setenv("OPWIRE_TOKEN", "first")
+    place = ow.connect()
+    place.neg([1.0])
+    monkeypatch.delenv("OPWIRE_URL")
+    monkeypatch.setenv("OPWIRE_TOKEN", "second")
+    assert pickle.loads(pickle.dumps(place)).neg([1.0]) == -1
+    assert [seen.headers["Authorization"] for seen in mock.seen] == ["Bearer first"] * 2
 
 
 def test_a_token_may_be_any_text_and_wins_over_the_urls_credentials(mock, url, connect):

@@ -45,10 +45,18 @@ def test_a_server_that_is_down_gives_one_error_with_its_url(connect, dead_addres
         HangUp(),
         HangUp(reply(200, answer(JOBS))[:-5]),
         HangUp(CHUNKED + b"9\r\nabc"),
+        HangUp(b"HTTP/1.1 2"),
+        HangUp(b"HTTP/1.1 200 OK\r\n"),
+        HangUp(b"HTTP/1.1 200 OK\r\nContent-Ty"),
         refusal(503, "busy"),
         reply(502, b"<html>"),
+        reply(502, b"??", Content_Encoding="br"),
     ],
-    ids=["no reply", "cut reply", "cut chunk", "503", "502"],
+    ids=[
+        "no reply",
+        *(f"cut {part}" for part in ("body", "chunk", "status", "head", "header")),
+        *("503", "502", "502 in brotli"),
+    ],
 )
 def test_passing_failures_are_retried(mock, url, connect, pauses, failure):
     mock.script = [failure] * 2
@@ -97,6 +105,12 @@ def test_a_refusal_is_raised_at_once_with_its_request_id(mock, connect, status, 
     assert (error.code, str(error), error.request_id) == (code, "as the server put it", "id-7")
     assert "id-7" in "".join(traceback.format_exception(error))
     assert len(mock.seen) == 1
+
+
+def test_a_redirect_to_no_url_is_a_bad_response(mock, url, connect):
+    mock.script = [reply(302, Location="mailto:a@b")]
+    with pytest.raises(errors.BadResponse, match="redirects"):
+        connect(url).run(JOBS)
 
 
 def test_a_device_that_the_server_lacks(mock, connect):

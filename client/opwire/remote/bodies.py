@@ -39,7 +39,7 @@ class ReplyBody:
 
     def __init__(self, status: int, headers: httpx.Headers) -> None:
         self._limit = 1 << 62 if status == 200 else _REFUSAL_BYTES
-        self._encoding = _content_encoding(headers)
+        self._encoding = _content_encoding(headers, is_needed=status == 200)
         self._unsized = bytearray()
         length = 0 if status in (204, 304) else _content_length(headers)
         self._buffer = None if length is None else allocate(_within(length, self._limit))
@@ -77,17 +77,19 @@ def _content_length(headers: httpx.Headers) -> int | None:
     return int(length)
 
 
-def _content_encoding(headers: httpx.Headers) -> str:
-    """The one encoding to undo, if any.
+def _content_encoding(headers: httpx.Headers, is_needed: bool) -> str:
+    """The one encoding to undo, if any. A refusal's status counts even if its body is unreadable.
 
     httpx puts no bound on what it inflates. The size of the pieces that it is given bounds one
     layer of gzip or deflate, but neither brotli, zstd nor a stack of layers.
     """
     names = headers.get_list("content-encoding", split_commas=True)
     encoding = ", ".join(name for name in map(str.lower, names) if name not in ("", "identity"))
-    if encoding not in ("", "gzip", "deflate"):
+    if encoding in ("", "gzip", "deflate"):
+        return encoding
+    if is_needed:
         raise BadResponse(f"expected no Content-Encoding, gzip or deflate, got {brief(encoding)}")
-    return encoding
+    return ""
 
 
 def _inflate(encoded: memoryview, encoding: str, limit: int) -> memoryview:

@@ -27,11 +27,22 @@ class _RemoteBase(Generic[_Sender]):
         verify: Verify = True,
     ) -> None:
         """Takes the arguments of `connect`. Nothing is sent until the first call."""
-        options = ConnectOptions(url, token, timeout, retries, verify)
+        self._open(ConnectOptions(url, token, timeout, retries, verify), device)
+
+    def _open(self, options: ConnectOptions, device: str | None) -> None:
+        self._settings = options.arguments, device
         self.url = options.url
         """The server's URL, without credentials."""
         self._sender: _Sender = self._sender_type(options)
         self._client = JobClient(Session(options, self._sender), device)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy, or another process, gets the settings and makes its own connections."""
+        return self._settings
+
+    def __setstate__(self, settings: tuple[Any, ...]) -> None:
+        arguments, device = settings
+        self._open(ConnectOptions(*arguments), device)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"

@@ -72,6 +72,8 @@ def from_exception(
     """The failure of a request that got no whole reply."""
     if isinstance(error, BadResponse):
         return FailedAttempt(bad_response(server, error.message))
+    if isinstance(error, httpx.InvalidURL):
+        return FailedAttempt(bad_response(server, "it redirects to something that is no URL"))
     if isinstance(error, httpx.RemoteProtocolError) and not _CLOSED_EARLY.match(str(error)):
         return FailedAttempt(bad_response(server, f"expected HTTP: {str(error)[:200]}"))
     if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout) and timeout.read:

@@ -34,7 +34,7 @@ class ConnectOptions:
         self.retries = retries
         self.timeout = _timeout(timeout)
         given = _parse_url(os.environ.get("OPWIRE_URL", "") if url is None else url)
-        self.url = str(given.copy_with(userinfo=b"", fragment=None)).rstrip("/")
+        self.url = str(given.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
         self.is_loopback = _is_loopback(given.host)
         # Loading the authorities is slow, so plain HTTP gets a context that trusts none.
         secure = given.scheme == "https"
@@ -48,7 +48,10 @@ class ConnectOptions:
             }
         )
         self.auth = httpx.Auth()
-        if token := _token(token):
+        token = _token(token)
+        self.arguments = (str(given), token, timeout, retries, verify)
+        """These make the same options again, whatever the environment then says."""
+        if token:
             self.headers["Authorization"] = f"Bearer {token}"
         elif given.userinfo:
             self.auth = httpx.BasicAuth(given.username, given.password)
@@ -81,6 +84,7 @@ def _names_a_server(url: httpx.URL) -> bool:
     host = url.raw_host.decode().encode("idna")
     return (
         url.scheme in ("http", "https")
+        and bool(url.host)  # This decodes an international name, or raises.
         and (b":" in host or re.fullmatch(rb"[\w.-]+", host) is not None)
         and 0 <= (url.port or 0) < 1 << 16
         and not url.query

@@ -148,7 +148,8 @@ def _new_client(kind: type[_Client], options: ConnectOptions, direct: Any) -> tu
         )
     except (httpx.InvalidURL, ValueError, ImportError) as error:
         # httpx quotes parts of a URL that it cannot use, which may be parts of a password.
-        reason = error if isinstance(error, ImportError) else "expected URLs like http://host:port"
+        forms = "expected URLs like http://host:port, and in NO_PROXY no IPv6 range or brackets"
+        reason = error if isinstance(error, ImportError) else forms
         raise InvalidArgument(
             f"cannot use HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY as they are set: {reason}"
         ) from None

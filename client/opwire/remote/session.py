@@ -67,7 +67,7 @@ class Session:
             attempts += 1
             try:
                 reply = await self._sender.send(request)
-            except (httpx.TransportError, BadResponse) as error:
+            except (httpx.TransportError, httpx.InvalidURL, BadResponse) as error:
                 timeout, wait = self._options.timeout, 0.0
                 failure = failures.from_exception(error, self._server, timeout, attempts)
             else:

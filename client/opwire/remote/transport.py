@@ -8,6 +8,7 @@ will view, and stops uploading when a reply comes.
 import asyncio
 import contextlib
 import http.client
+import io
 import os
 import selectors
 import socket
@@ -154,10 +155,25 @@ class ThreadedTransport(httpx.AsyncBaseTransport):
             raise
 
 
+class _WholeLines(io.BufferedReader):
+    """`http.client` takes the end of a connection for the end of a line, and of the head."""
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        line = super().readline(size)
+        if not line.endswith(b"\n") and len(line) != size:
+            raise http.client.IncompleteRead(line)
+        return line
+
+
 class _ResponseReader(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket) -> None:
+        super().__init__(sock)
+        self.fp = _WholeLines(self.fp.detach())
+
     def read_response(self) -> httpx.Response:
         try:
-            self.fp.peek(1)
+            if not self.fp.peek(1):
+                raise ConnectionResetError("the connection closed with no reply")
         except (ConnectionError, ssl.SSLEOFError) as error:
             raise http.client.RemoteDisconnected(str(error)) from error
         self.begin()
