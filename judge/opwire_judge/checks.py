@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opwire_kernels.dtypes import Array, DType
-from opwire_kernels.program import Program
+import numpy as np
+
+from opwire_kernels.dtypes import NAMES, Array, DType
+from opwire_kernels.program import Program, Shape
 
 from . import catalogue
 from .catalogue import Case, Upstream
@@ -66,3 +68,30 @@ class CaseCheck:
     node: int | None = None
     program: ProgramCase | None = None
     """Set where the result came from running this program, not from a call of its own."""
+
+    @property
+    def cell(self) -> tuple[str, str]:
+        return self.run.case.op, NAMES[self.dtype]
+
+    @property
+    def backward(self) -> bool:
+        return self.run.backward
+
+    @property
+    def elements(self) -> list[int]:
+        return [tensor.size for tensor in self.run.tensors if tensor is not None]
+
+    @property
+    def position_in_program(self) -> tuple[float, bool] | None:
+        if self.node is None and self.program is None:
+            return None
+        return np.inf if self.node is None else self.node, self.program is not None
+
+    def lined_up(self, position: int, shape: Shape) -> Array | None:
+        case = self.run.case
+        if self.backward:
+            return case.inputs[position]
+        if not self.run.is_elementwise:
+            return None
+        first = case.inputs[catalogue.lookup(case.op).data][0]
+        return None if first is None else np.broadcast_to(first, shape)

@@ -1,18 +1,16 @@
 """Holds one result against what the reference expects, element by element."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opwire_kernels.dtypes import FLOATS, Array, is_narrow
 
+from .allowances import FLUSH_SUBNORMALS, SIGNED_ZERO
 from .catalogue.precision import format_of, nearest, ulp, widen
 from .catalogue.records import Expected
-
-SIGNED_ZERO = "signed-zero"
-FLUSH_SUBNORMALS = "flush-subnormals"
-ALLOWANCES = (SIGNED_ZERO, FLUSH_SUBNORMALS)
+from .systematic import systematic_errors
 
 # So many distinct results, all rounded towards zero and none away, are no coincidence.
 _TRUNCATION_EVIDENCE = 200
@@ -32,7 +30,7 @@ class Mismatch:
     """How a result is wrong. Faults of dtype and shape have no worst element."""
 
     kind: str
-    """dtype, shape, nan, infinity, value, flushed-subnormal, signed-zero or truncated."""
+    """Such as "value", "nan" or "systematic". The page on reports lists them all."""
     message: str
     index: tuple[int, ...] | None = None
     got: float | int | bool | None = None
@@ -65,7 +63,15 @@ def compare(
             if where.any():
                 count = np.count_nonzero(np.any(list(faults.values()), axis=0))
                 allowed = _allowed(expected, strict or kind == "truncated", slack)
-                return _describe(kind, where, int(count), found, expected, allowed)
+                fault = _describe(kind, _DESCRIPTIONS[kind], where, found, expected, allowed)
+                message = f"{fault.message} ({count} of {found.size} elements wrong)"
+                return replace(fault, message=message, count=int(count))
+        for kind, text, where in systematic_errors(
+            found, expected, _judged(expected, strict), slack
+        ):
+            assert expected.statistics
+            usual = expected.statistics.spread
+            return _describe(kind, text, where, found, expected, usual, "a usual one")
     return None
 
 
@@ -131,7 +137,7 @@ def _within(found: Array, expected: Expected, strict: bool, slack: float) -> Arr
     """Where `found` is the rounding of some number within the budget."""
     values = expected.values
     if expected.dtype not in FLOATS:
-        return np.asarray(found == values)
+        return np.asarray(_errors(found, expected) <= expected.budget)
     radius = _radius(expected, strict, slack)
     passed = np.asarray((np.abs(found - values) <= radius) | (found == values))
     if not passed.all():
@@ -184,7 +190,13 @@ def _errors(found: Array, expected: Expected) -> Array:
 
 
 def _describe(
-    kind: str, where: Array, count: int, found: Array, expected: Expected, allowed: Array
+    kind: str,
+    text: str,
+    where: Array,
+    found: Array,
+    expected: Expected,
+    allowed: Array,
+    measure: str = "a budget",
 ) -> Mismatch:
     errors = _errors(found, expected)
     badness = errors / allowed if allowed.any() else errors
@@ -192,8 +204,7 @@ def _describe(
     index = tuple(int(at) for at in np.unravel_index(worst, found.shape))
     got, right = found[index].item(), expected.values[index].item()
     error, budget = float(errors[index]), float(allowed[index])
-    message = f"{_DESCRIPTIONS[kind]}: got {got!r}, expected {right!r} at {list(index)}"
+    message = f"{text}: got {got!r}, expected {right!r} at {list(index)}"
     if 0 < error < np.inf:
-        message += f", error {error:.3g} against a budget of {budget:.3g}"
-    message += f" ({count} of {found.size} elements wrong)"
-    return Mismatch(kind, message, index, got, right, error, budget, count, found.size)
+        message += f", error {error:.3g} against {measure} of {budget:.3g}"
+    return Mismatch(kind, message, index, got, right, error, budget, int(where.sum()), found.size)

@@ -9,9 +9,10 @@ from opwire_kernels.dtypes import NAMES, Array
 from . import saved
 from .catalogue.precision import widen
 from .checks import CaseCheck
-from .judge import Judge, Verdict
+from .judge import Judge
 from .reports.failure import Failure, Number
 from .text import input_name, printable
+from .verdicts import Verdict
 
 
 def describe(check: CaseCheck, verdict: Verdict, judge: Judge, seed: int) -> Failure:

@@ -1,19 +1,20 @@
 """Gives a verdict on each pass of a case: runs it on the subject and holds it to the reference."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from opwire_kernels import errors
 from opwire_kernels.dtypes import Array
 
 from . import catalogue
+from .allowances import CHANGED_INPUT
 from .catalogue import Expected
 from .checks import CasePass
-from .compare import Mismatch, compare
 from .reports.records import Status
 from .subjects import Function, Observation, Observations, Subject
 from .tensors import all_same
 from .text import exception_text, input_name
+from .verdicts import Comparison, Verdict
 
 Oracle = Callable[[CasePass], Sequence[Expected | None] | None]
 """What is expected of each result of a pass; None where it has no opinion on that pass."""
@@ -61,29 +62,6 @@ class Rules:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """The outcome of one check."""
-
-    status: Status
-    mismatch: Mismatch | None = None
-    position: int | None = None
-    """Which result is at fault, if one is: for a backward pass, the gradient of that input."""
-    note: str = ""
-    hopeless: bool = False
-    """Whether to give up on the op: the failure takes long, and every case would meet it."""
-    compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
-    """The first run's results by position, each with what it was held against."""
-
-    def prefixed(self, context: str) -> "Verdict":
-        """This verdict, with `context` in front of its fault's message."""
-        if self.mismatch is None:
-            return self
-        return replace(
-            self, mismatch=replace(self.mismatch, message=context + self.mismatch.message)
-        )
-
-
-@dataclass(frozen=True, slots=True)
 class Judge:
     """Runs passes on a subject, and gives a verdict on each."""
 
@@ -94,6 +72,10 @@ class Judge:
     def strict(self) -> bool:
         """Whether the subject is a device, which gets none of a candidate's leeway."""
         return self.subject.device is not None
+
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison(self.rules.allow, self.rules.slack, self.strict)
 
     def obstacle(self, each: CasePass) -> str | None:
         """Why this pass cannot be judged, if it cannot."""
@@ -127,7 +109,7 @@ class Judge:
     def _on_runs(self, each: CasePass, runs: Observations) -> Verdict:
         for run in runs:
             if isinstance(run, BaseException):
-                return self.on_error(run)
+                return self.comparison.on_error(run)
         first, second = (run for run in runs if isinstance(run, Observation))
         expected = self.rules.oracle(each)
         if expected is None:
@@ -136,66 +118,31 @@ class Judge:
         if verdict.mismatch:
             return verdict
         for run in (first, second):
-            if run.changed is not None:
-                return _failed(verdict, "changed-input", _changed_text(each, run.changed))
+            if run.changed is not None and CHANGED_INPUT not in self.rules.allow:
+                return verdict.failed("changed-input", _changed_text(each, run.changed))
         if not all_same(first.results, second.results):
             return self._on_second_run(verdict, self.on_pass(each, second.results, expected))
         if not (first.aliased or second.aliased):
             return verdict
         if self.strict:
-            return _failed(verdict, "aliased", "a result shares memory with another tensor")
+            return verdict.failed("aliased", "a result shares memory with another tensor")
         return replace(verdict, note="two calls returned the same buffer")
 
     def on_pass(
         self, each: CasePass, results: Sequence[Array | None], expected: Sequence[Expected | None]
     ) -> Verdict:
         """As `on_results`, but names the wrong result where an op has several."""
-        verdict = self.on_results(results, expected)
+        verdict = self.comparison.on_results(results, expected)
         several = not each.backward and len(expected) > 1 and verdict.position is not None
         return verdict.prefixed(f"in result {verdict.position}, ") if several else verdict
-
-    def on_results(
-        self, results: Sequence[Array | None], expected: Sequence[Expected | None]
-    ) -> Verdict:
-        compared: list[tuple[int, Array, Expected]] = []
-        passed = Verdict(Status.PASSED, compared=compared)
-        if len(results) != len(expected):
-            message = f"expected {len(expected)} results, got {len(results)}"
-            return _failed(passed, "missing", message)
-        for position, (got, right) in enumerate(zip(results, expected, strict=True)):
-            if right is None:
-                continue
-            if got is None:
-                mismatch: Mismatch | None = Mismatch("missing", "expected a tensor, got None")
-            else:
-                compared.append((position, got, right))
-                allow, slack = self.rules.allow, self.rules.slack
-                mismatch = compare(got, right, strict=self.strict, allow=allow, slack=slack)
-            if mismatch:
-                return replace(passed, status=Status.FAILED, mismatch=mismatch, position=position)
-        return passed
-
-    def on_error(self, error: BaseException) -> Verdict:
-        text = exception_text(error)
-        unsupported = (errors.UnknownOp, errors.UnsupportedDtype)
-        if isinstance(error, unsupported if self.strict else NotImplementedError):
-            return Verdict(Status.UNSUPPORTED, note=f"unsupported: {text.splitlines()[0]}")
-        if self.strict and isinstance(error, errors.TooLarge | errors.OutOfMemory | errors.Busy):
-            return Verdict(Status.NOT_RUN, note=f"not run: {text}")
-        hopeless = isinstance(error, errors.Timeout | errors.CompileError | errors.Unreachable)
-        return Verdict(Status.FAILED, Mismatch("error", text), hopeless=hopeless)
 
     def _on_second_run(self, first: Verdict, second: Verdict) -> Verdict:
         if second.mismatch:
             return second.prefixed("on a second run, ")
         if self.strict:
             message = "a second run, on dense copies of the inputs, gave other bits"
-            return _failed(first, "unrepeatable", message)
+            return first.failed("unrepeatable", message)
         return replace(first, note="runs differ from each other, each within its budget")
-
-
-def _failed(verdict: Verdict, kind: str, message: str) -> Verdict:
-    return replace(verdict, status=Status.FAILED, mismatch=Mismatch(kind, message))
 
 
 def _changed_text(each: CasePass, position: int) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 
 from . import catalogue
-from .compare import ALLOWANCES
+from .allowances import ALLOWANCES
 from .judge import Rules, own_oracle
 from .subjects import Function
 

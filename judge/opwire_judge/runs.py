@@ -11,7 +11,8 @@ from opwire_kernels.program import Program
 
 from . import catalogue
 from .checks import CaseCheck, CasePass
-from .judge import Judge, Verdict
+from .judge import Judge
+from .op_scores import OpScores
 from .options import JudgeOptions
 from .programs.feeds import NamedFeeds, generated_cases, given_cases
 from .programs.judging import ProgramJudge
@@ -19,8 +20,8 @@ from .reports.records import Status
 from .reports.render.progress import tracked
 from .reports.report import Report
 from .saved import SavedFailure
-from .scores import Scores
 from .subjects import DeviceSubject, Subject
+from .verdicts import Verdict
 
 
 # Cases overflow and underflow on purpose, whatever the caller has told `np.seterr`.
@@ -29,7 +30,8 @@ def judge_ops(
     subject: Subject, ops: Sequence[str], dtypes: Sequence[DType] | None, options: JudgeOptions
 ) -> Report:
     """Judges `subject` on the cases of `ops`, or of every op if none is named."""
-    scores = Scores(Judge(subject, options.rules), options.seed, options.level)
+    named = [NAMES[dtype] for dtype in dtypes or ()]
+    scores = OpScores(Judge(subject, options.rules), options.seed, options.level, named)
     cells = _cells(ops, dtypes)
     shown = tracked(cells, lambda cell: f"{cell[0]} {NAMES[cell[1]]}", options.progress)
     try:
@@ -50,7 +52,7 @@ def judge_program(
         if feeds is None
         else given_cases(program, feeds, seed)
     )
-    scores = Scores(Judge(subject, options.rules), seed, level)
+    scores = OpScores(Judge(subject, options.rules), seed, level)
     for case in tracked(cases, lambda case: case.label, options.progress):
         ProgramJudge(case, subject, scores).run()
     return scores.report()
@@ -58,7 +60,7 @@ def judge_program(
 
 def replay(saved: SavedFailure, subject: Subject) -> Report:
     """Runs a saved failure again, under the rules that were saved with it."""
-    scores = Scores(Judge(subject, saved.rules), saved.seed, "replay")
+    scores = OpScores(Judge(subject, saved.rules), saved.seed, "replay", None)
     if isinstance(saved.work, CasePass):
         # A case that is no valid call is the file's fault, not the subject's: let that raise.
         saved.rules.oracle(saved.work)
@@ -79,7 +81,7 @@ def _cells(ops: Sequence[str], dtypes: Sequence[DType] | None) -> list[tuple[str
     return [(op.name, dtype) for op in chosen for dtype in wanted if ops or dtype in op.dtypes]
 
 
-def _checks(scores: Scores, op: str, dtype: DType, options: JudgeOptions) -> Iterator[CaseCheck]:
+def _checks(scores: OpScores, op: str, dtype: DType, options: JudgeOptions) -> Iterator[CaseCheck]:
     if dtype not in lookup(op).dtypes:
         note = f"unsupported: the op does not take {NAMES[dtype]}"
         nothing = CasePass(catalogue.Case(op, (), {}, None, ""))

@@ -1,97 +1,109 @@
-"""Runs checks in batches, keeps their score, and turns what failed into a report."""
+"""Counts the verdicts of one validation, and turns them into its report."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from opwire_kernels.dtypes import NAMES, Array, DType
+from opwire_kernels.dtypes import Array
+from opwire_kernels.jobs import Device
 from opwire_kernels.program import Shape
 
-from . import catalogue
 from .catalogue import Expected
-from .checks import CaseCheck, CasePass
 from .compare import error_ratios
-from .describe import describe
-from .judge import Judge, Verdict
 from .reports.failure import Failure
 from .reports.records import Cell, Status, Tally
 from .reports.report import Report
-from .shrink import shrink
-from .tensors import total_bytes
 from .text import printable
+from .verdicts import Comparison, Verdict
 
-# Large batches mean few round trips and, on the simulator, few runs of the compiler.
-_BATCH_BYTES = 16 << 20
-_BATCH_CHECKS = 1000
 # Plotting every element of the large results that passed would add half to the time.
 _MOST_PLOTTED = 2048
 _MOST_NOTES = 20
 _MOST_CELLS_NAMED = 3
 
 
-class Scores:
-    """Counts the verdicts of one validation, and keeps the clearest example of each fault."""
+class Scorable(Protocol):
+    """What the scores need to know of a check, whether of an op, a program or a function."""
 
-    def __init__(self, judge: Judge, seed: int, level: str) -> None:
-        self.judge, self._seed, self._level = judge, seed, level
+    @property
+    def cell(self) -> tuple[str, str]:
+        """Its row and column in the report: what was judged, and in which dtype."""
+
+    @property
+    def backward(self) -> bool: ...
+
+    @property
+    def elements(self) -> list[int]:
+        """How many each of its input tensors has."""
+
+    @property
+    def position_in_program(self) -> tuple[float, bool] | None:
+        """Its node, or infinity for the whole, and whether it ran inside the program."""
+
+    def lined_up(self, position: int, shape: Shape) -> Array | None:
+        """The input from one element of which each element of this result comes, if any."""
+
+
+Check = TypeVar("Check", bound=Scorable)
+
+
+class Scores(Generic[Check]):
+    """Keeps count, and keeps the clearest example of each fault.
+
+    Each of the `named` dtypes must have a pass that means something, or the report is not ok.
+    With None, as in a replay, any pass will do.
+    """
+
+    def __init__(self, comparison: Comparison, named: Collection[str] | None) -> None:
+        self._comparison, self._named = comparison, named
         self._started = time.monotonic()
-        self._cells: dict[tuple[str, DType], Cell] = {}
-        self._faults: dict[tuple[object, ...], tuple[CaseCheck, Verdict]] = {}
-        self._notes: dict[tuple[str, Status], str] = {}
-        self._abandoned: set[tuple[str, DType]] = set()
-        self._last_unsupported: catalogue.Case | None = None
+        self._cells: dict[tuple[str, str], Cell] = {}
+        self._faults: dict[tuple[object, ...], tuple[Check, Verdict]] = {}
+        self._notes: dict[tuple[str, str], str] = {}
+        self._passed_in: set[str] = set()
+        self._zeros_would_fail = False
 
-    def cell(self, op: str, dtype: DType) -> Cell:
+    def cell(self, op: str, dtype: str) -> Cell:
         if (op, dtype) not in self._cells:
-            self._cells[op, dtype] = Cell(op, NAMES[dtype])
+            self._cells[op, dtype] = Cell(op, dtype)
         return self._cells[op, dtype]
 
-    def judge_all(self, checks: Iterable[CaseCheck]) -> None:
-        # A candidate gains nothing from batches, and can be abandoned sooner without.
-        size = _BATCH_CHECKS if self.judge.strict else 1
-        for batch in _batches(filter(self._admit, checks), size):
-            verdicts = self.judge.verdicts([check.run for check in batch])
-            for check, verdict in zip(batch, verdicts, strict=True):
-                self.record(check, verdict)
-
-    def _admit(self, check: CaseCheck) -> bool:
-        self.cell(check.run.case.op, check.dtype)
-        if check.run.case is self._last_unsupported:
-            # A vjp need not repeat the refusal of its forward function.
-            self.record(check, Verdict(Status.UNSUPPORTED))
-            return False
-        obstacle = self.judge.obstacle(check.run)
-        if (check.run.case.op, check.dtype) in self._abandoned:
-            obstacle = "not run, after a failure that every case would meet"
-        if obstacle:
-            self.record(check, Verdict(Status.NOT_RUN, note=obstacle))
-        return not obstacle
-
-    def record(self, check: CaseCheck, verdict: Verdict) -> None:
-        cell = self.cell(check.run.case.op, check.dtype)
-        tally = cell.gradient if check.run.backward else cell.forward
+    def record(self, check: Check, verdict: Verdict) -> None:
+        cell = self.cell(*check.cell)
+        tally = cell.gradient if check.backward else cell.forward
         tally.counts[verdict.status] += 1
-        self._plot(tally, check.run, verdict)
+        self._plot(tally, check, verdict)
         if verdict.note:
-            self._notes.setdefault((f"{cell.op} {cell.dtype}", verdict.status), verdict.note)
-        if verdict.status is Status.UNSUPPORTED:
-            self._last_unsupported = check.run.case
-        if verdict.hopeless:
-            self._abandoned.add((cell.op, check.dtype))
+            self.note(cell, verdict.status, verdict.note)
+        if verdict.status is Status.PASSED:
+            self._weigh(check, verdict)
         if verdict.mismatch:
-            key = (cell.op, cell.dtype, check.run.backward, verdict.mismatch.kind)
+            key = (*check.cell, check.backward, verdict.mismatch.kind)
             if key not in self._faults or _rank(check, verdict) < _rank(*self._faults[key]):
                 self._faults[key] = check, verdict
 
-    def _plot(self, tally: Tally, run: CasePass, verdict: Verdict) -> None:
+    def note(self, cell: Cell, topic: str, text: str) -> None:
+        """A cell keeps its first note on each topic."""
+        self._notes.setdefault((f"{cell.op} {cell.dtype}", topic), text)
+
+    def _weigh(self, check: Check, verdict: Verdict) -> None:
+        """Keeps track of whether the passes so far mean anything."""
+        if max([0, *check.elements, *(got.size for _, got, _ in verdict.compared)]) > 1:
+            self._passed_in.add(check.cell[1])
+        if not self._zeros_would_fail:
+            zeros = [np.zeros_like(got) for _, got, _ in verdict.compared]
+            found = self._comparison.on_results(zeros, [right for *_, right in verdict.compared])
+            self._zeros_would_fail = found.status is Status.FAILED
+
+    def _plot(self, tally: Tally, check: Check, verdict: Verdict) -> None:
+        strict, slack = self._comparison.strict, self._comparison.slack
         for position, got, expected in verdict.compared:
             if (got.shape, got.dtype) != (expected.values.shape, expected.dtype) or not got.size:
                 continue
-            across = run.case.inputs[position] if run.backward else _lined_up(run, got.shape)
-            if across is None:
+            if (across := check.lined_up(position, got.shape)) is None:
                 across, tally.profile.against = expected.values, "expected value"
             if got.size > _MOST_PLOTTED and not verdict.mismatch:
                 # An odd step, so that it does not keep to one column of a table.
@@ -99,27 +111,44 @@ class Scores:
                     np.arange(0, got.size, got.size // _MOST_PLOTTED | 1), got.shape
                 )
                 got, across, expected = got[picks], across[picks], _picked(expected, picks)
-            slack = self.judge.rules.slack
-            ratios = error_ratios(got, expected, strict=self.judge.strict, slack=slack)
+            ratios = error_ratios(got, expected, strict=strict, slack=slack)
             with np.errstate(invalid="ignore"):
                 tally.profile.add(across.astype(np.float64).ravel(), ratios.ravel())
 
-    def report(self, shrinking: bool = True) -> Report:
+    def reported(
+        self,
+        subject: str,
+        device: Device | None,
+        seed: int,
+        level: str,
+        describe: Callable[[Check, Verdict], Failure],
+    ) -> Report:
+        """The report. `describe` shrinks a fault, and tells it."""
         rows = {key: row for row, key in enumerate(self._cells)}
         faults = sorted(self._faults.values(), key=lambda fault: _order(fault[0], rows))
-        failures = [self._failure(check, verdict, shrinking) for check, verdict in faults]
+        inconclusive = "" if faults else self._inconclusive()
         return Report(
-            subject=self.judge.subject.name,
-            device=self.judge.subject.device,
-            seed=self._seed,
-            level=self._level,
-            allow=self.judge.rules.allow,
-            slack=self.judge.rules.slack,
+            subject=subject,
+            device=device,
+            seed=seed,
+            level=level,
+            allow=self._comparison.allow,
+            slack=self._comparison.slack,
             cells=list(self._cells.values()),
-            failures=failures,
-            notes=self._gathered_notes(),
+            failures=[describe(check, verdict) for check, verdict in faults],
+            notes=[inconclusive] * bool(inconclusive) + self._gathered_notes(),
             seconds=time.monotonic() - self._started,
+            inconclusive=inconclusive,
         )
+
+    def _inconclusive(self) -> str:
+        if self._named is None or not any(x.counts[Status.PASSED] for x in self._cells.values()):
+            return ""
+        if lacking := [dtype for dtype in self._named if dtype not in self._passed_in]:
+            return f"no case of more than one element passed in {', '.join(lacking)}"
+        if not self._passed_in:
+            return "no case of more than one element passed"
+        return "" if self._zeros_would_fail else "a result of zeros would have passed every case"
 
     def _gathered_notes(self) -> list[str]:
         cells_by_note: dict[str, list[str]] = {}
@@ -132,46 +161,19 @@ class Scores:
         hidden = len(notes) - _MOST_NOTES
         return notes[:_MOST_NOTES] + [f"and {hidden} more notes"] * (hidden > 0)
 
-    def _failure(self, check: CaseCheck, verdict: Verdict, shrinking: bool) -> Failure:
-        if shrinking and check.program is None:
-            run, verdict = shrink(self.judge, check.run, verdict)
-            check = replace(check, run=run)
-        return describe(check, verdict, self.judge, self._seed)
 
-
-def _batches(checks: Iterable[CaseCheck], most: int) -> Iterator[list[CaseCheck]]:
-    batch: list[CaseCheck] = []
-    size = 0
-    for check in checks:
-        batch.append(check)
-        size += total_bytes(check.run.tensors)
-        if size >= _BATCH_BYTES or len(batch) >= most:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _rank(check: CaseCheck, verdict: Verdict) -> tuple[int, ...]:
+def _rank(check: Scorable, verdict: Verdict) -> tuple[Any, ...]:
     """Orders like faults by preference: an early node, a lone call, a large error, a small case."""
-    fault, size = verdict.mismatch, total_bytes(check.run.tensors)
+    fault, size = verdict.mismatch, sum(check.elements)
     narrow_miss = bool(fault and fault.error and fault.budget and fault.error < 10 * fault.budget)
-    return check.node or 0, check.program is not None, narrow_miss, size == 0, size
+    return check.position_in_program or (0, False), narrow_miss, size == 0, size
 
 
-def _order(check: CaseCheck, rows: Mapping[tuple[str, DType], int]) -> tuple[float, float]:
+def _order(check: Scorable, rows: Mapping[tuple[str, str], int]) -> tuple[float, float]:
     """Orders failures as the table's rows or, in a program, by stage and then by node."""
-    if check.node is None and check.program is None:
-        return rows[check.run.case.op, check.dtype], check.run.backward
-    return check.run.backward, np.inf if check.node is None else check.node
-
-
-def _lined_up(run: CasePass, shape: Shape) -> Array | None:
-    """The first data input, where each output element comes from one element of it."""
-    if not run.is_elementwise:
-        return None
-    first = run.case.inputs[catalogue.lookup(run.case.op).data][0]
-    return None if first is None else np.broadcast_to(first, shape)
+    if check.position_in_program is None:
+        return rows[check.cell], check.backward
+    return check.backward, check.position_in_program[0]
 
 
 def _picked(expected: Expected, picks: tuple[Array, ...]) -> Expected:

@@ -15,7 +15,8 @@ from opwire_kernels.program import Shape
 from . import catalogue
 from .catalogue import Case
 from .checks import CasePass
-from .judge import Judge, Verdict
+from .judge import Judge
+from .verdicts import Verdict
 
 # Each trial may cost a compile or a round trip, so a stubborn case is left as it is.
 _MOST_TRIALS = 100

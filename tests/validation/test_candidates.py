@@ -130,7 +130,9 @@ def test_unsupported_is_neither_passed_nor_failed():
         return -x
 
     report = ow.validate("neg", candidate=only_float32, dtypes=["float32", "int8"], seed=1)
-    assert report.ok and [cell.status for cell in report.cells] == ["passed", "unsupported"]
+    assert [cell.status for cell in report.cells] == ["passed", "unsupported"]
+    assert not report.ok and report.inconclusive.endswith("passed in int8"), "it was asked for"
+    assert ow.validate("neg", candidate=only_float32, level="quick", seed=1).ok
     nothing = check("neg", only_float32, "float16", candidate_vjp=lambda grad, x: -grad)
     assert not nothing.ok and not nothing and nothing.failures == []
     with pytest.raises(ow.ValidationFailed, match="NO CASE RAN"):

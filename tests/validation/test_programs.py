@@ -131,7 +131,9 @@ def test_feeds_of_ones_own():
 
 def test_a_python_scalar_feeds_a_program_as_it_does_in_a_run():
     program = ow.trace(lambda rate: rate * rate, rate=ow.Spec((), "float16"))
-    assert ow.validate(program, feeds={"rate": 0.1}, seed=1).ok
+    report = ow.validate(program, feeds={"rate": 0.1}, seed=1)
+    assert not report.failures and report.counts["passed"] == 6
+    assert report.inconclusive == "no case of more than one element passed"
 
 
 def test_a_program_with_no_nodes():

@@ -76,6 +76,22 @@ class Estimate:
 
 
 @dataclass(frozen=True, slots=True)
+class ErrorStatistics:
+    """What a sound result's errors are like as a whole. A row lies along the last axis."""
+
+    spread: Array
+    """The usual size of each element's error, as a root mean square, the last rounding included."""
+    independent: float
+    """How many of the errors are independent of each other."""
+    slope: float
+    """The largest relative error that all elements may share."""
+    row_slopes: Array
+    """The same for each row, in order."""
+    row_size: float
+    """How many times their usual size the errors of one row may be."""
+
+
+@dataclass(frozen=True, slots=True)
 class Expected:
     """The right answer, and how far a sound one may lie from it. All arrays have one shape."""
 
@@ -98,6 +114,8 @@ class Expected:
     """Where the sign of a zero binds places, but not candidates."""
     flushed: Callable[[], Sequence[Expected]] = field(default=tuple, repr=False)
     """The right answers on hardware that takes subnormals for zero."""
+    statistics: ErrorStatistics | None = field(default=None, repr=False)
+    """For the second test, of small systematic errors. Without them it is left out."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,12 +14,12 @@ from ..catalogue import Case, Expected
 from ..catalogue.precision import widen
 from ..checks import WHOLE_PROGRAM, CaseCheck, CasePass, ProgramCase
 from ..compare import Mismatch
-from ..judge import Verdict
+from ..op_scores import OpScores
 from ..reports.records import Status
-from ..scores import Scores
 from ..subjects import DeviceSubject
 from ..tensors import differences, same_bits
 from ..text import printable
+from ..verdicts import Verdict
 from .drift import expectations
 from .feeds import upstream_for
 from .values import node_case, numbered_nodes
@@ -31,7 +31,7 @@ _MOST_SUSPECTS = 64
 class ProgramJudge:
     """Judges one program on one set of feeds."""
 
-    def __init__(self, case: ProgramCase, device: DeviceSubject, scores: Scores) -> None:
+    def __init__(self, case: ProgramCase, device: DeviceSubject, scores: OpScores) -> None:
         self._case, self._device, self._scores = case, device, scores
         self._program = program = case.program
         self._given = [*case.feeds, *program.constants]
@@ -65,7 +65,7 @@ class ProgramJudge:
         for outcome in outcomes:
             if not isinstance(outcome, OpwireError):
                 continue
-            verdict = self._scores.judge.on_error(outcome)
+            verdict = self._scores.judge.comparison.on_error(outcome)
             if isinstance(outcome, InvalidArgument) and not self._feeds_are_valid():
                 note = f"not run, the feeds do not suit the program (pass feeds=): {outcome}"
                 verdict = Verdict(Status.NOT_RUN, note=note)
@@ -141,7 +141,7 @@ class ProgramJudge:
         if moved:
             for expected in expectations(self._case, {}):
                 around = map(_recentred, expected, (unfused[value] for value in outputs))
-                verdict = self._scores.judge.on_results(fused, list(around))
+                verdict = self._scores.judge.comparison.on_results(fused, list(around))
                 if not verdict.mismatch:
                     break
         name = list(self._program.outputs)[verdict.position or 0]
@@ -164,7 +164,10 @@ class ProgramJudge:
         verdicts: list[Verdict] = []
         for expected in expectations(self._case, upstream):
             right = expected[len(self._program.outputs) :]
-            verdicts = [self._scores.judge.on_results(each.grads or (), right) for each in results]
+            verdicts = [
+                self._scores.judge.comparison.on_results(each.grads or (), right)
+                for each in results
+            ]
             if not any(verdict.mismatch for verdict in verdicts):
                 break
         for mode, verdict in zip(("unfused", "fused"), verdicts, strict=True):

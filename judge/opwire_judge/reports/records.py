@@ -77,6 +77,8 @@ class Findings:
     """One per op, dtype, stage and kind of fault. For a program, the earliest node first."""
     notes: Sequence[str]
     seconds: float
+    inconclusive: str = ""
+    """Why the passes prove nothing, where none of the checks failed; otherwise empty."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -87,5 +89,5 @@ class Findings:
 
     @property
     def ok(self) -> bool:
-        """Whether something ran and nothing failed."""
-        return not self.failures and self.counts[Status.PASSED] > 0
+        """Whether nothing failed, and the passes mean something."""
+        return not self.failures and not self.inconclusive and self.counts[Status.PASSED] > 0

@@ -27,6 +27,7 @@ class Report(Findings):
         failures: One for each op, dtype, stage and kind of fault.
         notes: Remarks, such as why some checks did not run.
         seconds: How long the validation took.
+        inconclusive: Why the passes prove nothing, if that is so.
 
     Example:
         >>> report = ow.validate("neg", candidate=np.negative, dtypes=["int8"], seed=1)
@@ -99,7 +100,7 @@ class Report(Findings):
 
 
 class ValidationFailed(OpwireError, AssertionError):
-    """`assert_valid` found a failure, or no case ran. Its `report` attribute has the details.
+    """`assert_valid` found a failure, or no real pass. Its `report` attribute has the details.
 
     Args:
         message: The report as text.

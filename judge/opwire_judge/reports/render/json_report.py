@@ -28,6 +28,7 @@ def render(report: Findings) -> str:
         "version": VERSION,
         "opwire": opwire_kernels.__version__,
         "ok": report.ok,
+        "inconclusive": report.inconclusive or None,
         "subject": report.subject,
         "device": report.device and dataclasses.asdict(report.device),
         "seed": report.seed,

@@ -24,7 +24,7 @@ def render(report: Findings) -> str:
     if not report.ok and not report.failures:
         # A CI server would take a run of nothing but skips for a success.
         test = SubElement(suite, "testcase", classname="opwire", name="some case ran")
-        SubElement(test, "error", message="no case ran")
+        SubElement(test, "error", message=report.inconclusive or "no case ran")
     SubElement(suite, "system-out").text = "\n".join(report.notes)
     for total, tag in _TOTALS.items():
         for element in (root, suite):

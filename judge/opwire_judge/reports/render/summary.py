@@ -31,6 +31,8 @@ def settings(report: Findings) -> str:
 def outcome(report: Findings) -> tuple[Status, str]:
     if report.failures:
         return Status.FAILED, "FAILED"
+    if report.inconclusive:
+        return Status.NOT_RUN, "INCONCLUSIVE"
     return (Status.PASSED, "PASSED") if report.ok else (Status.NOT_RUN, "NO CASE RAN")
 
 

@@ -1,0 +1,81 @@
+"""The verdict on one check, from its results and what was expected of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from opwire_kernels import errors
+from opwire_kernels.dtypes import Array
+
+from .catalogue import Expected
+from .compare import Mismatch, compare
+from .reports.records import Status
+from .user_code import error_with_line
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The outcome of one check."""
+
+    status: Status
+    mismatch: Mismatch | None = None
+    position: int | None = None
+    """Which result is at fault, if one is: for a backward pass, the gradient of that input."""
+    note: str = ""
+    hopeless: bool = False
+    """Whether to give up on the op: the failure takes long, and every case would meet it."""
+    compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
+    """The first run's results by position, each with what it was held against."""
+
+    def prefixed(self, context: str) -> "Verdict":
+        """This verdict, with `context` in front of its fault's message."""
+        if self.mismatch is None:
+            return self
+        return replace(
+            self, mismatch=replace(self.mismatch, message=context + self.mismatch.message)
+        )
+
+    def failed(self, kind: str, message: str) -> "Verdict":
+        """This verdict, with a fault that lies in no one element."""
+        return replace(self, status=Status.FAILED, mismatch=Mismatch(kind, message))
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Holds results to what is expected of them, whatever the source of either."""
+
+    allow: tuple[str, ...]
+    slack: float
+    strict: bool
+    """Whether the subject is a device, which gets none of a candidate's leeway."""
+
+    def on_results(
+        self, results: Sequence[Array | None], expected: Sequence[Expected | None]
+    ) -> Verdict:
+        compared: list[tuple[int, Array, Expected]] = []
+        passed = Verdict(Status.PASSED, compared=compared)
+        if len(results) != len(expected):
+            message = f"expected {len(expected)} results, got {len(results)}"
+            return passed.failed("missing", message)
+        for position, (got, right) in enumerate(zip(results, expected, strict=True)):
+            if right is None:
+                continue
+            if got is None:
+                mismatch: Mismatch | None = Mismatch("missing", "expected a tensor, got None")
+            else:
+                compared.append((position, got, right))
+                mismatch = compare(
+                    got, right, strict=self.strict, allow=self.allow, slack=self.slack
+                )
+            if mismatch:
+                return replace(passed, status=Status.FAILED, mismatch=mismatch, position=position)
+        return passed
+
+    def on_error(self, error: BaseException) -> Verdict:
+        text = error_with_line(error)
+        unsupported = (errors.UnknownOp, errors.UnsupportedDtype)
+        if isinstance(error, unsupported if self.strict else NotImplementedError):
+            return Verdict(Status.UNSUPPORTED, note=f"unsupported: {text.splitlines()[0]}")
+        if self.strict and isinstance(error, errors.TooLarge | errors.OutOfMemory | errors.Busy):
+            return Verdict(Status.NOT_RUN, note=f"not run: {text}")
+        hopeless = isinstance(error, errors.Timeout | errors.CompileError | errors.Unreachable)
+        return Verdict(Status.FAILED, Mismatch("error", text), hopeless=hopeless)
