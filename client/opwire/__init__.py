@@ -46,7 +46,7 @@ vjp = _AUTO.vjp
 
 if TYPE_CHECKING:
     from .testing.adapters import adapt
-    from .validation import Failure, Report, ValidationFailed, assert_valid, validate
+    from .validation import Dim, Failure, Report, ValidationFailed, assert_valid, validate
 else:
 
     def __getattr__(name: str) -> object:
@@ -70,6 +70,7 @@ __all__ = [
     "Device",
     "DeviceFault",
     "DeviceUnavailable",
+    "Dim",
     "Failure",
     "Forbidden",
     "Internal",

@@ -59,6 +59,8 @@ class Rules:
     oracle: Oracle = built_in_oracle
     gradients: bool = True
     """Whether the oracle knows gradients."""
+    wants_gradients: bool | None = None
+    """False leaves the backward passes out."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,8 @@ class OpScores(Scores[CaseCheck]):
 
     def _admit(self, check: CaseCheck) -> bool:
         self.cell(*check.cell)
+        if check.backward and self.judge.rules.wants_gradients is False:
+            return False
         if check.run.case is self._last_unsupported:
             # A vjp need not repeat the refusal of its forward function.
             self.record(check, Verdict(Status.UNSUPPORTED))

@@ -1,5 +1,6 @@
 """The judge's entry points: each runs a whole validation and returns its report."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from opwire_kernels.program import Program
 from . import catalogue
 from .checks import CaseCheck, CasePass
 from .judge import Judge
+from .op_examples import OpExamples
 from .op_scores import OpScores
 from .options import JudgeOptions
 from .programs.feeds import NamedFeeds, generated_cases, given_cases
@@ -38,6 +40,28 @@ def judge_ops(
         scores.judge_all(check for cell in shown for check in _checks(scores, *cell, options))
     finally:
         shown.close()
+    return scores.report()
+
+
+@np.errstate(all="ignore")
+def judge_op_examples(
+    subject: Subject,
+    ops: Sequence[str],
+    dtypes: Sequence[DType] | None,
+    examples: OpExamples,
+    options: JudgeOptions,
+) -> Report:
+    """Judges `subject` on a caller's examples, and on the cases derived from them."""
+    named = None if dtypes is None else [NAMES[dtype] for dtype in dtypes]
+    scores = OpScores(Judge(subject, options.rules), options.seed, options.level, named or ())
+    by_dtype = examples.examples.keys(named, options.level, options.seed)
+    cells = [(op, keys) for op in ops for keys in by_dtype]
+    shown = tracked(cells, lambda cell: f"{cell[0]} {cell[1][0].dtype or ''}", options.progress)
+    with contextlib.closing(shown):
+        cases = (case for op, keys in shown for case in examples.cases(op, keys))
+        scores.judge_all(
+            CaseCheck(run, dtype) for case, dtype in cases for run in CasePass.all_of(case)
+        )
     return scores.report()
 
 

@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,9 +23,15 @@ from .programs.values import with_specs
 from .reports.failure import Failure
 from .tensors import StridedTensor
 from .text import printable
+from .verdicts import Comparison
 
 FORMAT = "opwire-failure"
 VERSION = 1
+FUNCTION_VERSION = 2
+"""It adds the case of a PyTorch function. Other cases keep version 1, which every release reads."""
+
+Stored = TypeVar("Stored")
+Loaded = TypeVar("Loaded")
 
 _MOST_ELEMENTS = 2**31
 _ANSWER_ARRAYS = (
@@ -47,13 +53,13 @@ class _SavedTensor(msgspec.Struct):
     data: bytes
 
 
-class _SavedAnswer(msgspec.Struct):
+class SavedAnswer(msgspec.Struct):
     """An `Expected`. A user's reference is not at hand in a replay, so its answers are kept."""
 
     dtype: str
     exact: bool
     arrays: dict[str, _SavedTensor]
-    flushed: list["_SavedAnswer"]
+    flushed: list["SavedAnswer"]
 
 
 class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
@@ -61,7 +67,7 @@ class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
     inputs: tuple[_SavedTensor | None, ...]
     attrs: dict[str, Any]
     grad_output: _SavedTensor | tuple[_SavedTensor | None, ...] | None
-    answers: list[_SavedAnswer | None] | None
+    answers: list[SavedAnswer | None] | None
 
 
 class _SavedNode(msgspec.Struct):
@@ -83,7 +89,9 @@ class _FileHeader(msgspec.Struct):
     version: int
 
 
-class _FailureFile(_FileHeader):
+class FileBase(_FileHeader):
+    """What every failure file holds beside its case."""
+
     opwire: str
     summary: str
     label: str
@@ -93,6 +101,27 @@ class _FailureFile(_FileHeader):
     device: str | None
     allow: tuple[str, ...]
     slack: float
+
+    @staticmethod
+    def fields_for(
+        failure: Failure, version: int, device: str | None, comparison: Comparison
+    ) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": version,
+            "opwire": opwire_kernels.__version__,
+            "summary": str(failure),
+            "label": failure.case,
+            "dtype": failure.dtype,
+            "seed": failure.seed,
+            "subject": failure.device,
+            "device": device,
+            "allow": comparison.allow,
+            "slack": comparison.slack,
+        }
+
+
+class _FailureFile(FileBase):
     case: _SavedCall | _SavedProgram
 
 
@@ -111,24 +140,20 @@ class SavedFailure:
 
 def encode(failure: Failure, work: CasePass | ProgramCase, judge: Judge) -> bytes:
     device = judge.subject.device
-    file = _FailureFile(
-        format=FORMAT,
-        version=VERSION,
-        opwire=opwire_kernels.__version__,
-        summary=str(failure),
-        label=failure.case,
-        dtype=failure.dtype,
-        seed=failure.seed,
-        subject=failure.device,
-        device=device.kind if device else None,
-        allow=judge.rules.allow,
-        slack=judge.rules.slack,
-        case=_pack_call(work, judge.rules) if isinstance(work, CasePass) else _pack_program(work),
+    header = FileBase.fields_for(
+        failure, VERSION, device.kind if device else None, judge.comparison
     )
-    return msgspec.msgpack.encode(file, enc_hook=_plain)
+    case = _pack_call(work, judge.rules) if isinstance(work, CasePass) else _pack_program(work)
+    return msgspec.msgpack.encode(_FailureFile(**header, case=case), enc_hook=_plain)
 
 
 def load(path: str | os.PathLike[str]) -> SavedFailure:
+    version_of(path)
+    return decoded(path, _FailureFile, _unpack_file)
+
+
+def version_of(path: str | os.PathLike[str]) -> int:
+    """Raises unless it is a failure file of a version that this release reads."""
     content = Path(path).read_bytes()
     try:
         header = msgspec.msgpack.decode(content, type=_FileHeader)
@@ -136,12 +161,19 @@ def load(path: str | os.PathLike[str]) -> SavedFailure:
         header = None
     if header is None or header.format != FORMAT:
         raise InvalidArgument(f"{path} is not an opwire failure file, or it is cut short")
-    if header.version != VERSION:
+    if header.version not in (VERSION, FUNCTION_VERSION):
         raise InvalidArgument(
-            f"{path} has format version {header.version}, and this opwire reads version {VERSION}"
+            f"{path} has format version {header.version}, and this opwire reads versions up to "
+            f"{FUNCTION_VERSION}"
         )
+    return header.version
+
+
+def decoded(
+    path: str | os.PathLike[str], form: type[Stored], unpack: Callable[[Stored], Loaded]
+) -> Loaded:
     try:
-        return _unpack_file(msgspec.msgpack.decode(content, type=_FailureFile))
+        return unpack(msgspec.msgpack.decode(Path(path).read_bytes(), type=form))
     except UnknownOp:
         raise
     except (ValueError, TypeError, OverflowError, RecursionError, OpwireError) as error:
@@ -157,15 +189,15 @@ def _plain(value: object) -> object:
 def _pack_call(run: CasePass, rules: Rules) -> _SavedCall:
     case = run.case
     own = None if rules.oracle is built_in_oracle else rules.oracle(run)
-    answers = [_pack_answer(each, each.flushed()) if each else None for each in own or ()]
+    answers = [pack_answer(each, each.flushed()) if each else None for each in own or ()]
     inputs, upstream = map_tensors(_pack, case.inputs), map_tensors(_pack, run.grad_output)
     return _SavedCall(case.op, inputs, dict(case.attrs), upstream, answers or None)
 
 
-def _pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> _SavedAnswer:
+def pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> SavedAnswer:
     arrays = {name: _pack(np.asarray(getattr(expected, name))) for name in _ANSWER_ARRAYS}
-    return _SavedAnswer(
-        NAMES[expected.dtype], expected.exact, arrays, list(map(_pack_answer, flushed))
+    return SavedAnswer(
+        NAMES[expected.dtype], expected.exact, arrays, list(map(pack_answer, flushed))
     )
 
 
@@ -211,16 +243,16 @@ def _unpack_file(file: _FailureFile) -> SavedFailure:
             Case(call.op, inputs, _attrs(call.attrs), upstream, label), upstream is not None
         )
         if call.answers is not None:
-            answers = [_unpack_answer(answer) if answer else None for answer in call.answers]
+            answers = [unpack_answer(answer) if answer else None for answer in call.answers]
             rules = replace(rules, oracle=lambda _: answers)
     return SavedFailure(
         work, as_dtype(file.dtype), rules, file.seed, printable(file.subject), file.device
     )
 
 
-def _unpack_answer(answer: _SavedAnswer) -> Expected:
+def unpack_answer(answer: SavedAnswer) -> Expected:
     arrays: dict[str, Any] = {name: _unpack(tensor) for name, tensor in answer.arrays.items()}
-    flushed = list(map(_unpack_answer, answer.flushed))
+    flushed = list(map(unpack_answer, answer.flushed))
     return Expected(
         dtype=as_dtype(answer.dtype), exact=answer.exact, flushed=flushed.copy, **arrays
     )

@@ -38,19 +38,11 @@ def shrink(judge: Judge, failing: CasePass, verdict: Verdict) -> tuple[CasePass,
         except OpwireError:
             # A lost server or a reference that balks must not cost us the failure in hand.
             break
-        if _fault(outcome) == _fault(verdict):
+        if outcome.fault == verdict.fault:
             failing, verdict = trial, outcome
             proposals = _smaller(case, verdict)
     checker.close()
     return failing, verdict
-
-
-def _fault(verdict: Verdict) -> tuple[str, int | None, str] | None:
-    if verdict.mismatch is None:
-        return None
-    kind, message = verdict.mismatch.kind, verdict.mismatch.message
-    exception = message.partition(":")[0] if kind == "error" else ""
-    return kind, verdict.position, exception
 
 
 def _completed(case: Case, checker: LocalExecutor) -> Case | None:

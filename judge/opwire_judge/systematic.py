@@ -24,6 +24,7 @@ _FEW_ELEMENTS = 1.5
 _OUTLIER = 8.0
 """An error counts as at most this many times its usual size: lone ones are the first test's."""
 _TRUNCATION_EVIDENCE = 200
+_FAR = 0.55
 
 
 class SystematicError(NamedTuple):
@@ -68,7 +69,8 @@ def _scale(
         yield SystematicError("systematic", f"the result is {_off(slope)} as a whole", usable)
     elif values.ndim > 1 and values.shape[-1] >= LEAST_ROW:
         slopes = along / weight
-        excess = np.nan_to_num(np.abs(slopes) / (statistics.row_slopes * slack))
+        # A row of zeros, or of values whose squares underflow, has no slope.
+        excess = np.nan_to_num(np.abs(slopes) / (statistics.row_slopes * slack), posinf=0)
         if excess[row := int(excess.argmax())] > 1:
             text = f"a whole row is {_off(slopes[row])}"
             yield SystematicError("systematic", text, _only_row(usable, row))
@@ -101,11 +103,18 @@ def _truncation(values: Array, errors: Array, expected: Expected) -> Iterator[Sy
     if np.count_nonzero(usable) < _TRUNCATION_EVIDENCE:
         return
     steps = np.where(usable, -np.sign(values) * errors / ulp(size, expected.dtype), np.nan)
-    below, far = (steps >= -0.02) & (steps <= 1.02), steps > 0.55
-    count = np.count_nonzero(usable)
-    is_cut = np.count_nonzero(below) > 0.98 * count and np.count_nonzero(far) > 0.3 * count
-    if is_cut and np.unique(size[far]).size >= _TRUNCATION_EVIDENCE / 2:
-        yield SystematicError("truncated", "results are rounded towards zero, not to nearest", far)
+    if not _are_cut(steps[usable]):
+        return
+    # Elements that share a result have often shared their roundings too, so they count as one.
+    _, distinct = np.unique((values + errors)[usable], return_index=True)
+    if distinct.size >= _TRUNCATION_EVIDENCE / 4 and _are_cut(steps[usable][distinct]):
+        text = "results are rounded towards zero, not to nearest"
+        yield SystematicError("truncated", text, steps > _FAR)
+
+
+def _are_cut(steps: Array) -> bool:
+    """`steps` say how far below its value each result lies."""
+    return bool(np.mean((steps >= -0.02) & (steps <= 1.02)) > 0.98 and np.mean(steps > _FAR) > 0.3)
 
 
 def _off(slope: float) -> str:

@@ -26,6 +26,14 @@ class Verdict:
     compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
     """The first run's results by position, each with what it was held against."""
 
+    @property
+    def fault(self) -> tuple[str, int | None, str] | None:
+        """What two failures share if they are the same one."""
+        if self.mismatch is None:
+            return None
+        kind, message = self.mismatch.kind, self.mismatch.message
+        return kind, self.position, message.partition(":")[0] if kind == "error" else ""
+
     def prefixed(self, context: str) -> "Verdict":
         """This verdict, with `context` in front of its fault's message."""
         if self.mismatch is None:

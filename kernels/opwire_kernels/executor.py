@@ -32,6 +32,7 @@ class LocalExecutor:
     """An `Executor` for one device of this machine."""
 
     def __init__(self, device: str = "auto", limits: Limits | None = None) -> None:
+        self.device_name = device
         self._backend = open_device(device)
         self._limits = limits
         self._plans: BoundedCache[_CachedPlan] = BoundedCache(_CACHE_CAPACITY)

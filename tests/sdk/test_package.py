@@ -27,8 +27,17 @@ def test_the_public_names_are_these():
     exceptions = {kind.__name__ for kind in errors.OpwireError.__subclasses__()}
     others = set(ow.__all__) - set(ow.list_ops()) - exceptions - {"ValidationFailed"}
     assert others == {
-        *("AsyncPlace", "Device", "Failure", "OpwireError", "Out", "Place", "Program", "Report"),
-        *("RunResult", "Spec", "adapt", "assert_valid", "connect", "connect_async", "list_ops"),
+        *("AsyncPlace", "Device", "Dim", "Failure", "OpwireError", "Out", "Place", "Program"),
+        *(
+            "Report",
+            "RunResult",
+            "Spec",
+            "adapt",
+            "assert_valid",
+            "connect",
+            "connect_async",
+            "list_ops",
+        ),
         *("place", "trace", "validate", "vjp"),
     }
     assert all(getattr(ow, name).__doc__ for name in ow.__all__)
@@ -52,6 +61,7 @@ def test_importing_and_tracing_load_nothing_heavy():
         "typer",
         "fastapi",
         "cupy",
+        "torch",
         "opwire_judge",
     }
 
@@ -85,7 +95,9 @@ def test_a_wheel_holds_every_source_file_and_runs_outside_the_checkout(tmp_path)
         assert {str(path.relative_to(ROOT / source)) for path in files} <= names
     metadata = next((tmp_path / "site").glob("*.dist-info/METADATA")).read_text()
     base = re.findall(r"^Requires-Dist: ([^;\n]*)$", metadata, re.MULTILINE)
-    assert base and not [each for each in base if re.match("fastapi|cupy|uvicorn", each)]
+    assert base and not [
+        each for each in base if re.match("fastapi|cupy|uvicorn|torch|triton", each)
+    ]
     code = (
         "import opwire as ow, opwire_judge\n"
         "ow.assert_valid('neg', dtypes=['int8'], level='quick', seed=1).to_html()\n"

@@ -1,10 +1,7 @@
 """`opwire validate` and `opwire replay`."""
 
 import contextlib
-import functools
-import importlib
-import os
-import sys
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,9 +9,8 @@ import typer
 
 import opwire
 from opwire.places import Place
-from opwire_judge.text import exception_text
 from opwire_kernels.dtypes import as_dtype
-from opwire_kernels.errors import InvalidArgument, brief, suggestion
+from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.ops import lookup
 
 from . import common
@@ -34,6 +30,14 @@ def _file_option(flag: str, text: str) -> Any:
 
 
 Candidate = Annotated[str | None, _function_option("Judge this function instead of a device.")]
+Specification = Annotated[
+    str | None,
+    typer.Option("--spec", metavar="FILE[:NAME]", help="The PyTorch function that it must equal."),
+]
+Inputs = Annotated[
+    str | None,
+    typer.Option(metavar="FILE:NAME", help="Example arguments, or a function that makes them."),
+]
 CandidateVjp = Annotated[str | None, _function_option("Its gradients. Default: its .vjp.")]
 
 
@@ -52,7 +56,10 @@ def validate(
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: a fresh one.")] = None,
     allow: Annotated[
         list[str] | None,
-        typer.Option(metavar="WHAT", help="Accept signed-zero or flush-subnormals."),
+        typer.Option(
+            metavar="WHAT",
+            help="Accept signed-zero, flush-subnormals, tf32, fast-math or changed-input.",
+        ),
     ] = None,
     slack: Annotated[float, typer.Option(metavar="X", help="Multiplies every budget.")] = 1.0,
     candidate: Candidate = None,
@@ -65,12 +72,27 @@ def validate(
     failures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each failure here, for replay.")
     ] = None,
+    spec: Specification = None,
+    inputs: Inputs = None,
+    dim: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=SIZES", help="As H=64,4096 or H=8..16384/8. May be repeated."),
+    ] = None,
+    fixed: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An input to leave as it is given.")
+    ] = None,
+    layouts: Annotated[bool, typer.Option("--layouts", help="Try other strides too.")] = False,
+    grad: Annotated[
+        bool | None, typer.Option(help="Demand or skip gradients. Default: if there are any.")
+    ] = None,
 ) -> None:
-    """Judge a device, or a function of yours, against the references.
+    """Judge a device, or a function of yours, against the references or a PyTorch function.
 
     With no URL and no candidate, it starts a server on loopback and goes through that.
     """
-    _refuse_both(candidate, url, device)
+    _refuse_both(candidate, url, None if spec else device)
+    if spec and ops:
+        raise InvalidArgument("expected ops or a --spec, got both")
     # A slip in a name should not have to wait for a server to start.
     names = [lookup(name).name for name in _split(ops)]
     dtypes = list(map(as_dtype, _split(dtype))) or None
@@ -78,15 +100,24 @@ def validate(
         if path:
             common.prepare_output(path)
     options: dict[str, Any] = {
-        "candidate": _load(candidate),
+        "candidate": candidate if spec else _load(candidate),
         "candidate_vjp": _load(candidate_vjp),
         "reference": _load(reference),
         "reference_vjp": _load(reference_vjp),
         "level": level,
+        "inputs": inputs,
+        "dims": _dims(dim),
+        "fixed": _split(fixed),
+        "layouts": layouts,
+        "grad": grad,
     }
-    with contextlib.nullcontext() if candidate else _place(url, device, token_file) as place:
+    with (
+        contextlib.nullcontext(device)
+        if candidate or spec
+        else _place(url, device, token_file) as place
+    ):
         options |= {"place": place, "seed": seed, "slack": slack, "allow": _split(allow)}
-        report = opwire.validate(names, dtypes=dtypes, **options)
+        report = opwire.validate(spec or names, dtypes=dtypes, **options)
     for path, write in ((json, report.to_json), (junit, report.to_junit), (html, report.to_html)):
         if path:
             write(path)
@@ -106,18 +137,31 @@ def replay(
     device: DeviceName = None,
     candidate: Candidate = None,
     candidate_vjp: CandidateVjp = None,
+    spec: Specification = None,
+    inputs: Inputs = None,
 ) -> None:
     """Run a saved failure again.
 
     It runs on the kind of device that failed, unless --device or --candidate says otherwise.
     """
+    from opwire.pytorch import replay_function
     from opwire.validation import device_subject
     from opwire_judge import runs, saved
     from opwire_judge.subjects import FunctionSubject
 
-    _refuse_both(candidate, url, device)
     if candidate_vjp is not None and candidate is None:
         raise InvalidArgument("--candidate-vjp needs a --candidate")
+    if saved.version_of(file) == saved.FUNCTION_VERSION:
+        if candidate is None or candidate_vjp or url:
+            raise InvalidArgument(
+                "this case failed on a PyTorch candidate: give --candidate, and no --candidate-vjp "
+                "or --url"
+            )
+        _show(report := replay_function(file, spec, candidate, inputs, device))
+        return _finish(report)
+    if spec or inputs:
+        raise InvalidArgument("this file holds an op's case, which takes no --spec or --inputs")
+    _refuse_both(candidate, url, device)
     function, vjp = _load(candidate), _load(candidate_vjp)
     failure = saved.load(file)
     say(f"this case failed on {failure.subject}")
@@ -157,29 +201,26 @@ def _split(values: list[str] | None) -> list[str]:
 
 def _load(target: str | None) -> Any:
     """The function named `module:function`. The module may be given as a file's path."""
-    if target is None:
-        return None
-    name, _, attribute = target.rpartition(":")
-    if not name or not attribute:
-        raise InvalidArgument(f"expected module:function, got {brief(target)}")
-    folder = os.getcwd()
-    if name.endswith(".py"):
-        file = Path(name).resolve(strict=True)
-        folder, name = str(file.parent), file.stem
-    if sys.path[:1] != [folder]:
-        sys.path.insert(0, folder)
-    try:
-        module = importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        raise InvalidArgument(f"cannot import {name!r}: {exception_text(error)}") from None
-    try:
-        function = functools.reduce(getattr, attribute.split("."), module)
-    except AttributeError:
-        hint = suggestion(attribute, dir(module))
-        raise InvalidArgument(f"module {name!r} has no {attribute!r}{hint}") from None
-    if not callable(function):
+    from opwire_judge.loading import load_named
+
+    if target is not None and not callable(function := load_named(target)):
         raise InvalidArgument(f"expected {target} to be a function, got {brief(function)}")
-    return function
+    return None if target is None else function
+
+
+def _dims(given: list[str] | None) -> dict[str, Any] | None:
+    """Each is `NAME=SIZE,SIZE`, or `NAME=LEAST..MOST`, with `/STEP` for multiples only."""
+    dims: dict[str, Any] = {}
+    for text in given or ():
+        name, _, sizes = "".join(text.split()).partition("=")
+        if name and (span := re.fullmatch(r"([0-9]+)\.\.([0-9]+)(?:/([0-9]+))?", sizes)):
+            dims[name] = opwire.Dim(*map(int, span.groups("1")))
+        elif name and re.fullmatch(r"[0-9]+(,[0-9]+)*,?", sizes):
+            earlier = dims[name] if isinstance(dims.get(name), list) else []
+            dims[name] = earlier + [int(size) for size in sizes.split(",") if size]
+        else:
+            raise InvalidArgument(f"expected --dim as H=64,4096 or H=8..16384/8, got {brief(text)}")
+    return dims or None
 
 
 def _show(report: "Report") -> None:

@@ -1,7 +1,8 @@
 """A progress bar that shows only on a terminal, and leaves nothing behind."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -10,8 +11,17 @@ Item = TypeVar("Item")
 def tracked(
     items: Sequence[Item], describe: Callable[[Item], str], wanted: bool
 ) -> Generator[Item, None, None]:
+    with progress_bar(len(items), wanted) as show:
+        for done, item in enumerate(items):
+            show(done, describe(item))
+            yield item
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, wanted: bool) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function that shows how much is done, and what is under way."""
     if not (wanted and sys.stderr is not None and sys.stderr.isatty()):
-        yield from items
+        yield lambda done, text: None
         return
 
     from rich import progress
@@ -25,8 +35,5 @@ def tracked(
     )
     console = Console(stderr=True)
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=len(items))
-        for item in items:
-            bar.update(task, description=describe(item))
-            yield item
-            bar.advance(task)
+        task = bar.add_task("", total=total)
+        yield lambda done, text: bar.update(task, completed=done, description=text)

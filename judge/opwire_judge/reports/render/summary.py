@@ -12,7 +12,7 @@ def grid(report: Findings) -> tuple[list[str], dict[str, list[Cell | None]]]:
     """The dtypes that occur, and for each op its cell under each of them."""
     cells = {(cell.op, cell.dtype): cell for cell in report.cells}
     present = {dtype for _, dtype in cells}
-    dtypes = [dtype for dtype in BY_NAME if dtype in present]
+    dtypes = [dtype for dtype in BY_NAME if dtype in present] + sorted(present - BY_NAME.keys())
     return dtypes, {op: [cells.get((op, dtype)) for dtype in dtypes] for op, _ in cells}
 
 

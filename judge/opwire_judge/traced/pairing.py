@@ -1,0 +1,116 @@
+"""A specification, its candidate and its examples, from objects or from files."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any, cast
+
+import torch
+
+from opwire_kernels.errors import InvalidArgument, brief
+
+from ..examples import Examples
+from ..loading import assigned_names, is_bare_file, load_named, load_with_sizes
+from ..sizes import Dims, Sizes
+from ..user_code import call_user, error_with_line
+from .functions import TorchFunction
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """What is judged, at one choice of sizes."""
+
+    specification: TorchFunction | None
+    """None in a replay that has the answers at hand."""
+    candidate: TorchFunction
+    examples: Examples
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds PyTorch's global generators, and puts the caller's state back afterwards."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus):
+        torch.manual_seed(seed)
+        yield
+
+
+class Pairings:
+    """Makes the pairing for each choice of sizes.
+
+    Only files in KernelBench's format differ by size: their models are built from those sizes.
+    """
+
+    def __init__(
+        self, specification: object, candidate: object, inputs: object, dims: Dims, seed: int
+    ) -> None:
+        self._specification, self._candidate, self._seed = specification, candidate, seed
+        self._inputs = load_named(inputs) if isinstance(inputs, str) else inputs
+        self.dims = dims
+        self._at = functools.lru_cache(2)(self._built)
+        if is_bare_file(specification) and inputs is None:
+            assigned = assigned_names(str(specification))
+            for name in dims.keys() - assigned:
+                raise InvalidArgument(
+                    f"validate: dims has {name!r}, but {specification} sets only "
+                    f"{', '.join(sorted(assigned)) or 'nothing'} at its top level"
+                )
+
+    def at(self, sizes: Sizes) -> Pairing:
+        by_size = is_bare_file(self._specification) or is_bare_file(self._candidate)
+        return self._at(tuple(sizes.items()) if by_size else ())
+
+    def _built(self, items: tuple[tuple[str, int], ...]) -> Pairing:
+        sizes, problem, specification = dict(items), None, None
+        if is_bare_file(self._specification):
+            problem = load_with_sizes(str(self._specification), sizes)
+            specification = self._model(problem, "Model", problem)
+        elif self._specification is not None:
+            specification = _function("specification", self._specification)
+        if is_bare_file(self._candidate):
+            solution = load_with_sizes(str(self._candidate), sizes)
+            candidate = self._model(solution, "ModelNew", problem or solution)
+        else:
+            candidate = _function("candidate", self._candidate)
+        pairing = Pairing(specification, candidate, Examples([], self.dims))
+        if self._inputs is not None:
+            return replace(pairing, examples=Examples.checked(self._inputs, self.dims))
+        if problem:
+            get_inputs = _member(problem, "get_inputs")
+            return replace(pairing, examples=Examples(lambda **_: get_inputs(), self.dims))
+        return pairing
+
+    def _model(self, file: ModuleType, name: str, problem: ModuleType) -> TorchFunction:
+        kind = _member(file, name)
+        try:
+            with seeded(self._seed):
+                arguments = call_user(getattr(problem, "get_init_inputs", tuple))
+            with seeded(self._seed):
+                return TorchFunction(call_user(kind, *arguments))
+        except Exception as error:
+            raise InvalidArgument(
+                f"validate: cannot build {name}: {error_with_line(error)}"
+            ) from error
+
+
+def _member(file: ModuleType, name: str) -> Callable[..., Any]:
+    if not callable(found := getattr(file, name, None)):
+        raise InvalidArgument(
+            f"validate: expected {file.__file__} to define {name}, as KernelBench's format does; "
+            "or name a function in it, as file.py:name"
+        )
+    return found  # type: ignore[no-any-return]
+
+
+def _function(role: str, given: Any) -> TorchFunction:
+    function = load_named(given) if isinstance(given, str) else given
+    if isinstance(function, type) and issubclass(function, torch.autograd.Function):
+        return TorchFunction(cast(Any, function).apply, function.__name__)
+    if not callable(function) or isinstance(function, type):
+        hint = "; pass an instance of it" if isinstance(function, type) else ""
+        raise InvalidArgument(
+            f"validate: expected a function or a module as the {role}, got {brief(function)}{hint}"
+        )
+    return TorchFunction(function)
