@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = ["bias_add_fusion", "ceil_dtypes", "neg_eager_and_static", "sin_gradient"]
+NEEDS = {"sim": "cuda-sim", "torch": "import torch", "triton": "import triton"}
 BLOCK = re.compile(r"(<!-- not run: .*-->\n)?```python\n((?s:.*?))```")
 
 
@@ -29,10 +30,11 @@ def python(arguments, variables, directory):
 
 
 def scripts(paths, text):
-    """Those that use the simulator need its compiler."""
+    """Each is marked with what its code needs."""
     for path in sorted(paths):
         if code := text(path):
-            yield pytest.param(path, id=path.name, marks=[pytest.mark.sim] * ("cuda-sim" in code))
+            marks = [getattr(pytest.mark, need) for need, sign in NEEDS.items() if sign in code]
+            yield pytest.param(path, id=path.name, marks=marks)
 
 
 def code_of(page):
