@@ -1,9 +1,10 @@
 """How many wrong kernels `opwire.validate` catches and how many sound ones it fails.
 
-    python -m benchmarks.detection [--seeds 5] [--first-seed 0] [NAME_OR_FAMILY ...]
+    python -m benchmarks.detection [--seeds 5] [--first-seed 0] [--pytorch] [NAME_OR_FAMILY ...]
 
 A wrong kernel counts as caught only if it fails on every seed, a sound one as passed only if it
-passes on every seed. The exit status is 1 unless opwire gets every kernel right.
+passes on every seed. The exit status is 1 unless opwire gets every kernel right. The kernels are
+for opwire's own ops, or with `--pytorch` for PyTorch functions, in the sets `unseen` and `tuned`.
 """
 
 import argparse
@@ -109,14 +110,22 @@ def main() -> int:
     parser.add_argument("only", nargs="*", help="families, or beginnings of kernels' names")
     parser.add_argument("--seeds", type=int, default=5, help="how many")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--pytorch", action="store_true", help="score the PyTorch specifications")
     options = parser.parse_args()
     only = tuple(options.only) or ("",)
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    if not seeds:
+        parser.error("expected at least one seed")
+    if options.pytorch:
+        from .specifications.scoring import run
+
+        return int(not run(only, seeds))
     chosen = [each for each in CORPUS if each.family in only or each.name.startswith(only)]
-    if not chosen or options.seeds < 1:
-        parser.error("expected at least one kernel and one seed")
+    if not chosen:
+        parser.error("expected at least one kernel")
     scores = []
     for kernel in chosen:
-        scores.append(score(kernel, range(options.first_seed, options.first_seed + options.seeds)))
+        scores.append(score(kernel, seeds))
         if errors := scores[-1].opwire_errors:
             first = next(iter(errors.values()))
             print(f"{kernel.name} ({kernel.note}), seeds {list(errors)}: {first}", flush=True)
