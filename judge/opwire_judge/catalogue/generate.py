@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from opwire_kernels.dtypes import FLOATS, Array, DType, as_dtype
+from opwire_kernels.dtypes import FLOAT16, FLOATS, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
 from opwire_kernels.program import Shape
 
@@ -12,12 +12,17 @@ from .families import lookup
 from .records import Case, Reference
 from .samples.draw import Draw, Sample
 from .samples.layouts import relaid
+from .samples.variants import suits_variants, variants
 
 LEVELS = ("quick", "standard", "thorough")
 
 # Every family puts its most telling small samples first.
 _QUICK_CASES = 4
 _THOROUGH_ROUNDS = 5
+_MOST_ELEMENTS_REUSED = 2**18
+
+REAL_SIZES = True
+"""Whether cases include the sizes of real models. Most of opwire's own tests turn it off."""
 
 
 def cases(op: str, dtype: object, level: str = "standard", seed: int = 0) -> Iterator[Case]:
@@ -28,9 +33,18 @@ def cases(op: str, dtype: object, level: str = "standard", seed: int = 0) -> Ite
     if dtype not in reference.dtypes:
         raise UnsupportedDtype(f"{op} does not take {dtype.name}")
     rounds = range(_THOROUGH_ROUNDS if level == "thorough" else 1)
-    draws = (Draw(dtype, seed, f"{op} {turn}", large=turn == 1) for turn in rounds)
-    found = (_case(reference, draw, each) for draw in draws for each in reference.samples(draw))
+    draws = (Draw(dtype, seed, f"{op} {turn}", turn == 1, REAL_SIZES) for turn in rounds)
+    found = (_case(reference, draw, each) for draw in draws for each in _samples(reference, draw))
     return itertools.islice(found, _QUICK_CASES if level == "quick" else None)
+
+
+def _samples(reference: Reference, draw: Draw) -> Iterator[Sample]:
+    """The op's own samples, and then variants of some of them."""
+    plain = []
+    for sample in reference.samples(draw):
+        plain += [sample] * suits_variants(sample)
+        yield sample
+    yield from variants(draw, plain, reference.gradient is not None and draw.is_float)
 
 
 def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
@@ -44,7 +58,10 @@ def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
     while inputs[-1] is None:
         inputs.pop()
     upstream = reference.upstream(grads)
-    return Case(reference.name, tuple(inputs), attrs, upstream, sample.label, sample.places_only)
+    elements = sum(each.size for each in inputs if each is not None)
+    reuses = sample.reuses_buffers or (sample.typical and elements <= _MOST_ELEMENTS_REUSED)
+    flags = (sample.places_only, sample.typical, reuses)
+    return Case(reference.name, tuple(inputs), attrs, upstream, sample.label, *flags)
 
 
 def _upstreams(reference: Reference, draw: Draw, sample: Sample) -> Sequence[Array | None]:
@@ -53,13 +70,19 @@ def _upstreams(reference: Reference, draw: Draw, sample: Sample) -> Sequence[Arr
     if sample.upstream is not True and not reference.has_several_results:
         return [sample.upstream]
     return [
-        _upstream(draw, sample.upstream, shape, dtype) if dtype in FLOATS else None
+        _upstream(draw, sample, shape, dtype) if dtype in FLOATS else None
         for shape, dtype in result_specs(reference.name, sample.inputs, sample.attrs)
     ]
 
 
-def _upstream(draw: Draw, given: Array | bool, shape: Shape, dtype: DType) -> Array:
+def _upstream(draw: Draw, sample: Sample, shape: Shape, dtype: DType) -> Array:
     """The sample's own upstream gradient if it fits this result, and otherwise a random one."""
+    given = sample.upstream
     if not isinstance(given, bool) and (given.shape, given.dtype) == (shape, dtype):
         return given
-    return draw.tensor(draw.bell(shape), dtype)
+    values = draw.bell(shape)
+    if sample.scaling:
+        # The largest that float16 holds, or of one sign and with room for a product of three.
+        values = values * 8 if sample.scaling == "large" else abs(values)
+        values = values * (2.0**11 if dtype == FLOAT16 else 2.0**17)
+    return draw.tensor(values, dtype)

@@ -47,6 +47,10 @@ class Case:
     label: str
     places_only: bool = False
     """A sound candidate may raise or die on this case, so it must not be given one."""
+    typical: bool = False
+    """Its values are independent and of modest size, so its errors are also judged as a whole."""
+    reuses_buffers: bool = False
+    """It is also run in buffers that held other contents during the call before."""
 
     @property
     def grad_outputs(self) -> tuple[Array | None, ...]:
@@ -73,6 +77,8 @@ class Estimate:
     places_only: Mask = False
     signed_zero: Mask = False
     signed_zero_on_places: Mask = False
+    shared: Bound = 0.0
+    """In a half type, the error that does not average out along a row, beyond two roundings."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,11 @@ class Sample:
     places_only: bool = False
     layouts: Sequence[str] = ("dense",)
     """Given in turn to the inputs and the upstream gradient."""
+    scaling: str = ""
+    """A random upstream gradient may be "large" or "large and positive", as under loss scaling."""
+    typical: bool = False
+    reuses_buffers: bool = False
+    """This and `typical` mean what `Case`'s do."""
 
 
 class Draw:
@@ -46,11 +51,20 @@ class Draw:
     `uniform`, `bell`, `scattered` and `integers` give raw numbers, for `tensor` to convert.
     """
 
-    def __init__(self, dtype: DType, seed: int, stream: str = "", large: bool = False) -> None:
+    def __init__(
+        self,
+        dtype: DType,
+        seed: int,
+        stream: str = "",
+        large: bool = False,
+        real_sizes: bool = False,
+    ) -> None:
         self.dtype = dtype
         self.is_float = dtype in FLOATS
         self.large = large
         """Whether to spend time on sizes beyond the usual."""
+        self.real_sizes = real_sizes
+        """Whether to include the sizes of real models, which take most of a validation's time."""
         self._source = np.random.PCG64([zlib.crc32(f"{stream} {dtype.name}".encode()), seed])
 
     def bits(self, shape: Shape) -> Array:
@@ -106,6 +120,12 @@ class Draw:
         if math.prod(shape) > _PERIOD:
             return np.resize(self.ordinary((_PERIOD,)), shape)
         return self.tensor(self.bell(shape) if self.is_float else self.integers(shape, -100, 100))
+
+    def modest(self, shape: Shape) -> Array:
+        """Values at which no function is near a pole or saturates. Floats are below 1 in size."""
+        if not self.is_float:
+            return self.ordinary(shape)
+        return self.tensor(self.uniform(shape, 0.25, 0.75) * self.signs(shape))
 
     def anything(self, shape: Shape) -> Array:
         """Finite values of every magnitude."""

@@ -11,6 +11,7 @@ from opwire_kernels.dtypes import ALL, BOOL, FLOATS, Array
 from opwire_kernels.program import Shape
 
 from ..precision import format_of, ulp, widen
+from . import models
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
 
@@ -39,6 +40,13 @@ _BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
     ((0, 3), (1, 3)),
     ((2, 1), (0,)),
 )
+_REAL_BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
+    ((2, 4, 5120), (5120,)),
+    ((4, 11008), (4, 1)),
+    ((2, 4, 40, 128), (1, 1, 40, 128)),
+    ((models.MANY_ROWS, 2), (2,)),
+)
+_TYPICAL = (4, 2048)
 # Where implementations switch formula, saturate or overflow, in one dtype or another.
 _LANDMARKS = (
     *(0.5, 1, 2, 3, 4, 5, 6, 8, 9, 10, 15, 20, 11.0898, 11.7829, 16.6355, 17.3287, 44.3614),
@@ -63,6 +71,8 @@ def unary(draw: Draw, variants: Sequence[Mapping[str, Any]] = ({},)) -> Iterator
     for number, sample in enumerate(_shaped(draw, lambda shape: [draw.mixed(shape)])):
         yield replace(sample, attrs=variants[number % len(variants)])
     yield from _short_specials(draw, usual)
+    for attrs in variants[:2]:
+        yield Sample("typical values", [draw.modest(_TYPICAL)], attrs, typical=True)
 
 
 def binary(draw: Draw) -> Iterator[Sample]:
@@ -85,6 +95,9 @@ def binary(draw: Draw) -> Iterator[Sample]:
         inputs = [draw.tensor(np.full(shape, 2.0)) for shape in ((4099, 3), (3,))]
         yield Sample("long broadcast", inputs, upstream=draw.tensor(np.ones((4099, 3))))
     yield from _shaped(draw, lambda shape: [draw.mixed(shape), draw.mixed(shape)])
+    yield Sample("typical values", [draw.modest(_TYPICAL) for _ in range(2)], typical=True)
+    for first, second in _REAL_BROADCASTS if draw.real_sizes else ():
+        yield Sample("a model's broadcast", [draw.ordinary(first), draw.ordinary(second)])
 
 
 def division(draw: Draw) -> Iterator[Sample]:
@@ -118,6 +131,8 @@ def where(draw: Draw) -> Iterator[Sample]:
             tensors = [draw.chance(shapes[0], 2), *map(draw.ordinary, shapes[1:])]
             yield Sample("broadcast", tensors)
     yield from _shaped(draw, lambda shape: inputs(shape, shape, shape))
+    tensors = [draw.chance(_TYPICAL, 2), draw.modest(_TYPICAL), draw.modest(_TYPICAL)]
+    yield Sample("typical values", tensors, typical=True)
 
 
 def clip(draw: Draw) -> Iterator[Sample]:
@@ -166,6 +181,10 @@ def _shaped(draw: Draw, inputs: Callable[[Shape], list[Array]]) -> Iterator[Samp
         window((2 ** (22 if draw.large else 20) + 1027,)),
         upstream=False,
     )
+    if draw.real_sizes:
+        yield Sample("a model's hidden states", window((2, 9, draw.choice(models.HIDDEN))))
+        yield Sample("a model's activations", window((25, draw.choice(models.FEED_FORWARD[:3]))))
+        yield Sample("millions of elements", window((267, 8192)), upstream=False)
 
 
 def _short_specials(draw: Draw, attrs: Mapping[str, Any]) -> Iterator[Sample]:

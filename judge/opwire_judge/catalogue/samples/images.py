@@ -12,6 +12,7 @@ from opwire_kernels.dtypes import Array
 from opwire_kernels.program import Shape
 
 from ..precision import format_of
+from . import models
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout
 from .products import cancelling
@@ -49,6 +50,21 @@ _POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
     ((1, 33, 6, 5), {"window": 5, "stride": 1, "padding": 2}),
     ((1, 2, 35, 37), {"window": 2}),
     ((0, 2, 4, 4), {"window": 2}),
+)
+_REAL_CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
+    ((1, 3, 112, 112), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+    ((2, 64, 28, 28), (64, 64, 3, 3), {"padding": 1}),
+    ((1, 256, 14, 14), (128, 256, 3, 3), {"stride": 2, "padding": 1}),
+    ((2, 1024, 7, 7), (256, 1024, 1, 1), {}),
+    ((1, 96, 14, 14), (96, 1, 7, 7), {"padding": 3, "groups": 96}),
+    ((1, 3, 64, 64), (192, 3, 16, 16), {"stride": 16}),
+    ((models.MANY_ROWS, 1, 1, 2), (1, 1, 1, 2), {}),
+)
+_REAL_POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
+    ((1, 64, 56, 56), {"window": 3, "stride": 2, "padding": 1}),
+    ((2, 128, 28, 28), {"window": 2}),
+    ((2, 2048, 7, 7), {"window": 7}),
+    ((129, 512, 2, 2), {"window": 2}),
 )
 
 
@@ -97,6 +113,19 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         long = sample("long gradient", ones, draw.ordinary((1, 1, 1, 1)), data_format)
         inputs = [*long.inputs[:2], draw.ordinary((1,))]
         yield replace(long, inputs=inputs, upstream=_formatted(ones, data_format))
+    for data_format, x, outputs in (
+        ("NCHW", (2, 2, 3, 512), 8),
+        ("NHWC", (2, 256, 3, 4), 8),
+        ("NHWC", (2, 4, 4, 4), 512),
+    ):
+        shapes = (x, (outputs, x[1], 3, 3), (outputs,))
+        image, *parameters = map(draw.ordinary, shapes)
+        attrs = {"padding": 1, "data_format": data_format}
+        yield Sample(
+            "typical values", [_formatted(image, data_format), *parameters], attrs, typical=True
+        )
+    for geometry in _REAL_CONVOLUTIONS if draw.real_sizes else ():
+        yield from (ordinary(*geometry, data_format) for data_format in _FORMATS)
 
 
 def pool2d(draw: Draw) -> Iterator[Sample]:
@@ -129,3 +158,7 @@ def pool2d(draw: Draw) -> Iterator[Sample]:
             ("subnormals", draw.tensor(draw.integers(shape, 9, 99) * form.subnormal)),
         ):
             yield replace(sample(label, x, attrs, data_format), upstream=False)
+    for data_format, shape in (("NCHW", (2, 2, 4, 1024)), ("NHWC", (2, 512, 4, 4))):
+        yield replace(sample("geometry", draw.ordinary(shape), attrs, data_format), typical=True)
+    for (shape, attrs), each in itertools.product(_REAL_POOLS * draw.real_sizes, _FORMATS):
+        yield sample("a model's images", varied(shape), attrs, each)

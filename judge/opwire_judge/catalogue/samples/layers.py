@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from opwire_kernels.dtypes import INT32, INT64, Array
 from opwire_kernels.program import Shape
 
-from . import rows
+from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
 from .reductions import LONG, NARROW, WIDE, for_exponentials, for_spreads
@@ -35,6 +36,24 @@ _CHANNELLED: tuple[Shape, ...] = (
     (0, 3, 2, 2),
     (2, 3, 0, 4),
 )
+# With the channels second, and last.
+_REAL_CHANNELLED: tuple[tuple[Shape, str], ...] = (
+    ((2, 64, 28, 28), "NCHW"),
+    ((2, 2048, 7, 7), "NCHW"),
+    ((2, 14, 14, 256), "NHWC"),
+    ((2, 3, 11008), "NHWC"),
+    ((models.MANY_ROWS, 2), "NHWC"),
+)
+
+
+def _real_channelled(draw: Draw) -> Iterator[tuple[Shape, str, int]]:
+    for shape, data_format in _REAL_CHANNELLED if draw.real_sizes else ():
+        yield shape, data_format, shape[1 if data_format == "NCHW" else -1]
+
+
+def _summable(draw: Draw, shape: Shape) -> Array:
+    """An upstream gradient whose sums over many rows are exact, so that one lost row shows."""
+    return arranged(draw, [rows.balanced, rows.sparse, rows.fractions], shape, [0])
 
 
 def _channelled() -> Iterator[tuple[Shape, str, int]]:
@@ -65,6 +84,11 @@ def bias_add(draw: Draw) -> Iterator[Sample]:
             made = [rows.balanced, rows.constant(1), rows.sparse]
             upstream = arranged(draw, made, shape, [0, 3 - axis])
             yield replace(ordinary(shape, data_format, 3), label="long gradient", upstream=upstream)
+    yield replace(ordinary((2, 8, 512), "NCHW", 8), typical=True)
+    yield replace(ordinary((2, 8, 512), "NHWC", 512), typical=True)
+    for shape, data_format, channels in _real_channelled(draw):
+        upstream = _summable(draw, shape) if len(shape) == 2 and draw.is_float else True
+        yield replace(ordinary(shape, data_format, channels), upstream=upstream)
 
 
 def batch_norm(draw: Draw) -> Iterator[Sample]:
@@ -95,6 +119,13 @@ def batch_norm(draw: Draw) -> Iterator[Sample]:
         long = sample(ones.shape, data_format, 3)
         inputs = [*long.inputs[:3], draw.ordinary((3,)), draw.ordinary((3,))]
         yield replace(long, label="long gradient", inputs=inputs, upstream=ones)
+    for data_format, channels in (("NCHW", 8), ("NHWC", 512)):
+        x, mean, weight, bias = map(draw.ordinary, [(2, 8, 512), *[(channels,)] * 3])
+        inputs = [x, mean, draw.tensor(draw.uniform((channels,), 0.5, 2)), weight, bias]
+        yield Sample("typical values", inputs, {"data_format": data_format}, typical=True)
+    for shape, data_format, channels in _real_channelled(draw):
+        upstream = _summable(draw, shape) if len(shape) == 2 else True
+        yield replace(sample(shape, data_format, channels), upstream=upstream)
 
 
 def normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
@@ -138,6 +169,37 @@ def normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
         if all(tensor is not None for tensor in each.inputs):
             made = [rows.constant(1), rows.balanced, rows.sparse]
             yield replace(each, upstream=arranged(draw, made, (4099, 4), [0]))
+    yield from _trained_normalization(draw, parameters)
+
+
+def _trained_normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
+    """Norms as models call them, with all of their vectors."""
+    kinds = for_spreads(draw)
+
+    def sample(label: str, x: Array, **fields: Any) -> Sample:
+        affine = [draw.ordinary(x.shape[-1:]) for _ in range(parameters)]
+        return Sample(label, [x, *affine], **fields)
+
+    def with_rows(made: Sequence[rows.Row], width: int) -> Sample:
+        x = arranged(draw, made, (len(made), width), [-1])
+        # Weights of one sign keep the lean of the upstream gradient.
+        affine = [draw.tensor(draw.uniform((width,), 0.5, 1.5)), draw.ordinary((width,))]
+        inputs = [x, *affine[:parameters]]
+        return Sample(f"a model's rows of {width}", inputs, upstream=rows.leaning(draw, x))
+
+    yield sample("typical values", draw.ordinary((2, 6, 1024)), typical=True)
+    large = draw.tensor(draw.bell((5, 256)) * 60)
+    yield sample("large values and upstream", large, scaling="large and positive")
+    if not draw.real_sizes:
+        return
+    for width in (4096, *models.HIDDEN, *models.FEED_FORWARD[:4]):
+        yield with_rows([*kinds.telling, draw.choice([*kinds.finite, *kinds.lengthy])], width)
+    yield with_rows(kinds.telling[:2], models.FEED_FORWARD[-1])
+    yield with_rows(kinds.telling[:2], models.PAST_16_BITS)
+    yield replace(with_rows([*kinds.hard, *kinds.lengthy], 5120), upstream=False)
+    yield sample("typical values", draw.ordinary((8, 4096)), typical=True)
+    for shape in ((300, 768), (1100, 128), (models.MANY_ROWS, 8)):
+        yield sample("a model's batch", draw.ordinary(shape), upstream=_summable(draw, shape))
 
 
 def cross_entropy(draw: Draw) -> Iterator[Sample]:
@@ -178,3 +240,16 @@ def cross_entropy(draw: Draw) -> Iterator[Sample]:
         yield replace(sample("no rows", plain, (0, 4), reduction), places_only=reduction == "mean")
     yield sample("many rows", [rows.scaled(9)], (20011, 3), "mean", False)
     yield from every_layout(sample("layout", plain, (6, 20), "none"))
+    for shape, reduction in (((16, 512), "mean"), ((1200, 16), "mean"), ((1200, 16), "none")):
+        inputs = [draw.ordinary(shape), draw.integers(shape[:1], 0, shape[1] - 1)]
+        yield Sample("typical values", inputs, {"reduction": reduction}, typical=True)
+    if not draw.real_sizes:
+        return
+    for width in (*models.HIDDEN[1::2], *models.FEED_FORWARD[::3], *models.VOCABULARIES):
+        yield sample(f"a vocabulary of {width}", list(kinds.telling), (3, width), "none")
+    width = draw.choice(models.LARGE_VOCABULARIES)
+    yield sample(f"a vocabulary of {width}", list(kinds.telling), (2, width), "mean")
+    for made, width in ((kinds.hard, 5120), (list(kinds.lengthy), models.PAST_16_BITS)):
+        yield sample(f"a vocabulary of {width}", made, (len(made), width), "none", False)
+    yield sample("a model's batch", plain, (300, 1000), "mean")
+    yield sample("a model's batch", plain, (models.MANY_ROWS, 2), "mean")

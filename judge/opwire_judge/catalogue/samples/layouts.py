@@ -11,6 +11,13 @@ from opwire_kernels.dtypes import FLOATS, Array
 from .draw import Draw, Sample
 
 LAYOUTS = ("transposed", "strided", "offset", "padded", "channels-last")
+EXPANDED = {
+    "expanded along the first axis": slice(1),
+    "expanded along the second axis": slice(1, 2),
+    "expanded along the last axis": slice(-1, None),
+    "expanded from one element": slice(None),
+}
+"""Layouts with a stride of 0, and the axes that have it. They repeat a part of the tensor."""
 
 
 def relaid(tensor: Array, layout: str) -> Array:
@@ -24,10 +31,21 @@ def relaid(tensor: Array, layout: str) -> Array:
     if layout == "channels-last":
         axis = min(1, len(shape) - 1)
         return np.moveaxis(np.moveaxis(tensor, axis, -1).copy(), -1, axis)
+    if layout in EXPANDED:
+        repeated = range(len(shape))[EXPANDED[layout]]
+        part = tuple(slice(1 if axis in repeated else None) for axis in range(len(shape)))
+        return np.broadcast_to(tensor[part].copy(), shape)
+    if layout == "swapped":
+        # As heads are, when they are split off the last axis and moved before the sequence.
+        axes = (max(len(shape) - 3, 0), max(len(shape) - 2, 0))
+        return tensor.swapaxes(*axes).copy().swapaxes(*axes)
     if layout == "reversed":
         return np.flip(np.flip(tensor).copy())
     if layout == "offset":
         view = np.full(tensor.size + 1, gap, tensor.dtype)[1:].reshape(shape)
+    elif layout == "sliced":
+        # As one part of a fused projection is: its rows stay aligned, but do not follow each other.
+        view = np.full((*shape[:-1], 3, shape[-1]), gap, tensor.dtype)[..., 1, :]
     elif layout == "strided":
         view = np.full((*shape[:-1], 2 * shape[-1]), gap, tensor.dtype)[..., ::2]
     else:

@@ -1,5 +1,6 @@
 """Samples for matrix products and attention."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ from opwire_kernels.dtypes import BFLOAT16, Array
 from opwire_kernels.program import Shape
 
 from ..precision import format_of
-from . import rows
+from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
 
@@ -54,8 +55,25 @@ _OTHER_RANKS: tuple[tuple[Shape, Shape], ...] = (
     ((1, 1, 0), (1, 0, 2)),
     ((0,), (0,)),
 )
+# Decoding, a vocabulary, more tiles than a swizzle's group of 8 (and no multiple of it) down and
+# across, and batches of heads. The last few have their gradients judged too.
+_REAL_FORWARD: tuple[tuple[Shape, Shape], ...] = (
+    ((1, 4096), (4096, 256)),
+    ((1, 128), (128, 11008)),
+    ((16, 14336), (14336, 64)),
+    ((2, 8), (8, 128256)),
+    ((2816, 32), (32, 384)),
+    ((320, 32), (32, 2816)),
+)
+_REAL_TRAINED: tuple[tuple[Shape, Shape], ...] = (
+    ((1152, 128), (128, 640)),
+    ((2, 128, 768), (768, 256)),
+    ((2, 6, 128, 64), (2, 6, 64, 128)),
+    ((models.MANY_ROWS, 8), (8, 8)),
+)
 # Batch, queries, keys, depth, and the depth of the values.
-_HEADS: tuple[tuple[Shape, int, int, int, int], ...] = (
+Head = tuple[Shape, int, int, int, int]
+_HEADS: tuple[Head, ...] = (
     ((2, 2), 5, 9, 8, 8),
     ((2,), 9, 4, 4, 6),
     ((), 6, 6, 6, 6),
@@ -100,6 +118,22 @@ def matmul(draw: Draw) -> Iterator[Sample]:
     yield from _special_products(draw)
     yield replace(sample((65539, 1, 2), (65539, 2, 1)), upstream=False)
     yield replace(sample((65539, 2), (2, 2)), upstream=False)
+    yield replace(sample((2, 32, 256), (256, 256)), typical=True)
+    if draw.real_sizes:
+        for shapes in _REAL_FORWARD:
+            yield replace(sample(*shapes), upstream=False, reuses_buffers=shapes[0][0] == 1)
+        yield from (sample(*shapes) for shapes in _REAL_TRAINED)
+        yield laid_out(sample((8, 1024), (1024, 256)), "dense", "transposed")
+        yield from _split_products(draw)
+
+
+def _split_products(draw: Draw) -> Iterator[Sample]:
+    """Deep sums for few results, which kernels split. Being exact, they show one lost term."""
+    for count, depth in ((1, 4096), (8, 5120), (64, 4096), (32, 11008), (16, 28672)):
+        left, right = cancelling(draw, max(count, 32), depth)
+        yield Sample("a model's exact sums", [left[:count], right.T], upstream=False)
+    left, right = cancelling(draw, 16, 8192)
+    yield Sample("a model's long gradient", [left.T, draw.ordinary((16, 16))], upstream=right.T)
 
 
 def _long_products(draw: Draw) -> Iterator[Sample]:
@@ -136,7 +170,7 @@ def _special_products(draw: Draw) -> Iterator[Sample]:
 
 
 def attention(draw: Draw) -> Iterator[Sample]:
-    def sample(head: tuple[Shape, int, int, int, int], causal: bool, scale: Any = None) -> Sample:
+    def sample(head: Head, causal: bool, scale: Any = None) -> Sample:
         batch, queries, keys, depth, width = head
         shapes = ((queries, depth), (keys, depth), (keys, width))
         inputs = [draw.ordinary((*batch, *shape)) for shape in shapes]
@@ -160,7 +194,8 @@ def attention(draw: Draw) -> Iterator[Sample]:
             yield scored("very negative scores", -q, k, causal)
         rising = np.arange(300).reshape(1, 1, 300, 1) / 20 + draw.bell((1, 1, 300, 4)) / 8
         yield scored("rising scores", draw.uniform((1, 1, 5, 4), -1, 1), rising, causal)
-    yield sample(_HEADS[0], False, 0.0)
+    # PyTorch's CUDA kernels give NaN for a scale of 0, which no model uses.
+    yield replace(sample(_HEADS[0], False, 0.0), places_only=True)
     yield from every_layout(sample(((2, 3), 6, 6, 8, 8), True))
     yield sample(((1, 1), 260, 260, 4, 4), True)
     yield sample(((1, 1), 3, 1031, 8, 8), False)
@@ -171,3 +206,76 @@ def attention(draw: Draw) -> Iterator[Sample]:
     q[0, 1, 3, 2] = math.nan
     spoilt = scored("NaN in a query", q, draw.bell(shape), False)
     yield replace(spoilt, upstream=False, places_only=True)
+    yield from _extreme_attention(draw, 64, 200)
+    yield _typical_attention(draw, ((2, 2), 40, 40, 64, 64), True)
+    yield _typical_attention(draw, ((1, 1), 192, 192, 256, 256), False)
+    yield sample(((1, 2), 1, 40, 64, 64), False)
+    if draw.real_sizes:
+        yield from _real_attention(draw)
+
+
+def _typical_attention(draw: Draw, head: Head, causal: bool) -> Sample:
+    """Mild scores, so that each result depends on many keys."""
+    batch, queries, keys, depth, width = head
+    q, k = draw.modest((*batch, queries, depth)), draw.ordinary((*batch, keys, depth))
+    inputs = [q, k, draw.ordinary((*batch, keys, width))]
+    label = f"{queries} queries, {keys} keys, heads of {depth}"
+    return Sample(label, inputs, {"causal": causal}, typical=True)
+
+
+def _extreme_attention(draw: Draw, depth: int, keys: int) -> Iterator[Sample]:
+    def sample(label: str, q: Array, k: Array, v: Array, causal: bool = False) -> Sample:
+        inputs = [draw.tensor(each[None, None]) for each in (q, k, v)]
+        return Sample(label, inputs, {"causal": causal}, upstream=False)
+
+    def along(*values: Any) -> Array:
+        """Rows whose first features are `values`, and whose others are 0."""
+        first = np.stack(np.broadcast_arrays(*values), -1)
+        return np.pad(first, [(0, 0), (0, depth - len(values))]).astype(np.float64)
+
+    k, v = draw.bell((keys, depth)), draw.bell((keys, depth))
+    for queries in (1, 17):
+        yield sample("even weights on large values", np.zeros((queries, depth)), k, 500 + v * 9)
+    # Each of the other keys has too little weight to count, and together they have half of it.
+    lead = np.where(np.arange(keys) == 0, keys.bit_length() * 0.7 * math.sqrt(depth), 0.0)
+    yield sample("one key far ahead", along(np.ones(2)), along(lead), v / 4 + (lead == 0)[:, None])
+    count = min(keys, 136)
+    q, k = (along(np.full(count, size), draw.bell((count,)) * 3) for size in (-256, 4096))
+    yield sample("scores below a finite mask", q, k, v[:count], True)
+    yield sample("scores below a finite mask", q[:1], k[:-3], v[: count - 3])
+    q, k = np.full((4, depth), -(2.0**15)), np.ldexp(np.ones(depth), np.c_[15:11:-1])
+    yield sample("scores below a huge mask", q, k, v[:4], True)
+
+
+def _real_attention(draw: Draw) -> Iterator[Sample]:
+    def trained(batch: Shape, queries: int, keys: int, depth: int, causal: bool = False) -> Sample:
+        return _typical_attention(draw, (batch, queries, keys, depth, depth), causal)
+
+    def served(batch: Shape, queries: int, keys: int, depth: int, causal: bool = False) -> Sample:
+        """Sharper scores, and a last key that stands out, so that a lost one shows."""
+        q, k, v = (draw.ordinary((*batch, size, depth)) for size in (queries, keys, keys))
+        k[..., -1, :] = q[..., -1, :] * draw.tensor(keys.bit_length() / 3 / math.sqrt(depth))
+        label = f"{queries} queries, {keys} keys, heads of {depth}"
+        return Sample(label, [q, k, v], {"causal": causal}, upstream=False)
+
+    for depth in models.HEADS:
+        yield trained((1, 1), 72, 72, depth, depth % 16 == 0)
+        yield served((1, 1), 130, 130 + draw.integer(1, 63), depth, depth % 16 != 0)
+        yield served((1, 2), 1, draw.integer(257, 319), depth)
+    for depth, other in ((64, 128), (128, 64)):
+        yield trained((1, 1), 256 + other, 256 + other, depth, True)
+        yield trained((1, 1), 150, 270, depth)
+        yield served((2, 2), 128, 256, depth)
+        yield served((1, 1), 1, 2048, depth)
+        yield served((1, 1), 4, 4096 + draw.integer(1, 63), depth)
+    yield from _extreme_attention(draw, 256, 1100)
+    yield from itertools.islice(_extreme_attention(draw, 128, 2100), 5)
+    yield served((1, 1), 1100, 1100, 64, True)
+    yield served((1, 1), 600, 600, 128, True)
+    yield served((1, 1), 1, 8192 + 40, 128)
+    yield served((1, 1), 2, models.PAST_16_BITS, 8)
+    yield served((3, 40), 1, 33, 64)
+    yield served((models.MANY_ROWS, 1), 1, 2, 2)
+    yield trained((1, 1), 2100, 24, 64)
+    yield trained((1, 1), 8, 2100, 64)
+    yield replace(trained((2, models.MANY_ROWS // 2), 1, 2, 1), typical=False)

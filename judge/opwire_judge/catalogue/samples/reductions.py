@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from opwire_kernels.dtypes import FLOAT16
 from opwire_kernels.program import Shape
 
 from ..precision import format_of
-from . import rows
+from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
 from .rows import Row, arranged, constant, marked, ordinary, scaled
@@ -32,6 +32,10 @@ class Rows(NamedTuple):
     finite: Sequence[Row]
     special: Sequence[Row] = ()
     """Rows for the forward pass alone."""
+    lengthy: Sequence[Row] = ()
+    """Further rows for the forward pass, which are worth their cost at a vocabulary's width."""
+    longest: Sequence[Row] = ()
+    """The rows for millions of elements, if not the second of the telling ones."""
 
     @property
     def differentiable(self) -> list[Row]:
@@ -59,7 +63,9 @@ def for_sums(draw: Draw) -> Rows:
     beyond_half = [constant(60000), scaled(20000)]
     finite = [ordinary, rows.whole, constant(0.1), scaled(1, 1000), scaled(1e-3), *beyond_half]
     special = [*_non_finite(ordinary), rows.subnormal, constant(-0.0)]
-    return Rows([rows.balanced, rows.sparse, constant(1)], finite, special)
+    lengthy = [rows.fractions, marked(rows.fractions, 512, "first")]
+    telling = [rows.balanced, rows.sparse, constant(1)]
+    return Rows(telling, finite, special, lengthy, [rows.balanced, rows.fractions])
 
 
 def for_products(draw: Draw) -> Rows:
@@ -90,7 +96,11 @@ def for_extrema(draw: Draw) -> Rows:
         special = []
     finite = [ordinary, rows.anything, rows.neighbours, *ends]
     finite += [*outliers("first"), *outliers("anywhere", "tail")]
-    return Rows([rows.tied, *outliers("last")], finite, special)
+    lengthy = [*outliers("anywhere"), *outliers("anywhere", "tail")]
+    if draw.is_float:
+        # An integer atomic orders the zeros wrongly against the numbers of the other sign.
+        lengthy += [marked(scaled(1, side), side * 0.0, "anywhere") for side in (-5, 5)]
+    return Rows([rows.tied, *outliers("last")], finite, special, lengthy)
 
 
 def for_truth(draw: Draw) -> Rows:
@@ -108,7 +118,10 @@ def for_exponentials(draw: Draw) -> Rows:
     special = [*_non_finite(ordinary), rows.masked, scaled(1, 1000), rows.ramp(5, -110)]
     special += [constant(-form.largest), constant(form.largest), scaled(form.largest / 8)]
     special += [scaled(1, -20000), constant(min(2e7, form.largest))]
-    return Rows([ordinary, marked(ordinary, 12, "last"), constant(0)], finite, special)
+    # In the last, each small term is lost in float16, and together they outweigh the large one.
+    lengthy = [rows.masked, rows.ramp(-30, 30), marked(scaled(1, -20000), -19000, "anywhere")]
+    lengthy += [marked(constant(0), 10.5, "first")]
+    return Rows([ordinary, marked(ordinary, 12, "last"), constant(0)], finite, special, lengthy)
 
 
 def for_spreads(draw: Draw) -> Rows:
@@ -117,7 +130,9 @@ def for_spreads(draw: Draw) -> Rows:
     finite += [constant(3.3), marked(ordinary, 40, "first")]
     huge = 15000 if draw.dtype == FLOAT16 else 1e12
     special = [*_non_finite(ordinary), scaled(huge), scaled(1, 30000), constant(30000)]
-    return Rows([ordinary, marked(ordinary, 200, "last"), rows.nearly_constant], finite, special)
+    telling = [ordinary, marked(ordinary, 200, "last"), rows.nearly_constant]
+    lengthy = [rows.ramp(-30, 90), marked(ordinary, 3000, "first")]
+    return Rows(telling, finite, special, lengthy, [marked(constant(0), 3000, "first", "last")])
 
 
 @dataclass(frozen=True)
@@ -133,6 +148,8 @@ class AxisSamples:
     """Who gets an empty axis: "anyone", "places" or "nobody"."""
     longest: int = 2**20
     """The longest row is a little longer than this."""
+    most: int = 2**22 + 5 * 1024
+    """The length of the longest rows among real sizes."""
     variants: Sequence[Mapping[str, Any]] = field(default_factory=lambda: [{}])
     """Further attributes, taken in turn."""
 
@@ -151,6 +168,15 @@ class AxisSamples:
 
         for group in (self._first, self._widths, self._axes, self._long, self._degenerate):
             yield from group(draw, kinds, sample)
+        for width in (3, 64) if kinds.lengthy else ():
+            shape = (len(kinds.lengthy), width)
+            yield sample("further rows", kinds.lengthy, shape, -1, upstream=False)
+        for shape in ((12, 1024), (1024, 16), (2048, 4)):
+            attrs = {"axis": -1, **next(variants)}
+            yield Sample("typical values", [draw.ordinary(shape)], attrs, typical=True)
+        if draw.real_sizes:
+            yield from self._real_widths(draw, kinds, sample)
+            yield from self._real_tensors(draw, kinds, sample)
 
     def _first(self, draw: Draw, kinds: Rows, sample: Callable[..., Sample]) -> Iterator[Sample]:
         finite = kinds.differentiable
@@ -208,6 +234,39 @@ class AxisSamples:
         size = self.longest * (4 if draw.large else 1) + 1027
         axis = None if self.reduces else -1
         yield sample("one very long row", telling[1:], (size,), axis, upstream=False)
+
+    def _real_widths(
+        self, draw: Draw, kinds: Rows, sample: Callable[..., Sample]
+    ) -> Iterator[Sample]:
+        def trained(made: Sequence[Row], width: int) -> Sample:
+            found = sample(f"a model's rows of {width}", made, (len(made), width), -1)
+            (x,) = found.inputs
+            assert x is not None
+            return found if self.reduces else replace(found, upstream=rows.leaning(draw, x))
+
+        for width in (*models.HIDDEN, *models.FEED_FORWARD):
+            yield trained(kinds.telling, width)
+        for width in models.VOCABULARIES:
+            yield trained(kinds.telling[:2], width)
+        for made, width in (
+            (kinds.hard, 5120),
+            (kinds.lengthy or kinds.telling, models.PAST_16_BITS),
+            (kinds.telling[:2], draw.choice(models.LARGE_VOCABULARIES)),
+        ):
+            yield sample(f"a model's rows of {width}", made, (len(made), width), -1, upstream=False)
+
+    def _real_tensors(
+        self, draw: Draw, kinds: Rows, sample: Callable[..., Sample]
+    ) -> Iterator[Sample]:
+        finite = kinds.differentiable
+        yield sample("a model's heads", finite, (2, 8, 72, 128), -1)
+        yield sample(
+            "many rows of whole vectors", finite, (models.MANY_ROWS, 8), -1, upstream=False
+        )
+        yield sample("a model's columns", kinds.telling, (4608, 64), 0, upstream=False)
+        axis = None if self.reduces else -1
+        for row in kinds.longest or kinds.telling[1:2]:
+            yield sample("millions of elements", [row], (self.most,), axis, upstream=False)
 
     def _degenerate(self, _: Draw, kinds: Rows, sample: Callable[..., Sample]) -> Iterator[Sample]:
         finite = kinds.differentiable

@@ -94,6 +94,11 @@ def whole(draw: Draw, width: int) -> Array:
     return np.resize(draw.integers((min(width, 4093),), 1, largest), width).astype(np.float64)
 
 
+def fractions(draw: Draw, width: int) -> Array:
+    """Small terms of one sign. Millions of them sum exactly in float32, and within float16."""
+    return np.resize(draw.integers((min(width, 4093),), 1, 3), width) / 256
+
+
 def balanced(draw: Draw, width: int) -> Array:
     """Exactly summable, with huge partial sums and a total so small that one term shows in it."""
     if width < 3:
@@ -133,6 +138,15 @@ def factors(draw: Draw, width: int) -> Array:
 
 def near_one(draw: Draw, width: int) -> Array:
     return 1 + _bell(draw, width) * min(0.1, 4 / width)
+
+
+def leaning(draw: Draw, x: Array) -> Array:
+    """An upstream gradient that is large where `x` is, and whose mean is not 0.
+
+    Under a random one, the sums along a long row that a gradient subtracts are too small to show.
+    """
+    bell = np.resize(draw.bell((min(x.size, 16381),)), x.shape)
+    return draw.tensor(bell / 2 + 1 + np.clip(x.astype(np.float64), -3, 3) / 2)
 
 
 def _bell(draw: Draw, width: int) -> Array:

@@ -12,12 +12,25 @@ import numpy as np
 from opwire_kernels.dtypes import BOOL, INT32, INT64, Array
 from opwire_kernels.program import Shape
 
-from . import rows
+from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout
 
 Call = tuple[Sequence[Shape], dict[str, Any]]
 """The shapes of the inputs, and the attributes."""
+
+_REAL_MATRICES = ((72, 4096), (3, 128256), (1152, 640), (models.MANY_ROWS, 8))
+_REAL_JOINS: tuple[tuple[Sequence[Shape], int], ...] = (
+    ([(9, 4096), (9, 1024), (9, 1024)], -1),
+    ([(2, 4, 130, 128), (2, 4, 1, 128)], 2),
+)
+_REAL_TABLES: tuple[tuple[Shape, Shape], ...] = (
+    ((128256, 8), (2, 2048)),
+    ((1000, 768), (4, 128)),
+    ((40, 5120), (33,)),
+    ((24, 12288), (9,)),
+    ((32000, 8), (models.MANY_ROWS,)),
+)
 
 
 def _moving(draw: Draw, calls: Sequence[Call], sized: Callable[[Shape], Call]) -> Iterator[Sample]:
@@ -36,6 +49,9 @@ def _moving(draw: Draw, calls: Sequence[Call], sized: Callable[[Shape], Call]) -
     yield from every_layout(sample("layout", calls[0], draw.ordinary))
     yield sample("many tiles", sized((263, 259)), draw.ordinary)
     yield replace(sample("large", sized((1031, 1019)), draw.mixed), upstream=False)
+    yield replace(sample("typical values", sized((16, 512)), draw.ordinary), typical=True)
+    for shape in _REAL_MATRICES if draw.real_sizes else ():
+        yield sample("a model's matrix", sized(shape), draw.ordinary)
 
 
 def _calls(name: str, *pairs: tuple[Shape, Any]) -> list[Call]:
@@ -78,7 +94,9 @@ def transpose(draw: Draw) -> Iterator[Sample]:
         ((4, 1, 3), (1, 2, 0)),
         ((2, 3, 1, 2, 2, 1, 3, 2), (7, 0, 5, 3, 1, 6, 2, 4)),
     )
-    return _moving(draw, calls, lambda shape: ([shape], {}))
+    yield from _moving(draw, calls, lambda shape: ([shape], {}))
+    for axes in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 1, 3, 2)) if draw.real_sizes else ():
+        yield Sample("a model's heads", [draw.ordinary((2, 72, 12, 64))], {"axes": axes})
 
 
 def broadcast_to(draw: Draw) -> Iterator[Sample]:
@@ -134,7 +152,9 @@ def concat(draw: Draw) -> Iterator[Sample]:
         ([(2, 1 + each % 3) for each in range(35)], 1),
     ]
     calls: list[Call] = [(shapes, {"axis": axis}) for shapes, axis in pairs]
-    return _moving(draw, calls, lambda shape: ([shape, (shape[0], 3)], {"axis": 1}))
+    yield from _moving(draw, calls, lambda shape: ([shape, (shape[0], 3)], {"axis": 1}))
+    for shapes, axis in _REAL_JOINS if draw.real_sizes else ():
+        yield Sample("a model's tensors", list(map(draw.ordinary, shapes)), {"axis": axis})
 
 
 def slice_(draw: Draw) -> Iterator[Sample]:
@@ -228,3 +248,6 @@ def take(draw: Draw) -> Iterator[Sample]:
         yield Sample(
             "one index, often", [draw.ordinary((3, 2)), np.ones(4099, INT64)], {}, upstream
         )
+    yield replace(ordinary((24, 512), (2, 8), 0), typical=True)
+    for shape, picks in _REAL_TABLES if draw.real_sizes else ():
+        yield sample("a model's embedding", draw.ordinary, shape, picks, 0)
