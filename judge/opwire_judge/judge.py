@@ -1,7 +1,8 @@
 """Gives a verdict on each pass of a case: runs it on the subject and holds it to the reference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from opwire_kernels import errors
 from opwire_kernels.dtypes import Array
@@ -16,29 +17,36 @@ from .tensors import all_same
 from .text import exception_text, input_name
 from .verdicts import Comparison, Verdict
 
-Oracle = Callable[[CasePass], Sequence[Expected | None] | None]
-"""What is expected of each result of a pass; None where it has no opinion on that pass."""
+_IN_REUSED_BUFFERS = "on a second run, in buffers that had held other values, "
 
 
-def built_in_oracle(each: CasePass) -> Sequence[Expected | None]:
+class Oracle(Protocol):
+    def __call__(
+        self, each: CasePass, allow: Collection[str] = (), /
+    ) -> Sequence[Expected | None] | None:
+        """What is expected of each result of a pass, or None for no opinion on that pass."""
+
+
+def built_in_oracle(each: CasePass, allow: Collection[str] = ()) -> Sequence[Expected | None]:
     case = each.case
+    call = (case.op, case.inputs, case.attrs)
     if each.grad_output is None:
-        return catalogue.expect_results(case.op, case.inputs, case.attrs)
-    return catalogue.expect_gradients(case.op, case.inputs, case.attrs, each.grad_output)
+        return catalogue.expect_results(*call, allow, case.typical)
+    return catalogue.expect_gradients(*call, each.grad_output, allow, case.typical)
 
 
 def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
     """The oracle for a user's own op."""
 
-    def oracle(each: CasePass) -> Sequence[Expected | None] | None:
+    def oracle(each: CasePass, allow: Collection[str] = ()) -> Sequence[Expected | None] | None:
         case = each.case
         call = (case.op, case.inputs, case.attrs)
         try:
             if each.grad_output is None:
-                return catalogue.expect_from(reference, *call)
+                return catalogue.expect_from(reference, *call, allow)
             if reference_vjp is None:
                 return None
-            return catalogue.expect_gradients_from(reference_vjp, *call, each.grad_output)
+            return catalogue.expect_gradients_from(reference_vjp, *call, each.grad_output, allow)
         except NotImplementedError:
             return None
         except Exception as error:
@@ -61,6 +69,9 @@ class Rules:
     """Whether the oracle knows gradients."""
     wants_gradients: bool | None = None
     """False leaves the backward passes out."""
+
+    def expected(self, each: CasePass) -> Sequence[Expected | None] | None:
+        return self.oracle(each, self.allow)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +115,9 @@ class Judge:
     ) -> Verdict:
         """Judges the outputs that came with the gradients, since another plan computed them."""
         forward = CasePass(each.case)
-        found = self.on_pass(forward, outputs, self.rules.oracle(forward) or [None] * len(outputs))
+        found = self.on_pass(
+            forward, outputs, self.rules.expected(forward) or [None] * len(outputs)
+        )
         mismatch = found.prefixed("in the output beside the gradients, ").mismatch
         return Verdict(Status.FAILED, mismatch) if mismatch else verdict
 
@@ -112,8 +125,8 @@ class Judge:
         for run in runs:
             if isinstance(run, BaseException):
                 return self.comparison.on_error(run)
-        first, second = (run for run in runs if isinstance(run, Observation))
-        expected = self.rules.oracle(each)
+        first, second, *reusing = (run for run in runs if isinstance(run, Observation))
+        expected = self.rules.expected(each)
         if expected is None:
             return Verdict(Status.NOT_RUN, note="the reference has no answer for this pass")
         verdict = self.on_pass(each, first.results, expected)
@@ -122,6 +135,11 @@ class Judge:
         for run in (first, second):
             if run.changed is not None and CHANGED_INPUT not in self.rules.allow:
                 return verdict.failed("changed-input", _changed_text(each, run.changed))
+        for run in reusing:
+            if not all_same(first.results, run.results):
+                later = self.on_pass(each, run.results, expected)
+                if later.mismatch:
+                    return later.prefixed(_IN_REUSED_BUFFERS)
         if not all_same(first.results, second.results):
             return self._on_second_run(verdict, self.on_pass(each, second.results, expected))
         if not (first.aliased or second.aliased):

@@ -17,6 +17,7 @@ from opwire_kernels.layout import Layout
 from opwire_kernels.program import Node, Program, Spec, as_shape
 
 from .catalogue import Case, Expected, map_tensors
+from .catalogue.records import ErrorStatistics
 from .checks import CasePass, ProgramCase
 from .judge import Judge, Rules, built_in_oracle
 from .programs.values import with_specs
@@ -53,13 +54,22 @@ class _SavedTensor(msgspec.Struct):
     data: bytes
 
 
-class SavedAnswer(msgspec.Struct):
+class _SavedStatistics(msgspec.Struct):
+    spread: _SavedTensor
+    independent: float
+    slope: float
+    row_slopes: _SavedTensor
+    row_size: float
+
+
+class SavedAnswer(msgspec.Struct, omit_defaults=True):
     """An `Expected`. A user's reference is not at hand in a replay, so its answers are kept."""
 
     dtype: str
     exact: bool
     arrays: dict[str, _SavedTensor]
     flushed: list["SavedAnswer"]
+    statistics: _SavedStatistics | None = None
 
 
 class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
@@ -68,6 +78,7 @@ class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
     attrs: dict[str, Any]
     grad_output: _SavedTensor | tuple[_SavedTensor | None, ...] | None
     answers: list[SavedAnswer | None] | None
+    typical: bool = False
 
 
 class _SavedNode(msgspec.Struct):
@@ -188,16 +199,20 @@ def _plain(value: object) -> object:
 
 def _pack_call(run: CasePass, rules: Rules) -> _SavedCall:
     case = run.case
-    own = None if rules.oracle is built_in_oracle else rules.oracle(run)
+    own = None if rules.oracle is built_in_oracle else rules.expected(run)
     answers = [pack_answer(each, each.flushed()) if each else None for each in own or ()]
     inputs, upstream = map_tensors(_pack, case.inputs), map_tensors(_pack, run.grad_output)
-    return _SavedCall(case.op, inputs, dict(case.attrs), upstream, answers or None)
+    return _SavedCall(case.op, inputs, dict(case.attrs), upstream, answers or None, case.typical)
 
 
 def pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> SavedAnswer:
     arrays = {name: _pack(np.asarray(getattr(expected, name))) for name in _ANSWER_ARRAYS}
+    usual = expected.statistics
+    statistics = usual and _SavedStatistics(
+        _pack(usual.spread), usual.independent, usual.slope, _pack(usual.row_slopes), usual.row_size
+    )
     return SavedAnswer(
-        NAMES[expected.dtype], expected.exact, arrays, list(map(pack_answer, flushed))
+        NAMES[expected.dtype], expected.exact, arrays, list(map(pack_answer, flushed)), statistics
     )
 
 
@@ -239,12 +254,12 @@ def _unpack_file(file: _FailureFile) -> SavedFailure:
     else:
         call = file.case
         inputs, upstream = map_tensors(_unpack, call.inputs), map_tensors(_unpack, call.grad_output)
-        work = CasePass(
-            Case(call.op, inputs, _attrs(call.attrs), upstream, label), upstream is not None
-        )
+        case = Case(call.op, inputs, _attrs(call.attrs), upstream, label, typical=call.typical)
+        # Any case may have met a buffer's earlier contents, since allocators reuse addresses.
+        work = CasePass(replace(case, reuses_buffers=True), upstream is not None)
         if call.answers is not None:
             answers = [unpack_answer(answer) if answer else None for answer in call.answers]
-            rules = replace(rules, oracle=lambda _: answers)
+            rules = replace(rules, oracle=lambda *_: answers)
     return SavedFailure(
         work, as_dtype(file.dtype), rules, file.seed, printable(file.subject), file.device
     )
@@ -253,6 +268,11 @@ def _unpack_file(file: _FailureFile) -> SavedFailure:
 def unpack_answer(answer: SavedAnswer) -> Expected:
     arrays: dict[str, Any] = {name: _unpack(tensor) for name, tensor in answer.arrays.items()}
     flushed = list(map(unpack_answer, answer.flushed))
+    if usual := answer.statistics:
+        spread, row_slopes = _unpack(usual.spread), _unpack(usual.row_slopes)
+        arrays["statistics"] = ErrorStatistics(
+            spread, usual.independent, usual.slope, row_slopes, usual.row_size
+        )
     return Expected(
         dtype=as_dtype(answer.dtype), exact=answer.exact, flushed=flushed.copy, **arrays
     )

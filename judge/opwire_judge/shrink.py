@@ -25,14 +25,16 @@ _MOST_TRIALS = 100
 def shrink(judge: Judge, failing: CasePass, verdict: Verdict) -> tuple[CasePass, Verdict]:
     """Takes the first smaller case that keeps the fault, again and again."""
     checker = LocalExecutor("cpu")
-    trials = 0 if verdict.hopeless else _MOST_TRIALS
+    # A part of a typical case need not be typical, so a fault of the whole is left as it is.
+    is_systematic = verdict.mismatch is not None and verdict.mismatch.kind == "systematic"
+    trials = 0 if verdict.hopeless or is_systematic else _MOST_TRIALS
     proposals = _smaller(failing.case, verdict)
     while trials and (proposal := next(proposals, None)):
         case = _completed(proposal, checker)
         if case is None:
             continue
         trials -= 1
-        trial = CasePass(case, failing.backward)
+        trial = CasePass(replace(case, typical=False), failing.backward)
         try:
             (outcome,) = judge.verdicts([trial])
         except OpwireError:

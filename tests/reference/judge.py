@@ -13,13 +13,17 @@ def mismatches(op, dtype, run, *, strict=False, level="standard", seed=0, **opti
             continue
         with np.errstate(all="ignore"):
             result, gradients = run(case)
-        checks = []
+        checks, call, rules = (
+            [],
+            (op, case.inputs, case.attrs),
+            (options.get("allow", ()), case.typical),
+        )
         if result is not None:
-            wanted = catalogue.expect_results(op, case.inputs, case.attrs)
+            wanted = catalogue.expect_results(*call, *rules)
             pairs = zip(catalogue.per_result(result), wanted, strict=True)
             checks += [("output", *pair) for pair in pairs]
         if gradients is not None:
-            wanted = catalogue.expect_gradients(op, case.inputs, case.attrs, case.grad_output)
+            wanted = catalogue.expect_gradients(*call, case.grad_output, *rules)
             checks += [("gradient", *pair) for pair in zip(gradients, wanted, strict=False)]
         for what, got, expected in checks:
             found = expected and compare(np.asarray(got), expected, strict=strict, **options)

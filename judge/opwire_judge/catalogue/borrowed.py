@@ -5,7 +5,7 @@ worth of error in the result; what an error of a few ulps in the inputs would do
 and the budget of the op whose cases it borrows, which knows about sums and underflow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,12 @@ Results = list[Array | None]
 
 
 def expect_from(
-    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs
+    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs, allow: Collection[str] = ()
 ) -> list[Expected | None]:
     """What `function(*inputs, **attrs)` gives in float64, as an expectation for each result."""
     reference = lookup(op)
     dtype = data_dtype(reference, inputs)
-    models = expect_results(op, inputs, attrs)
+    models = expect_results(op, inputs, attrs, allow)
 
     def call(tensors: list[Any]) -> Results:
         found = reference.results(function(*_arguments(op, tensors), **attrs))
@@ -46,16 +46,21 @@ def expect_from(
     def estimate(precision: Precision, tensors: list[Any]) -> list[Estimate | None]:
         return _estimates(call, op, precision, tensors, models, 0.0)
 
-    return settle(estimate, dtype, inputs)
+    return settle(estimate, dtype, inputs, allow)
 
 
 def expect_gradients_from(
-    function: Callable[..., Any], op: str, inputs: Inputs, attrs: Attrs, grad_output: Upstream
+    function: Callable[..., Any],
+    op: str,
+    inputs: Inputs,
+    attrs: Attrs,
+    grad_output: Upstream,
+    allow: Collection[str] = (),
 ) -> list[Expected | None]:
     """The same for `function(grad_output, *inputs, **attrs)`, which gives a gradient per input."""
     reference, grads = lookup(op), per_result(grad_output)
     dtype = data_dtype(reference, inputs)
-    models = expect_gradients(op, inputs, attrs, grad_output)
+    models = expect_gradients(op, inputs, attrs, grad_output, allow)
 
     def call(tensors: list[Any]) -> Results:
         upstream = reference.upstream(tensors[: len(grads)])
@@ -74,7 +79,7 @@ def expect_gradients_from(
         terms = sum(sizes) if reference.elementwise else 0.0
         return _estimates(call, op, precision, tensors, models, terms, gradient=True)
 
-    return settle(estimate, dtype, [*grads, *inputs])
+    return settle(estimate, dtype, [*grads, *inputs], allow)
 
 
 def _arguments(op: str, tensors: list[Any]) -> list[Any]:

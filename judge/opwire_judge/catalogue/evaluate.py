@@ -1,7 +1,7 @@
 """Turns a reference's estimates into expectations, for any valid call."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -15,14 +15,20 @@ from opwire_kernels.program import Attrs, Shape
 from .families import lookup
 from .precision import Precision, flush_subnormals, widen
 from .records import Estimate, Expected, Reference, Upstream, per_result
+from .statistics import error_statistics
 
 Inputs: TypeAlias = Sequence[Array | None]
 Estimator: TypeAlias = Callable[[Precision, list[Any]], Sequence[Estimate | None]]
 """Estimates every result, given a precision and widened tensors."""
 
 
-def expect_results(op: str, inputs: Inputs, attrs: Attrs) -> list[Expected]:
-    """What each of `op`'s results must be. `inputs` are flat, with None for an absent one."""
+def expect_results(
+    op: str, inputs: Inputs, attrs: Attrs, allow: Collection[str] = (), typical: bool = False
+) -> list[Expected]:
+    """What each of `op`'s results must be. `inputs` are flat, with None for an absent one.
+
+    The budgets take in what `allow` excuses. The answers to a `typical` case have statistics.
+    """
     reference, inputs = lookup(op), _native(inputs)
     dtype = data_dtype(reference, inputs)
 
@@ -30,7 +36,7 @@ def expect_results(op: str, inputs: Inputs, attrs: Attrs) -> list[Expected]:
         with _checked(op):
             return _forward(reference, precision, tensors, complete(reference, attrs))
 
-    return [each for each in settle(estimate, dtype, inputs) if each]
+    return [each for each in settle(estimate, dtype, inputs, allow, typical) if each]
 
 
 def expect(op: str, inputs: Inputs, attrs: Attrs, result: int = 0) -> Expected:
@@ -39,7 +45,12 @@ def expect(op: str, inputs: Inputs, attrs: Attrs, result: int = 0) -> Expected:
 
 
 def expect_gradients(
-    op: str, inputs: Inputs, attrs: Attrs, grad_output: Upstream
+    op: str,
+    inputs: Inputs,
+    attrs: Attrs,
+    grad_output: Upstream,
+    allow: Collection[str] = (),
+    typical: bool = False,
 ) -> list[Expected | None]:
     """One expectation per entry of `inputs`; None where that is absent or not floating point."""
     reference, inputs = lookup(op), _native(inputs)
@@ -52,7 +63,7 @@ def expect_gradients(
         with _checked(op):
             return _gradients(reference, precision, tensors, len(grads), complete(reference, attrs))
 
-    return settle(estimate, dtype, _native([*grads, *inputs]))
+    return settle(estimate, dtype, _native([*grads, *inputs]), allow, typical)
 
 
 def result_specs(op: str, inputs: Inputs, attrs: Attrs) -> Sequence[tuple[Shape, DType]]:
@@ -97,13 +108,19 @@ def complete(reference: Reference, attrs: Attrs) -> dict[str, Any]:
     return reference.defaults | {name: _plain(value) for name, value in attrs.items()}
 
 
-def settle(estimate: Estimator, dtype: DType, tensors: Inputs) -> list[Expected | None]:
+def settle(
+    estimate: Estimator,
+    dtype: DType,
+    tensors: Inputs,
+    allow: Collection[str],
+    typical: bool = False,
+) -> list[Expected | None]:
     """Turns each estimate into an expectation, which can also be had with subnormals flushed."""
 
     def attempt(flush: bool, flush_inputs: bool) -> Sequence[Estimate | None]:
         wide = [_widened(each, flush_inputs) for each in tensors]
         with np.errstate(all="ignore"):
-            return estimate(Precision.of(dtype, flush), wide)
+            return estimate(Precision.of(dtype, flush, allow), wide)
 
     @functools.cache
     def flushed_attempts() -> list[Sequence[Estimate | None]]:
@@ -113,12 +130,14 @@ def settle(estimate: Estimator, dtype: DType, tensors: Inputs) -> list[Expected 
         estimates = (each[position] for each in flushed_attempts())
         return [_expected(each, dtype) for each in estimates if each]
 
-    return [
-        None
-        if each is None
-        else replace(_expected(each, dtype), flushed=functools.partial(flushed, position))
-        for position, each in enumerate(attempt(False, False))
-    ]
+    def answer(position: int, found: Estimate) -> Expected:
+        expected = replace(_expected(found, dtype), flushed=functools.partial(flushed, position))
+        if not (typical and is_narrow(expected.dtype) and expected.values.size):
+            return expected
+        with np.errstate(all="ignore"):
+            return replace(expected, statistics=error_statistics(expected, found.shared))
+
+    return [each and answer(position, each) for position, each in enumerate(attempt(False, False))]
 
 
 def _forward(
@@ -163,6 +182,7 @@ def _gradients(
             leeway=fine.leeway if rough is fine else rough.budget + rough.leeway,
             unspecified=fine.unspecified | void | ~np.isfinite(fine.values),
             places_only=rough.places_only,
+            shared=rough.shared,
         )
         for fine, rough in zip(estimates, coarse, strict=False)
     ]

@@ -1,15 +1,16 @@
 """Running error analysis: write an op's usual formula, and its budget follows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from opwire_kernels.dtypes import Array, DType
 
-from .precision import Precision, accumulating_unit, ulp, unit
+from .precision import Precision, accumulating_range, accumulating_unit, ulp, unit
 from .records import Bound, Estimate, Mask
+from .shortcuts import fast_function, fast_quotient, tf32_cut
 
 Operand: TypeAlias = "Inexact | Array | float"
 Axes: TypeAlias = int | tuple[int, ...]
@@ -56,7 +57,8 @@ class Inexact:
         value = np.divide(self.value, other.value)
         least = np.maximum(np.abs(other.value) - other.error, 0.0)
         error = (self.error + np.abs(value) * other.error) / least
-        return self._rounded(value, error + self.precision.tiny)
+        least_error = self.precision.tiny + fast_quotient(self.precision, value, other.value)
+        return self._rounded(value, error + least_error)
 
     def __rtruediv__(self, other: Operand) -> "Inexact":
         return self._lift(other) / self
@@ -71,7 +73,8 @@ class Inexact:
     def apply(self, function: Callable[[Array], Array]) -> "Inexact":
         """Calls a library function, which must be monotonic where its argument is inexact."""
         value = function(self.value)
-        error: Bound = self.precision.tiny * 4
+        fast = fast_function(self.precision, function.__name__, self.value, value)
+        error: Bound = self.precision.tiny * 4 + fast
         if not self.is_exact:
             below, above = function(self.value - self.error), function(self.value + self.error)
             error = error + np.maximum(np.abs(below - value), np.abs(above - value))
@@ -135,12 +138,16 @@ class Inexact:
         return self.added(lambda terms: np.sum(terms, axes, keepdims=True), axes, accumulator)
 
     def mean(self, axes: Axes) -> "Inexact":
-        """A sum over a count, or a running mean, which rounds even where a sum would not."""
-        total = self.sum(axes)
+        """A sum over a count, or a running mean, which rounds even where a sum would not.
+
+        The sum is divided before it is stored, so it cannot overflow a half type.
+        """
+        total = replace(self, precision=replace(self.precision, wide_range=True)).sum(axes)
         count = np.size(self.value) // max(total.value.size, 1)
         size = np.sum(np.abs(self.value), axes, keepdims=True)
         drift = np.sqrt(count) * 2 * unit(self._accumulator) * size
-        return (total.loosened(drift) / float(count)).loosened(count * self.precision.wide.tiny)
+        mean = total.loosened(drift) / float(count)
+        return Inexact(self.precision, mean.value, mean.error + count * self.precision.wide.tiny)
 
     def average(self, axes: Axes) -> "Inexact":
         """The mean as a result in itself, whose terms a kernel may divide before it adds them."""
@@ -194,7 +201,7 @@ class Inexact:
             error = error + add(self._dense_error())
         if self.precision.flush:
             error = error + additions * self.precision.tiny
-        error = np.where(reach > self.precision.wide.largest, np.inf, error)
+        error = np.where(reach > accumulating_range(accumulator, additions), np.inf, error)
         return self._narrowed(value, error)
 
     def product(
@@ -209,10 +216,11 @@ class Inexact:
             # Such sums are exact. What is left is for algorithms that transform their inputs.
             length = np.where(size * unit(wide.working) < 1, np.minimum(length, 2), length)
         error = (length + 2) * (size * unit(wide.working) + wide.tiny)
-        if not self.is_exact:
-            error = error + multiply(self._dense_error(), right)
-        if not other.is_exact:
-            error = error + multiply(left + self.error, other._dense_error())
+        first, second = self._as_operand(), other._as_operand()
+        if not first.is_exact:
+            error = error + multiply(first._dense_error(), right)
+        if not second.is_exact:
+            error = error + multiply(left + first.error, second._dense_error())
         return self._narrowed(value, np.where(size > wide.largest, np.inf, error))
 
     def __matmul__(self, other: Operand) -> "Inexact":
@@ -236,6 +244,10 @@ class Inexact:
     @property
     def _is_whole(self) -> bool:
         return self.is_exact and bool(np.all(self.value == np.rint(self.value)))
+
+    def _as_operand(self) -> "Inexact":
+        cut = tf32_cut(self.precision, self.value, self.is_exact)
+        return self if cut is None else self.loosened(cut)
 
     def _dense_error(self) -> Array:
         return np.broadcast_to(self.error, np.shape(self.value))

@@ -1,13 +1,16 @@
 """What a dtype can hold, and rounding to it in float64 arithmetic."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from opwire_kernels.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype, is_narrow
+
+from ..allowances import FAST_MATH, TF32
 
 LIBRARY_ULPS = 5
 """CUDA publishes up to 4 ulps from the rounded result, and vectorised CPU libraries up to 4."""
@@ -47,20 +50,27 @@ class Precision:
     """The dtype of intermediates."""
     flush: bool = False
     """Whether the hardware takes subnormals for zero."""
+    tf32: bool = False
+    """Whether the float32 operands of a product may be cut to TF32."""
+    fast_math: bool = False
+    """Whether float32 functions and quotients may come from CUDA's fast intrinsics."""
+    wide_range: bool = False
+    """Whether intermediates have the range of float32, even where they are rounded to half."""
 
     @staticmethod
-    def of(dtype: DType, flush: bool = False) -> "Precision":
-        return Precision(dtype, compute_dtype(dtype), flush)
+    def of(dtype: DType, flush: bool = False, allow: Collection[str] = ()) -> "Precision":
+        shortcuts = (name in allow and dtype != FLOAT64 for name in (TF32, FAST_MATH))
+        return Precision(dtype, compute_dtype(dtype), flush, *shortcuts)
 
     @property
     def wide(self) -> "Precision":
         """This precision with intermediates in at least float32, as a place has them."""
-        return Precision.of(self.dtype, self.flush)
+        return replace(self, working=compute_dtype(self.dtype))
 
     @property
     def stepwise(self) -> "Precision":
         """This precision with every step rounded to `dtype`, as when a framework composes ops."""
-        return Precision(self.dtype, self.dtype, self.flush)
+        return replace(self, working=self.dtype)
 
     @property
     def is_float(self) -> bool:
@@ -81,8 +91,12 @@ class Precision:
 
     @property
     def tiny(self) -> float:
-        """The absolute error of an intermediate that underflows."""
-        return self.normal if self.flush else format_of(self.working).subnormal
+        """The absolute error of an intermediate that underflows.
+
+        Hardware flushes in the dtype that it computes in, which is never float16.
+        """
+        subnormal = format_of(self.working).subnormal
+        return max(subnormal, self.wide.normal) if self.flush else subnormal
 
     @property
     def normal(self) -> float:
@@ -91,7 +105,7 @@ class Precision:
 
     @property
     def largest(self) -> float:
-        return format_of(self.working).largest
+        return format_of(compute_dtype(self.dtype) if self.wide_range else self.working).largest
 
     def ulps(self, count: float, values: Array) -> Array:
         """`count` ulps of the working dtype, and two of float64 for the reference's own error."""
@@ -124,6 +138,14 @@ def accumulating_unit(accumulator: DType, steps: Array) -> Array:
     """
     counts = steps < 2 ** format_of(accumulator).digits
     return np.where(counts, unit(accumulator), unit(compute_dtype(accumulator)))
+
+
+def accumulating_range(accumulator: DType, steps: Array) -> Array | float:
+    """Where such an accumulator overflows."""
+    form, wide = format_of(accumulator), format_of(compute_dtype(accumulator))
+    if form == wide:
+        return form.largest
+    return np.where(steps < 2**form.digits, form.largest, wide.largest)
 
 
 def widen(tensor: Array) -> Array:

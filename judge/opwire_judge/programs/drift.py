@@ -5,7 +5,7 @@ step. So the references run it several times, with every result nudged by its wh
 random direction, and the spread of those runs sets the budget of the outputs and gradients.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -24,19 +24,18 @@ _MARGIN = 8.0
 
 
 def expectations(
-    case: ProgramCase, upstream: Mapping[str, Array]
+    case: ProgramCase, upstream: Mapping[str, Array], allow: Collection[str] = ()
 ) -> Iterator[list[Expected | None]]:
     """What is expected of each output, then of each input's gradient.
 
     Each item widens the budgets of the one before. Stop at the first that a result meets.
     """
-    centre = _NudgedRun(case, None, 0.0).results(upstream)
+    centre = _NudgedRun(case, allow, None, 0.0).results(upstream)
     spreads = [np.zeros(() if each is None else each.shape) for each in centre]
     for pair in range(_PAIRS):
         for direction in (1.0, -1.0):
-            moved = _NudgedRun(case, Draw(FLOAT64, case.seed, f"drift {pair}"), direction).results(
-                upstream
-            )
+            noise = Draw(FLOAT64, case.seed, f"drift {pair}")
+            moved = _NudgedRun(case, allow, noise, direction).results(upstream)
             spreads = list(map(_widened, spreads, centre, moved))
         yield list(map(_expected, centre, spreads))
 
@@ -73,8 +72,10 @@ def _expected(centre: Array | None, spread: Array) -> Expected | None:
 class _NudgedRun:
     """One run of the program on the references. An unspecified element becomes NaN."""
 
-    def __init__(self, case: ProgramCase, noise: Draw | None, direction: float) -> None:
-        self._case, self._noise, self._direction = case, noise, direction
+    def __init__(
+        self, case: ProgramCase, allow: Collection[str], noise: Draw | None, direction: float
+    ) -> None:
+        self._case, self._allow, self._noise, self._direction = case, allow, noise, direction
 
     def results(self, upstream: Mapping[str, Array]) -> list[Array | None]:
         program = self._case.program
@@ -82,9 +83,8 @@ class _NudgedRun:
         with np.errstate(all="ignore"):
             for node in program.nodes:
                 call = node_case(node, values, "")
-                values += map(
-                    self._stored, catalogue.expect_results(call.op, call.inputs, call.attrs)
-                )
+                results = catalogue.expect_results(call.op, call.inputs, call.attrs, self._allow)
+                values += map(self._stored, results)
             grads = self._backward(values, upstream)
         return [*(values[value] for value in program.outputs.values()), *grads]
 
@@ -103,7 +103,7 @@ class _NudgedRun:
             )
             assert seeds is not None
             call = node_case(node, values, "")
-            parts = catalogue.expect_gradients(call.op, call.inputs, call.attrs, seeds)
+            parts = catalogue.expect_gradients(call.op, call.inputs, call.attrs, seeds, self._allow)
             for source, part in zip(node.inputs, parts, strict=True):
                 if source is not None and part is not None:
                     # A place may or may not round a gradient between two nodes.

@@ -101,7 +101,7 @@ class ProgramJudge:
     def _judge_node(self, number: int, values: list[Array], mode: str) -> tuple[CaseCheck, Verdict]:
         check, judge = self._node_check(number, values, mode), self._scores.judge
         results = [values[value] for value in self._nodes[number][1]]
-        verdict = judge.on_pass(check.run, results, judge.rules.oracle(check.run) or ())
+        verdict = judge.on_pass(check.run, results, judge.rules.expected(check.run) or ())
         self._scores.record(check, verdict)
         return check, verdict
 
@@ -139,7 +139,7 @@ class ProgramJudge:
                 return
         verdict = Verdict(Status.PASSED)
         if moved:
-            for expected in expectations(self._case, {}):
+            for expected in expectations(self._case, {}, self._scores.judge.rules.allow):
                 around = map(_recentred, expected, (unfused[value] for value in outputs))
                 verdict = self._scores.judge.comparison.on_results(fused, list(around))
                 if not verdict.mismatch:
@@ -162,7 +162,7 @@ class ProgramJudge:
 
     def _judge_gradients(self, results: list[Result], upstream: Mapping[str, Array]) -> None:
         verdicts: list[Verdict] = []
-        for expected in expectations(self._case, upstream):
+        for expected in expectations(self._case, upstream, self._scores.judge.rules.allow):
             right = expected[len(self._program.outputs) :]
             verdicts = [
                 self._scores.judge.comparison.on_results(each.grads or (), right)

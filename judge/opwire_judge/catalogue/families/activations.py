@@ -14,6 +14,7 @@ from ..inexact import Inexact
 from ..precision import LIBRARY_ULPS, Precision
 from ..records import Estimate, Reference
 from ..samples.elementwise import unary
+from ..shortcuts import fast_function, fast_quotient
 from .common import axes_of, elementwise, elementwise_gradient, require
 from .exponentials import SOFTMAX_ROWS, log_leeway, logarithms, probabilities, saved_probabilities
 
@@ -39,7 +40,8 @@ def _logistic(x: Inexact) -> Inexact:
     small = np.exp(-np.abs(x.value))
     y = np.where(x.value < 0, small, 1.0) / (1 + small)
     lost = np.where(y < precision.normal, y, 0.0) + 4 * precision.tiny
-    return Inexact(precision, y, y * (precision.function + 2 * precision.step) + lost)
+    fast = fast_function(precision, "exp", x.value, small) + fast_quotient(precision, y)
+    return Inexact(precision, y, y * (precision.function + 2 * precision.step) + lost + fast)
 
 
 def _sigmoid(precision: Precision, x: Array) -> Estimate:
@@ -73,7 +75,8 @@ def _softplus_shortcut(x: Array) -> Array:
 def _softplus(precision: Precision, x: Array) -> Estimate:
     y = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
     budget = precision.ulps(2 * LIBRARY_ULPS, y) + _softplus_shortcut(x)
-    return _activation(precision, x, y, budget)
+    fast = fast_function(precision, "exp", x, np.exp(-np.abs(x)))
+    return _activation(precision, x, y, budget + fast)
 
 
 def _softplus_partial(g: Inexact, x: Inexact) -> Inexact:
@@ -86,11 +89,11 @@ def _softplus_partial(g: Inexact, x: Inexact) -> Inexact:
 def _gelu_gate(precision: Precision, x: Array, approximate: str) -> Inexact:
     """`(1 + erf) / 2` or `(1 + tanh) / 2`. The sum cancels, so its error is absolute."""
     require(approximate in ("none", "tanh"), f"no approximation {approximate!r}")
-    if approximate == "tanh":
-        gate = special.expit(2 * _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
-    else:
-        gate = special.ndtr(x)
-    return Inexact(precision, gate, precision.function / 2 + precision.step)
+    error = precision.function / 2 + precision.step
+    if approximate == "none":
+        return Inexact(precision, special.ndtr(x), error)
+    gate = special.expit(2 * _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+    return Inexact(precision, gate, error + fast_function(precision, "tanh", x, 2 * gate - 1) / 2)
 
 
 def _gelu(precision: Precision, x: Array, *, approximate: str = "none") -> Estimate:
@@ -174,7 +177,9 @@ def _log_softmax(precision: Precision, x: Array, *, axis: Any = -1) -> Estimate:
 
 def _log_softmax_gradient(precision: Precision, g: Array, x: Array, *, axis: Any) -> list[Estimate]:
     axes, grad = axes_of(x, axis), Inexact(precision, g)
-    return [(grad - saved_probabilities(precision, x, axes) * grad.sum(axes)).estimate()]
+    saved, shared = saved_probabilities(precision, x, axes)
+    spread = saved * grad.sum(axes)
+    return [(grad - spread).estimate(shared=np.abs(spread.value) * shared)]
 
 
 REFERENCES = (

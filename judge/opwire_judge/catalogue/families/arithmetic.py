@@ -23,6 +23,7 @@ from ..inexact import Inexact
 from ..precision import Precision, nearest
 from ..records import Estimate, Reference
 from ..samples import elementwise as samples
+from ..shortcuts import fast_quotient
 from .common import elementwise, moved, scalar
 
 
@@ -79,6 +80,13 @@ def _extremum(name: str, function: np.ufunc) -> Reference:
         return [share.where(each.value == y, 0.0) for each in (a, b)]
 
     return elementwise(name, NUMBERS, forward, partials, samples.binary)
+
+
+def _div(precision: Precision, a: Array, b: Array) -> Estimate:
+    y = a / b
+    # The approximate quotient of an infinity and a huge divisor is NaN.
+    doubtful = precision.fast_math and np.isinf(a) & (np.abs(b) * precision.normal > 1)
+    return Estimate(y, fast_quotient(precision, y, b), unspecified=doubtful, signed_zero=True)
 
 
 def _div_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
@@ -182,6 +190,6 @@ REFERENCES = (
     _extremum("minimum", np.minimum),
     elementwise("floor_divide", NUMBERS, _floor_divide, _flat, samples.division),
     elementwise("remainder", NUMBERS, _remainder, _remainder_partials, samples.division),
-    elementwise("div", FLOATS, _rounded_once(lambda a, b: a / b), _div_partials, samples.binary),
+    elementwise("div", FLOATS, _div, _div_partials, samples.binary),
     Reference("cast", ALL, _cast, _cast_gradient, samples.cast, elementwise=True),
 )

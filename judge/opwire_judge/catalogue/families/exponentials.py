@@ -8,7 +8,9 @@ from opwire_kernels.dtypes import Array
 
 from ..inexact import Axes, Inexact
 from ..precision import Precision
+from ..records import Bound
 from ..samples.reductions import AxisSamples, for_exponentials
+from ..shortcuts import fast_function
 
 
 def exponentials(x: Inexact, peak: Array) -> tuple[Inexact, Inexact]:
@@ -20,6 +22,7 @@ def exponentials(x: Inexact, peak: Array) -> tuple[Inexact, Inexact]:
     # Every library gives exp(0) exactly.
     library = np.where(x.is_exact & (gap == 0), precision.step, precision.function)
     weight_error = np.exp(gap + error) * (1 + library) - weights + 4 * precision.tiny
+    weight_error = weight_error + fast_function(precision, "exp", gap, weights)
     return Inexact(precision, gap, error), Inexact(precision, weights, weight_error)
 
 
@@ -46,12 +49,16 @@ def log_leeway(precision: Precision, log_total: Array) -> Any:
     return precision.stored(np.ones_like(total), log_total) + overflow
 
 
-def saved_probabilities(precision: Precision, x: Array, axes: Axes) -> Inexact:
-    """As a backward pass has them: the exponential of the stored log-probabilities."""
+def saved_probabilities(precision: Precision, x: Array, axes: Axes) -> tuple[Inexact, Bound]:
+    """As a backward pass has them: the exponential of the stored log-probabilities.
+
+    With them comes the relative error that a row shares, from the stored logarithm of its sum.
+    """
     y, log_total = logarithms(precision, x, axes)
-    if precision != precision.wide:
-        y = y.loosened(log_leeway(precision, log_total.value))
-    return y.saved(precision).apply(np.exp)
+    shared = 0.0 if precision == precision.wide else log_leeway(precision, log_total.value)
+    return y.loosened(shared).saved(precision).apply(np.exp), shared
 
 
-SOFTMAX_ROWS = AxisSamples(for_exponentials, reduces=False, empty="places", longest=2**18)
+SOFTMAX_ROWS = AxisSamples(
+    for_exponentials, reduces=False, empty="places", longest=2**18, most=2**20 + 5 * 1024
+)

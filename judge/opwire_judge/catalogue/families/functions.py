@@ -12,6 +12,7 @@ from ..inexact import Inexact
 from ..precision import LIBRARY_ULPS, Precision
 from ..records import Estimate, Reference
 from ..samples.elementwise import binary, power, unary
+from ..shortcuts import fast_function, fast_power, fast_quotient
 from .common import elementwise
 
 # CUDA publishes up to 8 ulps for pow.
@@ -29,7 +30,8 @@ def _library(
         # IEEE 754 fixes the zeros that come from a zero, a one or an infinity.
         fixed = (y == 0) & ((x == 0) | (x == 1) | np.isinf(x))
         budget, leeway = precision.ulps(ulps, y), precision.last_bit(y)
-        return Estimate(y, budget * ~fixed, leeway * ~fixed, signed_zero=fixed)
+        fast = fast_function(precision, name, x, y)
+        return Estimate(y, budget * ~fixed + fast, leeway * ~fixed, signed_zero=fixed & (fast == 0))
 
     def any_formula(g: Inexact, x: Inexact) -> Inexact:
         """Leaves room for two more library calls, which a formula like `1 / cosh(x)**2` makes."""
@@ -42,7 +44,8 @@ def _library(
 def _sqrt(precision: Precision, x: Array) -> Estimate:
     """Correctly rounded on a place. Vector libraries give up the last bit."""
     y = np.sqrt(x)
-    return Estimate(y, leeway=np.where(y == 0, 0.0, precision.ulps(1, y)), signed_zero=True)
+    leeway = np.where(y == 0, 0.0, precision.ulps(1, y))
+    return Estimate(y, fast_quotient(precision, y), leeway, signed_zero=True)
 
 
 def _rsqrt(precision: Precision, x: Array) -> Estimate:
@@ -53,6 +56,11 @@ def _rsqrt(precision: Precision, x: Array) -> Estimate:
 def _rsqrt_partial(g: Inexact, x: Inexact) -> Inexact:
     y = 1.0 / x.apply(np.sqrt)
     return (g * -0.5 * (y * y * y)).void_beyond(y.value**3)
+
+
+def _reciprocal(precision: Precision, x: Array) -> Estimate:
+    y = 1 / x
+    return Estimate(y, fast_quotient(precision, y, x), signed_zero=True)
 
 
 def _reciprocal_partial(g: Inexact, x: Inexact) -> Inexact:
@@ -81,7 +89,15 @@ def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
     y = np.float_power(a, b)
     as_root = (np.abs(b) == 0.5) & np.signbit(a) & ((a == 0) | np.isinf(a))
     budget, leeway = precision.ulps(_POW_ULPS, y), precision.last_bit(y)
-    return Estimate(y, budget, leeway, places_only=as_root, signed_zero=True)
+    fast = fast_power(precision, a, b, y)
+    return Estimate(
+        y,
+        budget + fast,
+        leeway,
+        unspecified=~np.isfinite(fast),
+        places_only=as_root,
+        signed_zero=True,
+    )
 
 
 def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
@@ -89,6 +105,7 @@ def _pow_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
         y = a.apply(lambda base: np.float_power(base, exponent.value))
         growth = np.expm1(np.abs(np.log(np.abs(a.value))) * exponent.error)
         y = y.loosened(np.where(a.value == 0, 0.0, np.abs(y.value) * growth))
+        y = y.loosened(fast_power(g.precision, a.value, exponent.value, y.value))
         return y.void(np.abs(y.value) + y.error > g.precision.largest)
 
     y, lowered = power(b), power(b - 1.0)
@@ -134,11 +151,5 @@ REFERENCES = (
     _library("erf", special.erf, _erf_partial),
     elementwise("sqrt", FLOATS, _sqrt, lambda g, x: g * 0.5 / x.apply(np.sqrt), unary),
     elementwise("rsqrt", FLOATS, _rsqrt, _rsqrt_partial, unary),
-    elementwise(
-        "reciprocal",
-        FLOATS,
-        lambda _, x: Estimate(1 / x, signed_zero=True),
-        _reciprocal_partial,
-        unary,
-    ),
+    elementwise("reciprocal", FLOATS, _reciprocal, _reciprocal_partial, unary),
 )

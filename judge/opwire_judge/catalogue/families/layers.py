@@ -136,8 +136,11 @@ def _batch_norm(
     centred, scale = _channel_statistics(precision, x, mean, var, eps, axis)
     y = _affine(centred * scale, axis, weight, bias)
     doubtful = y.unspecified | np.isinf(along(mean, x, axis)) | np.isinf(scale.value)
+    # PyTorch's CUDA kernel multiplies by the weight before the scale, and may overflow there.
+    weighted = centred.value * (1.0 if weight is None else along(weight, x, axis))
+    overflows = np.isfinite(weighted) & (np.abs(weighted) > precision.largest / 2)
     # Frameworks also store `var + eps` and its root in the half type.
-    return replace(y, leeway=2 * y.leeway, unspecified=doubtful)
+    return replace(y, leeway=2 * y.leeway, unspecified=doubtful, places_only=overflows)
 
 
 def _batch_norm_gradient(
@@ -207,8 +210,12 @@ def _cross_entropy_gradient(
     if reduction == "mean":
         scale = scale / (Inexact(precision, float(len(labels))) + 0.0)
     chosen = _chosen(logits, labels, reduction)
-    spread = saved_probabilities(precision, logits, 1) * scale
-    return [(spread - scale.where(chosen, 0.0)).estimate(), None]
+    saved, shared = saved_probabilities(precision, logits, 1)
+    spread = saved * scale
+    return [
+        (spread - scale.where(chosen, 0.0)).estimate(shared=np.abs(spread.value) * shared),
+        None,
+    ]
 
 
 REFERENCES = (

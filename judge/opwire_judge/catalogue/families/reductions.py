@@ -120,7 +120,9 @@ def _prod(precision: Precision, x: Array, *, axis: Any = None, keepdims: bool = 
     y, budget, leeway, void, doubtful = (
         each if keepdims else np.squeeze(each, axes) for each in (*fields, *masks)
     )
-    return Estimate(y, budget, leeway, unspecified=void, places_only=doubtful, signed_zero=True)
+    return Estimate(
+        y, budget, leeway, unspecified=void, places_only=doubtful, signed_zero=True, shared=leeway
+    )
 
 
 def _prod_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
@@ -133,7 +135,8 @@ def _prod_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: 
     # Frameworks that divide the result by each element underflow on the way.
     rest = rest.loosened(np.abs(others) * precision.step)
     result = (upstream(precision, g, x, axes) * rest).loosened(precision.tiny / np.abs(nonzero))
-    return [result.estimate()]
+    # The saved product, which may be multiplied in a half type, scales a whole row.
+    return [result.estimate(shared=result.error)]
 
 
 def _extremum(name: str, function: Callable[..., Array]) -> Reference:
@@ -209,8 +212,10 @@ def _logsumexp(
 
 def _logsumexp_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: Any) -> Any:
     axes = axes_of(x, axis)
-    y = (x - _log_total(precision, x, axes)).apply(np.exp)
-    return [(upstream(precision, g, x, axes) * y).estimate()]
+    total = _log_total(precision, x, axes)
+    result = upstream(precision, g, x, axes) * (x - total).apply(np.exp)
+    # The rounding of the saved result scales a whole row.
+    return [result.estimate(shared=np.abs(result.value) * total.error / 2)]
 
 
 _CORRECTIONS = [{"correction": each} for each in (0, 1, 0, 1, 0, 2, 0)]
@@ -227,10 +232,18 @@ REFERENCES = (
         FLOATS,
         _var,
         _var_gradient,
-        AxisSamples(for_spreads, empty="places", longest=2**18, variants=_CORRECTIONS),
+        AxisSamples(
+            for_spreads, empty="places", longest=2**18, most=2**21 + 5 * 1024, variants=_CORRECTIONS
+        ),
     ),
     Reference("prod", NUMBERS, _prod, _prod_gradient, AxisSamples(for_products)),
-    Reference("cumsum", NUMBERS, _cumsum, _cumsum_gradient, AxisSamples(for_sums, reduces=False)),
+    Reference(
+        "cumsum",
+        NUMBERS,
+        _cumsum,
+        _cumsum_gradient,
+        AxisSamples(for_sums, reduces=False, most=2**21 + 5 * 1024),
+    ),
     _extremum("max", np.max),
     _extremum("min", np.min),
     _position("argmax", np.argmax),

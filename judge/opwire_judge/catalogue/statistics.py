@@ -1,0 +1,51 @@
+"""What a sound kernel's errors are like as a whole, on a typical case in a half type.
+
+A budget adds up the worst that each rounding can do, which comes to several percent in a bfloat16
+gradient. On independent values of modest size, most roundings average out along a row instead.
+"""
+
+import numpy as np
+
+from opwire_kernels.dtypes import Array
+
+from .precision import format_of, ulp
+from .records import Bound, ErrorStatistics, Expected
+
+_SHARED_ROUNDINGS = 2.0
+"""A constant and a row's saved scale may each be rounded, which moves a whole row alike."""
+_DEVIATIONS = 5.0
+_ROW_SIZE = 8.0
+_LEAST_NEIGHBOURS = 64
+
+
+def error_statistics(expected: Expected, shared: Bound) -> ErrorStatistics:
+    """`shared` bounds each element's further error that need not average out along its row."""
+    form = format_of(expected.dtype)
+    judged = np.isfinite(expected.values) & ~(expected.unspecified | expected.places_only)
+
+    def row_sums(x: Array) -> Array:
+        return np.ravel(np.atleast_1d(x).sum(-1))
+
+    size = np.where(judged, np.abs(expected.values), 0.0)
+    shared = np.where(judged, shared, 0.0)
+    # An element in which terms cancel errs as much as its neighbours do. One unit of both is the
+    # root mean square of about ten roundings.
+    along = -1 if size.ndim and size.shape[-1] >= _LEAST_NEIGHBOURS else None
+    neighbours = np.sqrt(np.mean(size * size, along, keepdims=True))
+    usual = np.hypot(size, neighbours) * form.unit + form.subnormal
+    most = expected.budget + expected.leeway + ulp(size, expected.dtype) / 2
+    independent = np.minimum(usual, most)
+    weights = row_sums(size * size)
+    variances = row_sums(np.square(size * independent)) * _DEVIATIONS**2
+    variances = variances + np.square(row_sums(size * shared))
+
+    def limit(variance: Array, weight: Array) -> Array:
+        return np.asarray(np.hypot(_SHARED_ROUNDINGS * form.unit, np.sqrt(variance) / weight))
+
+    return ErrorStatistics(
+        spread=np.where(judged, np.minimum(usual + shared, most), 0.0),
+        independent=float(size.size),
+        slope=float(limit(variances.sum(), weights.sum())),
+        row_slopes=limit(variances, weights),
+        row_size=_ROW_SIZE,
+    )
