@@ -45,6 +45,18 @@ class WatchedCopies:
         self._pairs = [original and (original, original.copy()) for original in originals]
         self.tensors = [pair[1].view() if pair else None for pair in self._pairs]
 
+    def scramble(self) -> None:
+        """Puts other valid contents into the copies: the same ones reversed, and floats doubled."""
+        for tensor in self.tensors:
+            if tensor is not None:
+                other = np.flip(tensor).copy()
+                tensor[...] = other + other if tensor.dtype in FLOATS else other
+
+    def restore(self) -> None:
+        """Puts the original contents back, in place."""
+        for original, copy in filter(None, self._pairs):
+            copy.buffer[...] = original.buffer
+
     def first_changed(self) -> int | None:
         """The position of the first tensor whose buffer was written to."""
         for position, pair in enumerate(self._pairs):

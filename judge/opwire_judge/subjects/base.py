@@ -36,4 +36,4 @@ class Subject(Protocol):
     has_gradients: bool
 
     def run(self, passes: Sequence[CasePass]) -> list[Observations]:
-        """For each pass, what its calls gave or raised."""
+        """For each pass, what its two runs gave or raised, and then any run in reused buffers."""

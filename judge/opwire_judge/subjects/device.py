@@ -28,13 +28,30 @@ class DeviceSubject:
     def run(self, passes: Sequence[CasePass]) -> list[Observations]:
         # The second run gets dense inputs: a device gives the same bits whatever the strides.
         calls = [
-            (each, WatchedCopies(tensors))
-            for each in passes
+            (at, WatchedCopies(tensors))
+            for at, each in enumerate(passes)
             for tensors in (each.tensors, map(dense, each.tensors))
         ]
-        outcomes = self.execute([_job(*call) for call in calls])
-        runs = [_observed(*call, outcome) for call, outcome in zip(calls, outcomes, strict=True)]
-        return [runs[start : start + 2] for start in range(0, len(runs), 2)]
+        calls += self._used_before(passes)
+        outcomes = self.execute([_job(passes[at], copies) for at, copies in calls])
+        runs: list[list[Observation | BaseException]] = [[] for _ in passes]
+        for (at, copies), outcome in zip(calls, outcomes, strict=True):
+            runs[at].append(_observed(passes[at], copies, outcome))
+        return list(runs)
+
+    def _used_before(self, passes: Sequence[CasePass]) -> list[tuple[int, WatchedCopies]]:
+        """By pass, its tensors in buffers that the device has just seen with other contents."""
+        calls = [
+            (at, WatchedCopies(each.tensors))
+            for at, each in enumerate(passes)
+            if each.case.reuses_buffers
+        ]
+        for _, copies in calls:
+            copies.scramble()
+        self.execute([_job(passes[at], copies) for at, copies in calls])
+        for _, copies in calls:
+            copies.restore()
+        return calls
 
 
 def _job(each: CasePass, copies: WatchedCopies) -> OpJob:

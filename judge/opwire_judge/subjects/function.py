@@ -1,8 +1,9 @@
 """A user's function on NumPy arrays as the subject. The docs call it a candidate."""
 
+import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,13 +37,29 @@ class FunctionSubject:
         # Cases overflow and divide by zero on purpose; NumPy's warnings would only be noise.
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
-            return [self._twice(each) for each in passes]
+            return [self._runs(each) for each in passes]
 
-    def _twice(self, each: CasePass) -> Observations:
+    def _runs(self, each: CasePass) -> Observations:
+        # The run in reused buffers comes first, so that whatever is cached holds other contents.
+        reusing = (
+            self._observed(each, [self._used_before(each)]) if each.case.reuses_buffers else []
+        )
+        return [*self._observed(each, (WatchedCopies(each.tensors) for _ in range(2))), *reusing]
+
+    def _used_before(self, each: CasePass) -> WatchedCopies:
+        """The pass's tensors, in buffers that the function has just seen with other contents."""
+        copies = WatchedCopies(each.tensors)
+        copies.scramble()
+        # This call is not judged. A function that raises will do so on the real contents too.
+        with contextlib.suppress(Exception, SystemExit):
+            self._call(each, copies.tensors)
+        copies.restore()
+        return copies
+
+    def _observed(self, each: CasePass, calls: Iterable[WatchedCopies]) -> Observations:
         runs: list[Observation | BaseException] = []
         earlier: list[Any] = []
-        for _ in range(2):
-            copies = WatchedCopies(each.tensors)
+        for copies in calls:
             _dirty_free_memory(earlier)
             try:
                 returned = self._call(each, copies.tensors)
