@@ -7,13 +7,17 @@ from . import (  # noqa: F401 - importing a family enters its kernels
     functions,
     images,
     known_faults,
+    magnitudes,
     matmul,
     movement,
     norms,
+    real_sizes,
     reductions,
+    reported_faults,
     second_formulas,
     second_paths,
     softmax,
+    state_and_strides,
 )
 from .entries import CORPUS, Kernel, Trap
 

@@ -1,0 +1,111 @@
+"""Faults of the kinds in public bug reports on production kernels, each beside a sound twin."""
+
+import numpy as np
+
+from .attention import attention, scores_of
+from .entries import sound, wrong
+from .parts import in_blocks, pairwise, peak, through
+from .reductions import over_axes
+
+_GRID_LIMIT = 65535
+
+
+def _atomic_max(x, is_positive):
+    """A signed integer maximum of the positive floats, and an unsigned minimum of the others."""
+    positive, bits = is_positive(x), x.view(np.int32)
+    start = np.float32(-np.inf).view(np.int32)
+    highest = np.where(positive, bits, start).max(-1, initial=start)
+    lowest = np.where(positive, start, bits).view(np.uint32).min(-1, initial=start.view(np.uint32))
+    found = np.where(highest >= 0, highest, lowest.view(np.int32)).view(np.float32)
+    return np.where(np.isnan(x).any(-1), np.nan, found)
+
+
+@sound("max", "float32", "integer atomics, chosen by the sign bit")
+@over_axes
+def max_by_atomics(x):
+    return _atomic_max(x, lambda x: ~np.signbit(x))
+
+
+@wrong("max", "float32", "integer atomics, chosen by x >= 0, which loses a winning -0")
+@over_axes
+def max_loses_negative_zero(x):
+    return _atomic_max(x, lambda x: x >= 0)
+
+
+def _divided_last(q, k, v, causal, scale, store):
+    scores = scores_of(q, k, causal, scale)
+    weights = np.exp(scores - peak(scores))
+    return store(weights @ v) / pairwise(weights)
+
+
+@sound("attention", "float16", "the weighted sum is divided last, in float32")
+def attention_divided_last(q, k, v, causal=False, scale=None):
+    return _divided_last(q, k, v, causal, scale, lambda total: total)
+
+
+@wrong("attention", "float16", "the weighted sum is kept in half until it is divided")
+def attention_half_total(q, k, v, causal=False, scale=None):
+    return _divided_last(q, k, v, causal, scale, lambda total: through(np.float16, total))
+
+
+def _decoding(q, k, v, causal, scale, padding):
+    """One query at a real head size takes its keys in tiles of 32, padded with this score."""
+    if causal or q.shape[-2] != 1 or q.shape[-1] not in (64, 128):
+        return attention(q, k, v, causal, scale)
+    scores = scores_of(q, k, causal, scale)
+    tiles = in_blocks(scores, 32, padding).reshape(*scores.shape[:-1], -1)
+    weights = np.exp(tiles - peak(tiles))
+    return weights[..., : k.shape[-2]] @ v / pairwise(weights)
+
+
+@sound("attention", "float32", "the decode path masks its last tile")
+def attention_decode(q, k, v, causal=False, scale=None):
+    return _decoding(q, k, v, causal, scale, -np.inf)
+
+
+@wrong("attention", "float32", "the decode path takes its last tile whole")
+def attention_decode_whole_tile(q, k, v, causal=False, scale=None):
+    return _decoding(q, k, v, causal, scale, 0)
+
+
+def _launched(q, k, v, causal, scale, launches):
+    y = np.zeros((*q.shape[:-1], v.shape[-1]), q.dtype)
+    for start in range(0, len(q), _GRID_LIMIT)[:launches] if q.ndim > 2 else [None]:
+        part = slice(start, start if start is None else start + _GRID_LIMIT)
+        y[part] = attention(q[part], k[part], v[part], causal, scale)
+    return y
+
+
+@sound("attention", "float32", "a launch for each 65,535 of the batch")
+def attention_in_launches(q, k, v, causal=False, scale=None):
+    return _launched(q, k, v, causal, scale, None)
+
+
+@wrong("attention", "float32", "the batch is the third size of one grid")
+def attention_batch_as_grid(q, k, v, causal=False, scale=None):
+    return _launched(q, k, v, causal, scale, 1)
+
+
+def _with_packed_weight(key):
+    packed = {}
+
+    def product(a, b):
+        if packed.get("key") != (key(b), b.shape):
+            packed.update(key=(key(b), b.shape), weight=b.copy(), source=b)
+        return np.asarray(a @ packed["weight"])
+
+    return product
+
+
+_by_contents = _with_packed_weight(np.ndarray.tobytes)
+_by_address = _with_packed_weight(lambda b: b.ctypes.data)
+
+
+@sound("matmul", "float32", "a packed copy of the weight is cached by its contents", raw=True)
+def matmul_cached_by_contents(a, b):
+    return _by_contents(a, b)
+
+
+@wrong("matmul", "float32", "a packed copy of the weight is cached by its address", raw=True)
+def matmul_cached_by_address(a, b):
+    return _by_address(a, b)
