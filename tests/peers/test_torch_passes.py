@@ -72,6 +72,7 @@ def test_every_op_maps():
     assert set(TORCH_OPS) == set(catalogue.REFERENCES)
 
 
+@pytest.mark.real_sizes
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(3 if FULL else 1))
 @pytest.mark.parametrize("op", catalogue.REFERENCES)

@@ -3,37 +3,39 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from opwire_kernels.dtypes import FLOAT16, FLOATS, Array, DType, as_dtype
+from opwire_kernels.dtypes import FLOATS, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
 from opwire_kernels.program import Shape
 
 from .evaluate import result_specs
 from .families import lookup
+from .precision import widen
 from .records import Case, Reference
 from .samples.draw import Draw, Sample
 from .samples.layouts import relaid
-from .samples.variants import suits_variants, variants
+from .samples.variants import scaled_upstream, suits_variants, variants
 
 LEVELS = ("quick", "standard", "thorough")
 
 # Every family puts its most telling small samples first.
 _QUICK_CASES = 4
 _THOROUGH_ROUNDS = 5
-_MOST_ELEMENTS_REUSED = 2**18
-
-REAL_SIZES = True
-"""Whether cases include the sizes of real models. Most of opwire's own tests turn it off."""
 
 
-def cases(op: str, dtype: object, level: str = "standard", seed: int = 0) -> Iterator[Case]:
-    """Draws the same cases on every machine. Each level begins with those of the one below."""
+def cases(
+    op: str, dtype: object, level: str = "standard", seed: int = 0, *, real_sizes: bool = True
+) -> Iterator[Case]:
+    """Draws the same cases on every machine. Each level begins with those of the one below.
+
+    `real_sizes=False` leaves out the sizes of real models, which take most of the time.
+    """
     reference, dtype = lookup(op), as_dtype(dtype)
     if level not in LEVELS:
         raise InvalidArgument(f"expected a level among {', '.join(LEVELS)}, got {brief(level)}")
     if dtype not in reference.dtypes:
         raise UnsupportedDtype(f"{op} does not take {dtype.name}")
     rounds = range(_THOROUGH_ROUNDS if level == "thorough" else 1)
-    draws = (Draw(dtype, seed, f"{op} {turn}", turn == 1, REAL_SIZES) for turn in rounds)
+    draws = (Draw(dtype, seed, f"{op} {turn}", turn == 1, real_sizes) for turn in rounds)
     found = (_case(reference, draw, each) for draw in draws for each in _samples(reference, draw))
     return itertools.islice(found, _QUICK_CASES if level == "quick" else None)
 
@@ -58,9 +60,7 @@ def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
     while inputs[-1] is None:
         inputs.pop()
     upstream = reference.upstream(grads)
-    elements = sum(each.size for each in inputs if each is not None)
-    reuses = sample.reuses_buffers or (sample.typical and elements <= _MOST_ELEMENTS_REUSED)
-    flags = (sample.places_only, sample.typical, reuses)
+    flags = (sample.places_only, sample.typical, sample.reuses_buffers)
     return Case(reference.name, tuple(inputs), attrs, upstream, sample.label, *flags)
 
 
@@ -68,7 +68,7 @@ def _upstreams(reference: Reference, draw: Draw, sample: Sample) -> Sequence[Arr
     if sample.upstream is False or reference.gradient is None or draw.dtype not in FLOATS:
         return ()
     if sample.upstream is not True and not reference.has_several_results:
-        return [sample.upstream]
+        return [_scaled(draw, sample, sample.upstream)]
     return [
         _upstream(draw, sample, shape, dtype) if dtype in FLOATS else None
         for shape, dtype in result_specs(reference.name, sample.inputs, sample.attrs)
@@ -79,10 +79,12 @@ def _upstream(draw: Draw, sample: Sample, shape: Shape, dtype: DType) -> Array:
     """The sample's own upstream gradient if it fits this result, and otherwise a random one."""
     given = sample.upstream
     if not isinstance(given, bool) and (given.shape, given.dtype) == (shape, dtype):
-        return given
-    values = draw.bell(shape)
-    if sample.scaling:
-        # The largest that float16 holds, or of one sign and with room for a product of three.
-        values = values * 8 if sample.scaling == "large" else abs(values)
-        values = values * (2.0**11 if dtype == FLOAT16 else 2.0**17)
-    return draw.tensor(values, dtype)
+        return _scaled(draw, sample, given)
+    return _scaled(draw, sample, draw.tensor(draw.bell(shape), dtype))
+
+
+def _scaled(draw: Draw, sample: Sample, upstream: Array) -> Array:
+    if not sample.scaling:
+        return upstream
+    values = scaled_upstream(widen(upstream), sample.scaling, upstream.dtype)
+    return draw.tensor(values, upstream.dtype)

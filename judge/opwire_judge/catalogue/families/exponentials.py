@@ -60,5 +60,5 @@ def saved_probabilities(precision: Precision, x: Array, axes: Axes) -> tuple[Ine
 
 
 SOFTMAX_ROWS = AxisSamples(
-    for_exponentials, reduces=False, empty="places", longest=2**18, most=2**20 + 5 * 1024
+    for_exponentials, reduces=False, empty="places", longest=2**18, millions=[2**20]
 )

@@ -233,16 +233,20 @@ REFERENCES = (
         _var,
         _var_gradient,
         AxisSamples(
-            for_spreads, empty="places", longest=2**18, most=2**21 + 5 * 1024, variants=_CORRECTIONS
+            for_spreads,
+            empty="places",
+            longest=2**18,
+            millions=[2**21, 2**21],
+            variants=_CORRECTIONS,
         ),
     ),
-    Reference("prod", NUMBERS, _prod, _prod_gradient, AxisSamples(for_products)),
+    Reference("prod", NUMBERS, _prod, _prod_gradient, AxisSamples(for_products, millions=[2**22])),
     Reference(
         "cumsum",
         NUMBERS,
         _cumsum,
         _cumsum_gradient,
-        AxisSamples(for_sums, reduces=False, most=2**21 + 5 * 1024),
+        AxisSamples(for_sums, reduces=False, millions=[2**20, 2**21, 2**21]),
     ),
     _extremum("max", np.max),
     _extremum("min", np.min),

@@ -39,7 +39,7 @@ class Sample:
     layouts: Sequence[str] = ("dense",)
     """Given in turn to the inputs and the upstream gradient."""
     scaling: str = ""
-    """A random upstream gradient may be "large" or "large and positive", as under loss scaling."""
+    """How the upstream gradient is scaled, if it is: one of `variants.SCALINGS`."""
     typical: bool = False
     reuses_buffers: bool = False
     """This and `typical` mean what `Case`'s do."""

@@ -11,7 +11,7 @@ from opwire_kernels.dtypes import ALL, BOOL, FLOATS, Array
 from opwire_kernels.program import Shape
 
 from ..precision import format_of, ulp, widen
-from . import models
+from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
 
@@ -44,7 +44,6 @@ _REAL_BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
     ((2, 4, 5120), (5120,)),
     ((4, 11008), (4, 1)),
     ((2, 4, 40, 128), (1, 1, 40, 128)),
-    ((models.MANY_ROWS, 2), (2,)),
 )
 _TYPICAL = (4, 2048)
 # Where implementations switch formula, saturate or overflow, in one dtype or another.
@@ -98,6 +97,9 @@ def binary(draw: Draw) -> Iterator[Sample]:
     yield Sample("typical values", [draw.modest(_TYPICAL) for _ in range(2)], typical=True)
     for first, second in _REAL_BROADCASTS if draw.real_sizes else ():
         yield Sample("a model's broadcast", [draw.ordinary(first), draw.ordinary(second)])
+    for shape in ((models.MANY_ROWS, 2), (1100, 128)) if draw.real_sizes and draw.is_float else ():
+        inputs = [draw.modest(shape), draw.modest(shape[1:])]
+        yield Sample("a model's batch", inputs, upstream=rows.summable(draw, shape))
 
 
 def division(draw: Draw) -> Iterator[Sample]:
@@ -183,8 +185,9 @@ def _shaped(draw: Draw, inputs: Callable[[Shape], list[Array]]) -> Iterator[Samp
     )
     if draw.real_sizes:
         yield Sample("a model's hidden states", window((2, 9, draw.choice(models.HIDDEN))))
-        yield Sample("a model's activations", window((25, draw.choice(models.FEED_FORWARD[:3]))))
-        yield Sample("millions of elements", window((267, 8192)), upstream=False)
+        yield Sample("a model's activations", window((25, 11008)))
+        yield Sample("many rows of whole vectors", window((models.MANY_ROWS, 8)))
+        yield Sample("millions of elements", window((147, 28672)), upstream=False)
 
 
 def _short_specials(draw: Draw, attrs: Mapping[str, Any]) -> Iterator[Sample]:

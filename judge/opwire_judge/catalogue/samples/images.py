@@ -15,7 +15,7 @@ from ..precision import format_of
 from . import models
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout
-from .products import cancelling
+from .products import cancelling, outgrowing
 
 _FORMATS = ("NCHW", "NHWC")
 _CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
@@ -52,11 +52,11 @@ _POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
     ((0, 2, 4, 4), {"window": 2}),
 )
 _REAL_CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
-    ((1, 3, 112, 112), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
-    ((2, 64, 28, 28), (64, 64, 3, 3), {"padding": 1}),
+    ((1, 3, 80, 80), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+    ((2, 64, 18, 18), (64, 64, 3, 3), {"padding": 1}),
     ((1, 256, 14, 14), (128, 256, 3, 3), {"stride": 2, "padding": 1}),
-    ((2, 1024, 7, 7), (256, 1024, 1, 1), {}),
-    ((1, 96, 14, 14), (96, 1, 7, 7), {"padding": 3, "groups": 96}),
+    ((1, 1024, 7, 7), (256, 1024, 1, 1), {}),
+    ((1, 96, 9, 9), (96, 1, 7, 7), {"padding": 3, "groups": 96}),
     ((1, 3, 64, 64), (192, 3, 16, 16), {"stride": 16}),
     ((models.MANY_ROWS, 1, 1, 2), (1, 1, 1, 2), {}),
 )
@@ -106,6 +106,9 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         special = sample(
             "special values", _spoilt(draw, (1, 2, 9, 9)), draw.ordinary((2, 2, 2, 2)), data_format
         )
+        x, weight = (outgrowing(draw, each) for each in cancelling(draw, 8, 32 * 9))
+        x, weight = (each.reshape(8, 32, 3, 3) for each in (x, weight))
+        yield replace(sample("products beyond float16", x, weight, data_format), upstream=False)
         large = ordinary((1, 1, 257, 259), (2, 1, 2, 2), {"padding": 1}, data_format)
         yield from (replace(each, upstream=False) for each in (exact, special))
         yield replace(large, upstream=data_format == "NCHW")

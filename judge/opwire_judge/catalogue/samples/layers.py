@@ -14,7 +14,7 @@ from opwire_kernels.program import Shape
 from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
-from .reductions import LONG, NARROW, WIDE, for_exponentials, for_spreads
+from .reductions import GAPS, LONG, NARROW, WIDE, for_exponentials, for_spreads
 from .rows import arranged
 
 # Equal sizes hide a wrong axis from shape checks; unequal ones show it in the indexing.
@@ -42,6 +42,7 @@ _REAL_CHANNELLED: tuple[tuple[Shape, str], ...] = (
     ((2, 2048, 7, 7), "NCHW"),
     ((2, 14, 14, 256), "NHWC"),
     ((2, 3, 11008), "NHWC"),
+    ((1100, 128), "NHWC"),
     ((models.MANY_ROWS, 2), "NHWC"),
 )
 
@@ -49,11 +50,6 @@ _REAL_CHANNELLED: tuple[tuple[Shape, str], ...] = (
 def _real_channelled(draw: Draw) -> Iterator[tuple[Shape, str, int]]:
     for shape, data_format in _REAL_CHANNELLED if draw.real_sizes else ():
         yield shape, data_format, shape[1 if data_format == "NCHW" else -1]
-
-
-def _summable(draw: Draw, shape: Shape) -> Array:
-    """An upstream gradient whose sums over many rows are exact, so that one lost row shows."""
-    return arranged(draw, [rows.balanced, rows.sparse, rows.fractions], shape, [0])
 
 
 def _channelled() -> Iterator[tuple[Shape, str, int]]:
@@ -87,7 +83,7 @@ def bias_add(draw: Draw) -> Iterator[Sample]:
     yield replace(ordinary((2, 8, 512), "NCHW", 8), typical=True)
     yield replace(ordinary((2, 8, 512), "NHWC", 512), typical=True)
     for shape, data_format, channels in _real_channelled(draw):
-        upstream = _summable(draw, shape) if len(shape) == 2 and draw.is_float else True
+        upstream = rows.summable(draw, shape) if len(shape) == 2 and draw.is_float else True
         yield replace(ordinary(shape, data_format, channels), upstream=upstream)
 
 
@@ -124,7 +120,7 @@ def batch_norm(draw: Draw) -> Iterator[Sample]:
         inputs = [x, mean, draw.tensor(draw.uniform((channels,), 0.5, 2)), weight, bias]
         yield Sample("typical values", inputs, {"data_format": data_format}, typical=True)
     for shape, data_format, channels in _real_channelled(draw):
-        upstream = _summable(draw, shape) if len(shape) == 2 else True
+        upstream = rows.summable(draw, shape) if len(shape) == 2 else True
         yield replace(sample(shape, data_format, channels), upstream=upstream)
 
 
@@ -192,14 +188,26 @@ def _trained_normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
     yield sample("large values and upstream", large, scaling="large and positive")
     if not draw.real_sizes:
         return
-    for width in (4096, *models.HIDDEN, *models.FEED_FORWARD[:4]):
+    for width in (4096, *models.HIDDEN):
         yield with_rows([*kinds.telling, draw.choice([*kinds.finite, *kinds.lengthy])], width)
-    yield with_rows(kinds.telling[:2], models.FEED_FORWARD[-1])
-    yield with_rows(kinds.telling[:2], models.PAST_16_BITS)
-    yield replace(with_rows([*kinds.hard, *kinds.lengthy], 5120), upstream=False)
-    yield sample("typical values", draw.ordinary((8, 4096)), typical=True)
-    for shape in ((300, 768), (1100, 128), (models.MANY_ROWS, 8)):
-        yield sample("a model's batch", draw.ordinary(shape), upstream=_summable(draw, shape))
+    for width in models.FEED_FORWARD:
+        yield with_rows(kinds.telling[:2], width)
+    yield with_rows(kinds.telling[1:2], models.PAST_16_BITS)
+    yield with_rows(kinds.differentiable, 2304)
+    for width in (5120, 11008):
+        yield replace(with_rows([*kinds.hard, *kinds.lengthy], width), upstream=False)
+    yield sample("typical values", draw.ordinary((4, 5120)), typical=True)
+    for present in list(itertools.product((True, False), repeat=parameters))[1:]:
+        x, *affine = sample("", draw.tensor(draw.bell((2, 8192)) / 300)).inputs
+        inputs = [x, *(each if kept else None for each, kept in zip(affine, present, strict=True))]
+        yield Sample("a model's rows of 8192", inputs, {"eps": 1e-6})
+    for shape in ((260, 2048), (1100, 64), (models.MANY_ROWS, 8)):
+        yield sample("a model's batch", draw.ordinary(shape), upstream=rows.summable(draw, shape))
+
+
+def _typical_loss(draw: Draw, shape: Shape, reduction: str) -> Sample:
+    inputs = [draw.ordinary(shape), draw.integers(shape[:1], 0, shape[1] - 1)]
+    return Sample("typical values", inputs, {"reduction": reduction}, typical=True)
 
 
 def cross_entropy(draw: Draw) -> Iterator[Sample]:
@@ -211,6 +219,10 @@ def cross_entropy(draw: Draw) -> Iterator[Sample]:
         label: str, made: list[rows.Row], shape: Shape, reduction: str, upstream: bool = True
     ) -> Sample:
         labels = draw.integers(shape[:1], 0, shape[1] - 1)
+        if shape[1] > LONG and shape[0] > 3:
+            # A kernel that takes a vocabulary in chunks has a border here.
+            border = 2 ** ((shape[1] - 1).bit_length() - 1)
+            labels[1:3] = border, border - 1
         labels[:1], labels[-1:] = 0, shape[1] - 1
         inputs = [arranged(draw, made, shape, [1]), labels.astype(next(label_types))]
         return Sample(label, inputs, {"reduction": reduction}, upstream)
@@ -241,15 +253,19 @@ def cross_entropy(draw: Draw) -> Iterator[Sample]:
     yield sample("many rows", [rows.scaled(9)], (20011, 3), "mean", False)
     yield from every_layout(sample("layout", plain, (6, 20), "none"))
     for shape, reduction in (((16, 512), "mean"), ((1200, 16), "mean"), ((1200, 16), "none")):
-        inputs = [draw.ordinary(shape), draw.integers(shape[:1], 0, shape[1] - 1)]
-        yield Sample("typical values", inputs, {"reduction": reduction}, typical=True)
+        yield _typical_loss(draw, shape, reduction)
     if not draw.real_sizes:
         return
+    yield from (_typical_loss(draw, shape, "none") for shape in ((2, 16000), (4, 32000)))
+    confident = arranged(draw, list(map(rows.behind, GAPS)), (len(GAPS), 50304), [1])
+    inputs = [confident, np.zeros(len(GAPS), INT64)]
+    yield Sample("confident predictions", inputs, {"reduction": "none"})
+    yield sample("a vocabulary of 2304", finite, (len(finite), 2304), "none")
     for width in (*models.HIDDEN[1::2], *models.FEED_FORWARD[::3], *models.VOCABULARIES):
-        yield sample(f"a vocabulary of {width}", list(kinds.telling), (3, width), "none")
+        yield sample(f"a vocabulary of {width}", list(kinds.telling), (4, width), "none")
     width = draw.choice(models.LARGE_VOCABULARIES)
     yield sample(f"a vocabulary of {width}", list(kinds.telling), (2, width), "mean")
-    for made, width in ((kinds.hard, 5120), (list(kinds.lengthy), models.PAST_16_BITS)):
+    for made, width in ((kinds.hard, 11008), (list(kinds.lengthy), models.PAST_16_BITS)):
         yield sample(f"a vocabulary of {width}", made, (len(made), width), "none", False)
     yield sample("a model's batch", plain, (300, 1000), "mean")
     yield sample("a model's batch", plain, (models.MANY_ROWS, 2), "mean")

@@ -17,7 +17,10 @@ EXPANDED = {
     "expanded along the last axis": slice(-1, None),
     "expanded from one element": slice(None),
 }
-"""Layouts with a stride of 0, and the axes that have it. They repeat a part of the tensor."""
+"""Layouts with a stride of 0, and the axes that have it. They repeat a part of the tensor.
+
+The name "expanded" alone means the first.
+"""
 
 
 def relaid(tensor: Array, layout: str) -> Array:
@@ -31,8 +34,8 @@ def relaid(tensor: Array, layout: str) -> Array:
     if layout == "channels-last":
         axis = min(1, len(shape) - 1)
         return np.moveaxis(np.moveaxis(tensor, axis, -1).copy(), -1, axis)
-    if layout in EXPANDED:
-        repeated = range(len(shape))[EXPANDED[layout]]
+    if layout == "expanded" or layout in EXPANDED:
+        repeated = range(len(shape))[EXPANDED.get(layout, slice(1))]
         part = tuple(slice(1 if axis in repeated else None) for axis in range(len(shape)))
         return np.broadcast_to(tensor[part].copy(), shape)
     if layout == "swapped":
@@ -49,6 +52,7 @@ def relaid(tensor: Array, layout: str) -> Array:
     elif layout == "strided":
         view = np.full((*shape[:-1], 2 * shape[-1]), gap, tensor.dtype)[..., ::2]
     else:
+        assert layout == "padded", layout
         view = np.full((*shape[:-1], shape[-1] + 3), gap, tensor.dtype)[..., 1:-2]
     view[...] = tensor
     return view

@@ -64,12 +64,13 @@ _REAL_FORWARD: tuple[tuple[Shape, Shape], ...] = (
     ((2, 8), (8, 128256)),
     ((2816, 32), (32, 384)),
     ((320, 32), (32, 2816)),
+    ((2200, 16), (16, 1400)),
+    ((4, 512), (512, 4096)),
 )
 _REAL_TRAINED: tuple[tuple[Shape, Shape], ...] = (
     ((1152, 128), (128, 640)),
     ((2, 128, 768), (768, 256)),
     ((2, 6, 128, 64), (2, 6, 64, 128)),
-    ((models.MANY_ROWS, 8), (8, 8)),
 )
 # Batch, queries, keys, depth, and the depth of the values.
 Head = tuple[Shape, int, int, int, int]
@@ -99,6 +100,14 @@ def cancelling(draw: Draw, count: int, depth: int) -> tuple[Array, Array]:
     return draw.tensor(np.hstack([left, left, rest])), draw.tensor(np.hstack([right, -right, rest]))
 
 
+def outgrowing(draw: Draw, matrix: Array) -> Array:
+    """One of `cancelling`'s matrices, with a pair of terms whose products overflow float16."""
+    pair = [0, (matrix.shape[1] - 1) // 2]
+    large = matrix.copy()
+    large[:, pair] = draw.tensor(np.sign(matrix[:, pair].astype(np.float64)) * 320)
+    return large
+
+
 def matmul(draw: Draw) -> Iterator[Sample]:
     def sample(first: Shape, second: Shape) -> Sample:
         return Sample(f"{first} by {second}", [draw.ordinary(first), draw.ordinary(second)])
@@ -119,9 +128,12 @@ def matmul(draw: Draw) -> Iterator[Sample]:
     yield replace(sample((65539, 1, 2), (65539, 2, 1)), upstream=False)
     yield replace(sample((65539, 2), (2, 2)), upstream=False)
     yield replace(sample((2, 32, 256), (256, 256)), typical=True)
+    yield replace(sample((2, 2, 32, 64), (2, 2, 64, 64)), typical=True)
     if draw.real_sizes:
         for shapes in _REAL_FORWARD:
-            yield replace(sample(*shapes), upstream=False, reuses_buffers=shapes[0][0] == 1)
+            yield replace(sample(*shapes), upstream=False, reuses_buffers=shapes[0][0] <= 4)
+        many = (models.MANY_ROWS, 8)
+        yield replace(sample(many, (8, 8)), upstream=rows.summable(draw, many))
         yield from (sample(*shapes) for shapes in _REAL_TRAINED)
         yield laid_out(sample((8, 1024), (1024, 256)), "dense", "transposed")
         yield from _split_products(draw)
@@ -129,11 +141,15 @@ def matmul(draw: Draw) -> Iterator[Sample]:
 
 def _split_products(draw: Draw) -> Iterator[Sample]:
     """Deep sums for few results, which kernels split. Being exact, they show one lost term."""
-    for count, depth in ((1, 4096), (8, 5120), (64, 4096), (32, 11008), (16, 28672)):
+    for count, depth in ((1, 4096), (8, 5120), (64, 4096), (256, 4352), (32, 11008), (16, 28672)):
         left, right = cancelling(draw, max(count, 32), depth)
         yield Sample("a model's exact sums", [left[:count], right.T], upstream=False)
+    for count in (1, 128):
+        left, right = (outgrowing(draw, each) for each in cancelling(draw, 128, 1024))
+        yield Sample("a model's products beyond float16", [left[:count], right.T], upstream=False)
     left, right = cancelling(draw, 16, 8192)
     yield Sample("a model's long gradient", [left.T, draw.ordinary((16, 16))], upstream=right.T)
+    yield Sample("a model's long gradient", [draw.ordinary((16, 16)), left], upstream=right)
 
 
 def _long_products(draw: Draw) -> Iterator[Sample]:
@@ -220,7 +236,8 @@ def _typical_attention(draw: Draw, head: Head, causal: bool) -> Sample:
     q, k = draw.modest((*batch, queries, depth)), draw.ordinary((*batch, keys, depth))
     inputs = [q, k, draw.ordinary((*batch, keys, width))]
     label = f"{queries} queries, {keys} keys, heads of {depth}"
-    return Sample(label, inputs, {"causal": causal}, typical=True)
+    upstream = draw.tensor(draw.bell((*batch, queries, width)))
+    return Sample(label, inputs, {"causal": causal}, upstream, typical=True)
 
 
 def _extreme_attention(draw: Draw, depth: int, keys: int) -> Iterator[Sample]:
@@ -236,12 +253,14 @@ def _extreme_attention(draw: Draw, depth: int, keys: int) -> Iterator[Sample]:
     k, v = draw.bell((keys, depth)), draw.bell((keys, depth))
     for queries in (1, 17):
         yield sample("even weights on large values", np.zeros((queries, depth)), k, 500 + v * 9)
-    # Each of the other keys has too little weight to count, and together they have half of it.
+    # Each of the other keys has too little weight to count, but the result comes from them alone.
     lead = np.where(np.arange(keys) == 0, keys.bit_length() * 0.7 * math.sqrt(depth), 0.0)
-    yield sample("one key far ahead", along(np.ones(2)), along(lead), v / 4 + (lead == 0)[:, None])
-    count = min(keys, 136)
+    for factors in ([1.5], [1, 1.25, 1.5, 2, 3]):
+        q, others = along(np.array(factors)), (v / 4 + 1) * (lead == 0)[:, None]
+        yield sample("one key far ahead", q, along(lead), others)
+    count = 72
     q, k = (along(np.full(count, size), draw.bell((count,)) * 3) for size in (-256, 4096))
-    yield sample("scores below a finite mask", q, k, v[:count], True)
+    yield replace(sample("scores below a finite mask", q, k, v[:count], True), upstream=True)
     yield sample("scores below a finite mask", q[:1], k[:-3], v[: count - 3])
     q, k = np.full((4, depth), -(2.0**15)), np.ldexp(np.ones(depth), np.c_[15:11:-1])
     yield sample("scores below a huge mask", q, k, v[:4], True)
@@ -256,22 +275,26 @@ def _real_attention(draw: Draw) -> Iterator[Sample]:
         q, k, v = (draw.ordinary((*batch, size, depth)) for size in (queries, keys, keys))
         k[..., -1, :] = q[..., -1, :] * draw.tensor(keys.bit_length() / 3 / math.sqrt(depth))
         label = f"{queries} queries, {keys} keys, heads of {depth}"
-        return Sample(label, [q, k, v], {"causal": causal}, upstream=False)
+        reuses = queries == 1 and keys <= 2048 and depth in (64, 128)
+        return Sample(label, [q, k, v], {"causal": causal}, upstream=False, reuses_buffers=reuses)
 
     for depth in models.HEADS:
-        yield trained((1, 1), 72, 72, depth, depth % 16 == 0)
-        yield served((1, 1), 130, 130 + draw.integer(1, 63), depth, depth % 16 != 0)
+        if depth <= 128:
+            yield trained((1, 1), 72, 72, depth, depth % 32 == 0)
+        yield served((1, 1), 130, 130 + draw.integer(1, 63), depth, depth % 32 != 0)
         yield served((1, 2), 1, draw.integer(257, 319), depth)
     for depth, other in ((64, 128), (128, 64)):
-        yield trained((1, 1), 256 + other, 256 + other, depth, True)
-        yield trained((1, 1), 150, 270, depth)
-        yield served((2, 2), 128, 256, depth)
+        yield trained((1, 1), 200 + other, 200 + other, depth, True)
+        yield trained((1, 1), 70, 270, depth)
+        yield served((1, 2), 128, 256, depth)
         yield served((1, 1), 1, 2048, depth)
         yield served((1, 1), 4, 4096 + draw.integer(1, 63), depth)
-    yield from _extreme_attention(draw, 256, 1100)
-    yield from itertools.islice(_extreme_attention(draw, 128, 2100), 5)
-    yield served((1, 1), 1100, 1100, 64, True)
-    yield served((1, 1), 600, 600, 128, True)
+    yield from itertools.islice(_extreme_attention(draw, 256, 264), 4)
+    yield trained((1, 1), 72, 72, 256, True)
+    yield from itertools.islice(_extreme_attention(draw, 128, 2100), 6)
+    yield served((1, 1), 1060, 1060, 128, True)
+    yield served((1, 1), 530, 530, 64, True)
+    yield served((1, 1), 2100, 70, 64, True)
     yield served((1, 1), 1, 8192 + 40, 128)
     yield served((1, 1), 2, models.PAST_16_BITS, 8)
     yield served((3, 40), 1, 33, 64)

@@ -22,6 +22,8 @@ NARROW = (1, 2, 3, 4, 7, 8, 16, 31, 32, 33, 64, 65, 96, 127, 128, 129, 255, 256,
 WIDE = (768, 1023, 1024, 1025, 2050, 4096, 4099)
 # Past the widths at which kernels turn to a second algorithm, with a warp's worth to spare.
 LONG = 8192 + 45
+# A vocabulary's worth of logits this far behind the best have 60%, 5% and 1% of the probability.
+GAPS = (10.5, 14, 15.5)
 
 
 class Rows(NamedTuple):
@@ -35,7 +37,7 @@ class Rows(NamedTuple):
     lengthy: Sequence[Row] = ()
     """Further rows for the forward pass, which are worth their cost at a vocabulary's width."""
     longest: Sequence[Row] = ()
-    """The rows for millions of elements, if not the second of the telling ones."""
+    """The rows for millions of elements, longest first. By default, the second telling one."""
 
     @property
     def differentiable(self) -> list[Row]:
@@ -65,7 +67,7 @@ def for_sums(draw: Draw) -> Rows:
     special = [*_non_finite(ordinary), rows.subnormal, constant(-0.0)]
     lengthy = [rows.fractions, marked(rows.fractions, 512, "first")]
     telling = [rows.balanced, rows.sparse, constant(1)]
-    return Rows(telling, finite, special, lengthy, [rows.balanced, rows.fractions])
+    return Rows(telling, finite, special, lengthy, [rows.sparse, constant(1 / 256), rows.balanced])
 
 
 def for_products(draw: Draw) -> Rows:
@@ -118,9 +120,8 @@ def for_exponentials(draw: Draw) -> Rows:
     special = [*_non_finite(ordinary), rows.masked, scaled(1, 1000), rows.ramp(5, -110)]
     special += [constant(-form.largest), constant(form.largest), scaled(form.largest / 8)]
     special += [scaled(1, -20000), constant(min(2e7, form.largest))]
-    # In the last, each small term is lost in float16, and together they outweigh the large one.
     lengthy = [rows.masked, rows.ramp(-30, 30), marked(scaled(1, -20000), -19000, "anywhere")]
-    lengthy += [marked(constant(0), 10.5, "first")]
+    lengthy += map(rows.behind, GAPS)
     return Rows([ordinary, marked(ordinary, 12, "last"), constant(0)], finite, special, lengthy)
 
 
@@ -132,7 +133,8 @@ def for_spreads(draw: Draw) -> Rows:
     special = [*_non_finite(ordinary), scaled(huge), scaled(1, 30000), constant(30000)]
     telling = [ordinary, marked(ordinary, 200, "last"), rows.nearly_constant]
     lengthy = [rows.ramp(-30, 90), marked(ordinary, 3000, "first")]
-    return Rows(telling, finite, special, lengthy, [marked(constant(0), 3000, "first", "last")])
+    longest = [marked(constant(0), 3000, "first", "last"), rows.ramp(-30, 90)]
+    return Rows(telling, finite, special, lengthy, longest)
 
 
 @dataclass(frozen=True)
@@ -148,8 +150,8 @@ class AxisSamples:
     """Who gets an empty axis: "anyone", "places" or "nobody"."""
     longest: int = 2**20
     """The longest row is a little longer than this."""
-    most: int = 2**22 + 5 * 1024
-    """The length of the longest rows among real sizes."""
+    millions: Sequence[int] = (2**23, 2**22, 2**21)
+    """Among real sizes, each of the longest rows is a little longer than one of these."""
     variants: Sequence[Mapping[str, Any]] = field(default_factory=lambda: [{}])
     """Further attributes, taken in turn."""
 
@@ -171,10 +173,12 @@ class AxisSamples:
         for width in (3, 64) if kinds.lengthy else ():
             shape = (len(kinds.lengthy), width)
             yield sample("further rows", kinds.lengthy, shape, -1, upstream=False)
-        for shape in ((12, 1024), (1024, 16), (2048, 4)):
+        for shape in ((12, 1024), (1024, 16), (4095, 4)):
             attrs = {"axis": -1, **next(variants)}
             yield Sample("typical values", [draw.ordinary(shape)], attrs, typical=True)
         if draw.real_sizes:
+            attrs = {"axis": -1, **next(variants)}
+            yield Sample("typical values", [draw.ordinary((2, 16000))], attrs, typical=True)
             yield from self._real_widths(draw, kinds, sample)
             yield from self._real_tensors(draw, kinds, sample)
 
@@ -246,10 +250,12 @@ class AxisSamples:
 
         for width in (*models.HIDDEN, *models.FEED_FORWARD):
             yield trained(kinds.telling, width)
+        yield trained(kinds.differentiable, 2304)
         for width in models.VOCABULARIES:
             yield trained(kinds.telling[:2], width)
         for made, width in (
             (kinds.hard, 5120),
+            (kinds.hard, 11008),
             (kinds.lengthy or kinds.telling, models.PAST_16_BITS),
             (kinds.telling[:2], draw.choice(models.LARGE_VOCABULARIES)),
         ):
@@ -260,13 +266,11 @@ class AxisSamples:
     ) -> Iterator[Sample]:
         finite = kinds.differentiable
         yield sample("a model's heads", finite, (2, 8, 72, 128), -1)
-        yield sample(
-            "many rows of whole vectors", finite, (models.MANY_ROWS, 8), -1, upstream=False
-        )
+        yield sample("many rows of whole vectors", finite, (models.MANY_ROWS, 8), -1)
         yield sample("a model's columns", kinds.telling, (4608, 64), 0, upstream=False)
         axis = None if self.reduces else -1
-        for row in kinds.longest or kinds.telling[1:2]:
-            yield sample("millions of elements", [row], (self.most,), axis, upstream=False)
+        for row, size in zip(kinds.longest or kinds.telling[1:2], self.millions, strict=False):
+            yield sample("millions of elements", [row], (size + 5 * 1024,), axis, upstream=False)
 
     def _degenerate(self, _: Draw, kinds: Rows, sample: Callable[..., Sample]) -> Iterator[Sample]:
         finite = kinds.differentiable

@@ -140,6 +140,16 @@ def near_one(draw: Draw, width: int) -> Array:
     return 1 + _bell(draw, width) * min(0.1, 4 / width)
 
 
+def summable(draw: Draw, shape: Shape) -> Array:
+    """An upstream gradient whose sums down the first axis are exact, so that one lost row shows."""
+    return arranged(draw, [balanced, sparse, fractions], shape, [0])
+
+
+def behind(gap: float) -> Row:
+    """Logits of which the first is 0, and far ahead. The others count only all together."""
+    return marked(constant(-gap), 0, "first")
+
+
 def leaning(draw: Draw, x: Array) -> Array:
     """An upstream gradient that is large where `x` is, and whose mean is not 0.
 

@@ -251,3 +251,6 @@ def take(draw: Draw) -> Iterator[Sample]:
     yield replace(ordinary((24, 512), (2, 8), 0), typical=True)
     for shape, picks in _REAL_TABLES if draw.real_sizes else ():
         yield sample("a model's embedding", draw.ordinary, shape, picks, 0)
+    if draw.real_sizes and draw.is_float:
+        inputs = [draw.ordinary((1000, 128)), np.zeros(2304, INT64)]
+        yield Sample("a model's padding token", inputs, {}, rows.summable(draw, (2304, 128)))
