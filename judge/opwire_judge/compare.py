@@ -66,12 +66,22 @@ def compare(
                 fault = _describe(kind, _DESCRIPTIONS[kind], where, found, expected, allowed)
                 message = f"{fault.message} ({count} of {found.size} elements wrong)"
                 return replace(fault, message=message, count=int(count))
-        for kind, text, where in systematic_errors(
-            found, expected, _judged(expected, strict), slack
-        ):
-            assert expected.statistics
-            usual = expected.statistics.spread
-            return _describe(kind, text, where, found, expected, usual, "a usual one")
+        return _systematic(found, expected, strict, allow, slack)
+
+
+def _systematic(
+    found: Array, expected: Expected, strict: bool, allow: Collection[str], slack: float
+) -> Mismatch | None:
+    """The second test, of a result in which no single element is wrong."""
+    if expected.statistics is None:
+        return None
+    judged, usual = _judged(expected, strict), expected.statistics.spread
+    if FLUSH_SUBNORMALS in allow:
+        # Flushing makes errors of one sign, and they are excused.
+        is_flushed = (found == 0) & _may_be_subnormal(expected, strict, slack)
+        judged = judged & ~is_flushed & _within(found, expected, strict, slack)
+    for kind, text, where in systematic_errors(found, expected, judged, slack):
+        return _describe(kind, text, where, found, expected, usual, "a usual one")
     return None
 
 
@@ -155,9 +165,13 @@ def _explained_by_flushing(found: Array, expected: Expected, strict: bool, slack
     for answer in (expected, *expected.flushed()):
         explained |= ~_judged(answer, strict) | _within(found, answer, strict, slack)
         if answer.dtype in FLOATS:
-            least = np.abs(answer.values) - _radius(answer, strict, slack)
-            explained |= (found == 0) & (least < format_of(answer.dtype).normal)
+            explained |= (found == 0) & _may_be_subnormal(answer, strict, slack)
     return explained
+
+
+def _may_be_subnormal(expected: Expected, strict: bool, slack: float) -> Array:
+    least = np.abs(expected.values) - _radius(expected, strict, slack)
+    return np.asarray(least < format_of(expected.dtype).normal)
 
 
 def _wrong_zeros(found: Array, expected: Expected, strict: bool) -> Array:

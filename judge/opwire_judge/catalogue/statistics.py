@@ -39,13 +39,17 @@ def error_statistics(expected: Expected, shared: Bound) -> ErrorStatistics:
     variances = row_sums(np.square(size * independent)) * _DEVIATIONS**2
     variances = variances + np.square(row_sums(size * shared))
 
-    def limit(variance: Array, weight: Array) -> Array:
-        return np.asarray(np.hypot(_SHARED_ROUNDINGS * form.unit, np.sqrt(variance) / weight))
+    # Below the normal range, a rounding costs more than a unit.
+    underflows = row_sums(size) * form.subnormal
+
+    def limit(variance: Array, underflow: Array, weight: Array) -> Array:
+        roundings = _SHARED_ROUNDINGS * (form.unit + underflow / weight)
+        return np.asarray(np.hypot(roundings, np.sqrt(variance) / weight))
 
     return ErrorStatistics(
         spread=np.where(judged, np.minimum(usual + shared, most), 0.0),
         independent=float(size.size),
-        slope=float(limit(variances.sum(), weights.sum())),
-        row_slopes=limit(variances, weights),
+        slope=float(limit(variances.sum(), underflows.sum(), weights.sum())),
+        row_slopes=limit(variances, underflows, weights),
         row_size=_ROW_SIZE,
     )
