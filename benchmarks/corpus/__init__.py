@@ -16,6 +16,7 @@ from . import (  # noqa: F401 - importing a family enters its kernels
     reported_faults,
     second_formulas,
     second_paths,
+    serving_paths,
     softmax,
     state_and_strides,
 )

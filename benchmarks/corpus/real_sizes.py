@@ -22,7 +22,7 @@ def _whole_passes(x, size):
 
 @sound("rms_norm", "bfloat16", "1,024 threads read 8 elements each, and mask their last pass")
 def rms_norm_vectors(x, weight=None, eps=1e-5):
-    squares = pairwise(in_blocks(x * x, 8192).sum(-2))
+    squares = pairwise(in_blocks(x * x, min(max(x.shape[-1], 1), 8192)).sum(-2))
     return affine(x / np.sqrt(squares / x.shape[-1] + eps), weight)
 
 
