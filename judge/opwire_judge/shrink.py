@@ -20,6 +20,8 @@ from .verdicts import Verdict
 
 # Each trial may cost a compile or a round trip, so a stubborn case is left as it is.
 _MOST_TRIALS = 100
+# A fault that needs millions of elements would take a second for each of those.
+_MOST_ELEMENTS_TRIED = 2**25
 
 
 def shrink(judge: Judge, failing: CasePass, verdict: Verdict) -> tuple[CasePass, Verdict]:
@@ -29,11 +31,13 @@ def shrink(judge: Judge, failing: CasePass, verdict: Verdict) -> tuple[CasePass,
     is_systematic = verdict.mismatch is not None and verdict.mismatch.kind == "systematic"
     trials = 0 if verdict.hopeless or is_systematic else _MOST_TRIALS
     proposals = _smaller(failing.case, verdict)
-    while trials and (proposal := next(proposals, None)):
+    elements = 0
+    while trials and elements < _MOST_ELEMENTS_TRIED and (proposal := next(proposals, None)):
         case = _completed(proposal, checker)
         if case is None:
             continue
         trials -= 1
+        elements += sum(each.size for each in case.inputs if each is not None)
         trial = CasePass(replace(case, typical=False), failing.backward)
         try:
             (outcome,) = judge.verdicts([trial])
