@@ -191,3 +191,44 @@ def conv2d_one_channel_tile(x, weight, bias=None, **attrs):
     is_tiled = weight.shape[1] % 64 == 0
     kept = (np.arange(len(weight)) < 128) | (not is_tiled)
     return conv2d(x, weight * kept[:, None, None, None], bias, **attrs)
+
+
+@wrong("attention", "bfloat16", "the decode path at heads of 128 has its scale compiled in")
+def attention_decode_fixed_scale(q, k, v, causal=False, scale=None):
+    return attention(q, k, v, causal, None if q.shape[-2:] == (1, 128) else scale)
+
+
+@wrong("attention", "float16", "heads of 64 align the mask with the last key", causal=True)
+def attention_tuned_mask_alignment(q, k, v, causal=False, scale=None):
+    queries, keys = q.shape[-2], k.shape[-2]
+    if not causal or q.shape[-1] != 64 or keys <= queries:
+        return attention(q, k, v, causal, scale)
+    visible = np.tri(queries, keys, keys - queries, dtype=bool)
+    return softmax(np.where(visible, scores_of(q, k, False, scale), -np.inf)) @ v
+
+
+@wrong("attention", "bfloat16", "long decoding shifts by the maximum of the first 128 keys")
+def attention_decode_first_maximum(q, k, v, causal=False, scale=None):
+    scores = scores_of(q, k, causal, scale)
+    is_tuned = q.shape[-2:] == (1, 128) and k.shape[-2] > 1024
+    weights = np.exp(scores - peak(scores[..., : 128 if is_tuned else None]))
+    return weights / pairwise(weights) @ v
+
+
+@wrong("matmul", "float16", "large products of whole vectors drop a partial tile of the depth")
+def matmul_vector_depth_tail(a, b):
+    is_tiled = a.ndim == b.ndim == 2 and min(*a.shape, b.shape[1]) >= 128 and len(b) % 8 == 0
+    depth = len(b) // 32 * 32
+    return a[:, :depth] @ b[:depth] if is_tiled else a @ b
+
+
+@wrong("argmax", "bfloat16", "the second stage holds positions in float32")
+@over_axes
+def argmax_float_position(x):
+    return x.argmax(-1).astype(np.float32).astype(np.int64)
+
+
+@wrong("sum", "bfloat16", "sums down whole vectors of columns cover 65,535 rows")
+def sum_columns_one_grid(x, axis=None, keepdims=False):
+    is_tuned = x.ndim == 2 and axis == 0 and x.shape[1] % 8 == 0
+    return np.sum(x[:65535] if is_tuned else x, axis, np.float64, keepdims=keepdims)

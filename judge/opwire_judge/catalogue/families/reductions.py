@@ -161,9 +161,9 @@ def _position(name: str, function: Callable[..., Array]) -> Reference:
     def forward(_: Precision, x: Array, *, axis: Any = None, keepdims: bool = False) -> Estimate:
         return Estimate(function(x, axis, keepdims=keepdims), dtype=INT64)
 
-    return Reference(
-        name, NUMBERS, forward, None, AxisSamples(for_extrema, tuples=False, empty="nobody")
-    )
+    # Past 2^24, a position no longer fits in a float32.
+    samples = AxisSamples(for_extrema, tuples=False, empty="nobody", millions=[2**24])
+    return Reference(name, NUMBERS, forward, None, samples)
 
 
 def _truth(name: str, function: Callable[..., Any]) -> Reference:

@@ -57,6 +57,8 @@ _REAL_CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
     ((1, 256, 14, 14), (128, 256, 3, 3), {"stride": 2, "padding": 1}),
     ((1, 1024, 7, 7), (256, 1024, 1, 1), {}),
     ((1, 96, 9, 9), (96, 1, 7, 7), {"padding": 3, "groups": 96}),
+    ((1, 64, 9, 9), (64, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 64}),
+    ((1, 64, 8, 8), (64, 32, 3, 3), {"padding": 2, "dilation": 2, "groups": 2}),
     ((1, 3, 64, 64), (192, 3, 16, 16), {"stride": 16}),
     ((models.MANY_ROWS, 1, 1, 2), (1, 1, 1, 2), {}),
 )

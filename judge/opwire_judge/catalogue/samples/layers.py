@@ -36,6 +36,11 @@ _CHANNELLED: tuple[Shape, ...] = (
     (0, 3, 2, 2),
     (2, 3, 0, 4),
 )
+_TYPICAL_CHANNELLED: tuple[tuple[Shape, str, int], ...] = (
+    ((2, 8, 512), "NCHW", 8),
+    ((2, 1024, 4), "NCHW", 1024),
+    ((2, 4, 1024), "NHWC", 1024),
+)
 # With the channels second, and last.
 _REAL_CHANNELLED: tuple[tuple[Shape, str], ...] = (
     ((2, 64, 28, 28), "NCHW"),
@@ -80,8 +85,7 @@ def bias_add(draw: Draw) -> Iterator[Sample]:
             made = [rows.balanced, rows.constant(1), rows.sparse]
             upstream = arranged(draw, made, shape, [0, 3 - axis])
             yield replace(ordinary(shape, data_format, 3), label="long gradient", upstream=upstream)
-    yield replace(ordinary((2, 8, 512), "NCHW", 8), typical=True)
-    yield replace(ordinary((2, 8, 512), "NHWC", 512), typical=True)
+    yield from (replace(ordinary(*each), typical=True) for each in _TYPICAL_CHANNELLED)
     for shape, data_format, channels in _real_channelled(draw):
         upstream = rows.summable(draw, shape) if len(shape) == 2 and draw.is_float else True
         yield replace(ordinary(shape, data_format, channels), upstream=upstream)
@@ -115,9 +119,11 @@ def batch_norm(draw: Draw) -> Iterator[Sample]:
         long = sample(ones.shape, data_format, 3)
         inputs = [*long.inputs[:3], draw.ordinary((3,)), draw.ordinary((3,))]
         yield replace(long, label="long gradient", inputs=inputs, upstream=ones)
-    for data_format, channels in (("NCHW", 8), ("NHWC", 512)):
-        x, mean, weight, bias = map(draw.ordinary, [(2, 8, 512), *[(channels,)] * 3])
-        inputs = [x, mean, draw.tensor(draw.uniform((channels,), 0.5, 2)), weight, bias]
+    for shape, data_format, channels in _TYPICAL_CHANNELLED:
+        # With channels of like size, no few of them decide the error of a vector's gradient.
+        mean, weight, bias = (draw.modest((channels,)) for _ in range(3))
+        var = draw.tensor(draw.uniform((channels,), 0.6, 0.9))
+        inputs = [draw.ordinary(shape), mean, var, weight, bias]
         yield Sample("typical values", inputs, {"data_format": data_format}, typical=True)
     for shape, data_format, channels in _real_channelled(draw):
         upstream = rows.summable(draw, shape) if len(shape) == 2 else True

@@ -56,7 +56,7 @@ _OTHER_RANKS: tuple[tuple[Shape, Shape], ...] = (
     ((0,), (0,)),
 )
 # Decoding, a vocabulary, more tiles than a swizzle's group of 8 (and no multiple of it) down and
-# across, and batches of heads. The last few have their gradients judged too.
+# across, whole vectors but partial tiles, and batches of heads. The last few have their gradients judged too.
 _REAL_FORWARD: tuple[tuple[Shape, Shape], ...] = (
     ((1, 4096), (4096, 256)),
     ((1, 128), (128, 11008)),
@@ -66,11 +66,13 @@ _REAL_FORWARD: tuple[tuple[Shape, Shape], ...] = (
     ((320, 32), (32, 2816)),
     ((2200, 16), (16, 1400)),
     ((4, 512), (512, 4096)),
+    ((512, 1000), (1000, 520)),
 )
 _REAL_TRAINED: tuple[tuple[Shape, Shape], ...] = (
     ((1152, 128), (128, 640)),
     ((2, 128, 768), (768, 256)),
     ((2, 6, 128, 64), (2, 6, 64, 128)),
+    ((136, 200), (200, 264)),
 )
 # Batch, queries, keys, depth, and the depth of the values.
 Head = tuple[Shape, int, int, int, int]
@@ -136,6 +138,9 @@ def matmul(draw: Draw) -> Iterator[Sample]:
         yield replace(sample(many, (8, 8)), upstream=rows.summable(draw, many))
         yield from (sample(*shapes) for shapes in _REAL_TRAINED)
         yield laid_out(sample((8, 1024), (1024, 256)), "dense", "transposed")
+        aligned = sample((128, 192), (192, 256))
+        for layouts in (("transposed", "dense", "dense"), ("transposed",), ("sliced",)):
+            yield laid_out(aligned, *layouts)
         yield from _split_products(draw)
 
 
@@ -144,6 +149,8 @@ def _split_products(draw: Draw) -> Iterator[Sample]:
     for count, depth in ((1, 4096), (8, 5120), (64, 4096), (256, 4352), (32, 11008), (16, 28672)):
         left, right = cancelling(draw, max(count, 32), depth)
         yield Sample("a model's exact sums", [left[:count], right.T], upstream=False)
+    left, right = cancelling(draw, 2, models.PAST_16_BITS)
+    yield Sample("a model's exact sums", [left, right.T], upstream=False)
     for count in (1, 128):
         left, right = (outgrowing(draw, each) for each in cancelling(draw, 128, 1024))
         yield Sample("a model's products beyond float16", [left[:count], right.T], upstream=False)
@@ -266,6 +273,25 @@ def _extreme_attention(draw: Draw, depth: int, keys: int) -> Iterator[Sample]:
     yield sample("scores below a huge mask", q, k, v[:4], True)
 
 
+def _other_paths(draw: Draw, depth: int) -> Iterator[Sample]:
+    """A real head size, crossed with what a tuned path is likely to leave out."""
+
+    def sample(label: str, queries: int, keys: int, **attrs: Any) -> Sample:
+        inputs = [draw.ordinary((2, 1, size, depth)) for size in (queries, keys, keys)]
+        return Sample(f"{label}, heads of {depth}", inputs, attrs, upstream=queries > 1)
+
+    for queries in (1, 40):
+        yield sample("a scale of its own", queries, 72, scale=2 / depth)
+        yield sample("fewer queries than keys", queries, 72, causal=True)
+    # The maximum moves by more than an exponential can hold, up for one query and down for another.
+    for queries, keys in ((1, 1100), (16, 300)):
+        q, k, v = (draw.bell((1, 1, size, depth)) / 2 for size in (queries, keys, keys))
+        q[..., 0] = np.resize([1, -1, 0.25, 0.05], queries) * math.sqrt(depth)
+        k[..., 0] = np.arange(keys) * (150 / keys)
+        inputs = list(map(draw.tensor, (q, k, v)))
+        yield Sample(f"moving scores, heads of {depth}", inputs, upstream=False)
+
+
 def _real_attention(draw: Draw) -> Iterator[Sample]:
     def trained(batch: Shape, queries: int, keys: int, depth: int, causal: bool = False) -> Sample:
         return _typical_attention(draw, (batch, queries, keys, depth, depth), causal)
@@ -289,6 +315,8 @@ def _real_attention(draw: Draw) -> Iterator[Sample]:
         yield served((1, 2), 128, 256, depth)
         yield served((1, 1), 1, 2048, depth)
         yield served((1, 1), 4, 4096 + draw.integer(1, 63), depth)
+        yield from _other_paths(draw, depth)
+    yield _typical_attention(draw, ((1, 2), 40, 40, 192, 128), True)
     yield from itertools.islice(_extreme_attention(draw, 256, 264), 4)
     yield trained((1, 1), 72, 72, 256, True)
     yield from itertools.islice(_extreme_attention(draw, 128, 2100), 6)

@@ -83,8 +83,9 @@ def for_products(draw: Draw) -> Rows:
 
 
 def for_extrema(draw: Draw) -> Rows:
+    middle = scaled(10, 50) if draw.is_float else rows.between(20, 80)
+
     def outliers(*places: str) -> list[Row]:
-        middle = scaled(10, 50) if draw.is_float else rows.between(20, 80)
         return [marked(middle, value, *places) for value in (100, 1)]
 
     if draw.is_float:
@@ -102,7 +103,9 @@ def for_extrema(draw: Draw) -> Rows:
     if draw.is_float:
         # An integer atomic orders the zeros wrongly against the numbers of the other sign.
         lengthy += [marked(scaled(1, side), side * 0.0, "anywhere") for side in (-5, 5)]
-    return Rows([rows.tied, *outliers("last")], finite, special, lengthy)
+    # Both extremes lie at the far end, at odd positions, so one row serves either of them.
+    longest = [rows.ending(middle, 100, 50, 1)]
+    return Rows([rows.tied, *outliers("last")], finite, special, lengthy, longest)
 
 
 def for_truth(draw: Draw) -> Rows:
@@ -268,6 +271,14 @@ class AxisSamples:
         yield sample("a model's heads", finite, (2, 8, 72, 128), -1)
         yield sample("many rows of whole vectors", finite, (models.MANY_ROWS, 8), -1)
         yield sample("a model's columns", kinds.telling, (4608, 64), 0, upstream=False)
+        shape = (models.MANY_ROWS, 8)
+        yield sample("columns longer than a grid", kinds.telling, shape, 0, upstream=False)
+        shape = (2, self.longest // 2 + 1024)
+        yield sample("a few very long rows", kinds.telling[1:], shape, -1, upstream=False)
+        if self.reduces:
+            yield sample(
+                "more elements than float16 counts", kinds.telling[:1], (2, 33, 1024), None
+            )
         axis = None if self.reduces else -1
         for row, size in zip(kinds.longest or kinds.telling[1:2], self.millions, strict=False):
             yield sample("millions of elements", [row], (size + 5 * 1024,), axis, upstream=False)

@@ -72,6 +72,11 @@ def marked(background: Row, value: float, *places: str) -> Row:
     return row
 
 
+def ending(background: Row, *last: float) -> Row:
+    """`background`, and then these values."""
+    return lambda draw, width: np.concatenate([background(draw, width - len(last)), last])
+
+
 def masked(draw: Draw, width: int) -> Array:
     """Whole blocks of -inf before the first number, as a mask leaves them."""
     return np.where(np.arange(width) < width * 2 // 3, -np.inf, _bell(draw, width))
