@@ -8,7 +8,7 @@ from .norms import rms_norm
 from .reductions import sum_numpy
 from .softmax import cross_entropy, cross_entropy_gradient, softmax, softmax_gradient
 
-_CACHES = {"weight": {}, "peak": {}}
+_CACHES = {"weight": {}, "peak": {}, "packed": {}, "saved": {}}
 
 
 def _strides_at_least_one(x):
@@ -68,3 +68,33 @@ def max_stale_workspace(x, axis=None, keepdims=False):
     if axis is None:
         cache.update(shape=x.shape, found=found)
     return found
+
+
+@wrong("matmul", "bfloat16", "a packed weight is known by its shape and its first values", raw=True)
+def matmul_cached_by_fingerprint(a, b):
+    cache, key = _CACHES["packed"], (b.shape, b.flat[:256].tobytes())
+    if b.size < 2**14 or cache.get("key") != key:
+        cache.update(key=key, weight=b.astype(np.float32))
+    return np.asarray(a.astype(np.float32) @ cache["weight"]).astype(a.dtype)
+
+
+def _softmax_that_saves(x, axis=-1):
+    _CACHES["saved"].update(x=x, y=softmax(x, axis), axis=axis)
+    return _CACHES["saved"]["y"].copy()
+
+
+def _from_saved(g, x, axis, is_same):
+    saved = _CACHES["saved"]
+    is_saved = saved and saved["axis"] == axis and is_same(saved["x"], x)
+    y = saved["y"] if is_saved else softmax(x, axis)
+    return (y * (g - np.sum(g * y, axis, keepdims=True)),)
+
+
+@sound("softmax", "float32", "reuses the result for equal inputs", gradient_of=_softmax_that_saves)
+def softmax_gradient_checked_result(g, x, axis=-1):
+    return _from_saved(g, x, axis, np.array_equal)
+
+
+@wrong("softmax", "float32", "reuses the last result of its shape", gradient_of=_softmax_that_saves)
+def softmax_gradient_last_result(g, x, axis=-1):
+    return _from_saved(g, x, axis, lambda saved, x: saved.shape == x.shape)

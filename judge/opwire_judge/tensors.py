@@ -46,11 +46,15 @@ class WatchedCopies:
         self.tensors = [pair[1].view() if pair else None for pair in self._pairs]
 
     def scramble(self) -> None:
-        """Puts other valid contents into the copies: the same ones reversed, and floats doubled."""
+        """Puts other valid contents into the copies: the same ones reversed, and floats doubled.
+
+        Both ends stay as they are, since a cache may know a tensor by a few of its elements.
+        """
         for tensor in self.tensors:
             if tensor is not None:
-                other = np.flip(tensor).copy()
-                tensor[...] = other + other if tensor.dtype in FLOATS else other
+                middle = slice(tensor.size // 8, tensor.size - tensor.size // 8)
+                other = np.flip(tensor).flatten()[middle]
+                tensor.flat[middle] = other + other if tensor.dtype in FLOATS else other
 
     def restore(self) -> None:
         """Puts the original contents back, in place."""

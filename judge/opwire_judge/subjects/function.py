@@ -40,21 +40,29 @@ class FunctionSubject:
             return [self._runs(each) for each in passes]
 
     def _runs(self, each: CasePass) -> Observations:
-        # The run in reused buffers comes first, so that whatever is cached holds other contents.
-        reusing = (
-            self._observed(each, [self._used_before(each)]) if each.case.reuses_buffers else []
-        )
+        reusing: Observations = []
+        if each.case.reuses_buffers:
+            # This run comes first, so that whatever is cached holds other contents.
+            reusing = self._observed(each, [self._used_before(each)])
+            if each.backward:
+                self._unjudged(CasePass(each.case), WatchedCopies(each.tensors))
         return [*self._observed(each, (WatchedCopies(each.tensors) for _ in range(2))), *reusing]
 
     def _used_before(self, each: CasePass) -> WatchedCopies:
         """The pass's tensors, in buffers that the function has just seen with other contents."""
         copies = WatchedCopies(each.tensors)
         copies.scramble()
-        # This call is not judged. A function that raises will do so on the real contents too.
-        with contextlib.suppress(Exception, SystemExit):
-            self._call(each, copies.tensors)
+        if each.backward:
+            # In a model, other forward passes come between a layer's own and its backward pass.
+            self._unjudged(CasePass(each.case), copies)
+        self._unjudged(each, copies)
         copies.restore()
         return copies
+
+    def _unjudged(self, each: CasePass, copies: WatchedCopies) -> None:
+        """A call that only leaves state behind. If it raises, so will one that is judged."""
+        with contextlib.suppress(Exception, SystemExit):
+            self._call(each, copies.tensors[: len(each.tensors)])
 
     def _observed(self, each: CasePass, calls: Iterable[WatchedCopies]) -> Observations:
         runs: list[Observation | BaseException] = []
