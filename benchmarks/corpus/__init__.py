@@ -4,6 +4,7 @@ from . import (  # noqa: F401 - importing a family enters its kernels
     activations,
     attention,
     binary,
+    cuda_libraries,
     functions,
     images,
     known_faults,

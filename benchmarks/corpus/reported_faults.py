@@ -4,6 +4,7 @@ import numpy as np
 
 from .attention import attention, scores_of
 from .entries import sound, wrong
+from .movement import take, take_gradient
 from .parts import in_blocks, pairwise, peak, through
 from .reductions import over_axes
 
@@ -109,3 +110,34 @@ def matmul_cached_by_contents(a, b):
 @wrong("matmul", "float32", "a packed copy of the weight is cached by its address", raw=True)
 def matmul_cached_by_address(a, b):
     return _by_address(a, b)
+
+
+def _negated_in_vectors(x, checks_address):
+    """Loads four elements at a time, from the aligned address at or before the tensor's own."""
+    owner = x.base if isinstance(x.base, np.ndarray) else x
+    start = (x.ctypes.data - owner.ctypes.data) // x.itemsize
+    if not x.flags.c_contiguous or not start % 4 or checks_address:
+        return np.asarray(-x)
+    return -owner.ravel()[start - start % 4 :][: x.size].reshape(x.shape)
+
+
+@sound("neg", "float32", "float4 loads where the address is aligned", raw=True)
+def neg_in_aligned_vectors(x):
+    return _negated_in_vectors(x, True)
+
+
+@wrong("neg", "float32", "float4 loads from an offset view", raw=True)
+def neg_in_unchecked_vectors(x):
+    return _negated_in_vectors(x, False)
+
+
+@sound("take", "float32", "atomic additions", gradient_of=take)
+def take_gradient_atomic(g, x, indices, axis=0):
+    return take_gradient(g, x, indices, axis)
+
+
+@wrong("take", "float32", "+= on global memory, which loses repeated indices", gradient_of=take)
+def take_gradient_racing(g, x, indices, axis=0):
+    dx = np.zeros_like(x)
+    dx[(slice(None),) * (axis % x.ndim) + (indices,)] += g
+    return dx, None

@@ -27,18 +27,29 @@ DELICATE = {
     "relu_gradient_capped_grid[float32]",
 }
 
+# Each of these, or its wrong twin, shows its fault only at the sizes of real models.
+REAL_SIZES = {
+    "attention_batch_as_grid[float32]",
+    "attention_in_launches[float32]",
+    "cross_entropy_short_labels[bfloat16]",
+    "matmul_swizzled_whole_groups[float16]",
+    "rms_norm_vectors[bfloat16]",
+    "rms_norm_vectors_without_tail[bfloat16]",
+}
+FAMILIES = ("known_faults", "reported_faults", "state_and_strides", "cuda_libraries")
+
 
 def test_names_are_distinct():
     assert len(KERNELS) == len(CORPUS)
-    assert set(KERNELS) >= DELICATE
+    assert set(KERNELS) >= DELICATE | REAL_SIZES
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        name
+        pytest.param(name, marks=[pytest.mark.real_sizes] * (name in REAL_SIZES))
         for name, kernel in KERNELS.items()
-        if FULL or kernel.family == "known_faults" or name in DELICATE
+        if FULL or kernel.family in FAMILIES or name in DELICATE | REAL_SIZES
     ],
 )
 def test_verdict_matches_label(name):
