@@ -260,7 +260,8 @@ def test_assert_valid_raises_with_the_summary():
     ("ops", "options", "text"),
     [
         ("sinn", {}, "did you mean 'sin'"),
-        (np.sin, {}, "op names or a program"),
+        (3, {}, "op names"),
+        (np.sin, {}, "needs a candidate"),
         ("sin", {"dtypes": ["float31"]}, "did you mean 'float32'"),
         ("sin", {"level": "quik"}, "did you mean 'quick'"),
         ("sin", {"allow": ["signed_zero"]}, "did you mean 'signed-zero'"),

@@ -162,7 +162,7 @@ def damaged(change):
         (lambda: b"", "not an opwire failure file"),
         (lambda: pickle.dumps({"format": "opwire-failure"}), "not an opwire failure file"),
         (lambda: damaged(lambda file, x: None)[:-9], "cut short"),
-        (lambda: damaged(lambda file, x: file.update(version=2)), "version 2"),
+        (lambda: damaged(lambda file, x: file.update(version=99)), "version 99"),
         (lambda: damaged(lambda file, x: file.pop("seed")), "damaged.*seed"),
         (lambda: damaged(lambda file, x: x.update(dtype="object")), "damaged.*object"),
         (lambda: damaged(lambda file, x: x.update(strides=[10**6, 1])), "damaged"),
