@@ -56,7 +56,8 @@ _OTHER_RANKS: tuple[tuple[Shape, Shape], ...] = (
     ((0,), (0,)),
 )
 # Decoding, a vocabulary, more tiles than a swizzle's group of 8 (and no multiple of it) down and
-# across, whole vectors but partial tiles, and batches of heads. The last few have their gradients judged too.
+# across, whole vectors but partial tiles, and batches of heads. The last few have their gradients
+# judged too.
 _REAL_FORWARD: tuple[tuple[Shape, Shape], ...] = (
     ((1, 4096), (4096, 256)),
     ((1, 128), (128, 11008)),
