@@ -6,7 +6,7 @@ from .activations import gelu, gelu_gradient, silu, silu_gradient
 from .attention import attention, attention_gradient, scores_of
 from .entries import sound, wrong
 from .norms import affine, layer_norm, layer_norm_gradient, rms_norm, rms_norm_gradient
-from .parts import BFLOAT16, block_strided, pairwise, peak, through, unbroadcast
+from .parts import BFLOAT16, block_strided, chopped, pairwise, peak, through, unbroadcast
 from .reductions import over_axes
 from .softmax import along_axis, cross_entropy, cross_entropy_gradient, softmax, softmax_gradient
 
@@ -142,3 +142,22 @@ def softmax_gradient_through_half(g, x, axis=-1):
 @wrong("silu", "float16", "the upstream gradient is clamped at 10000", gradient_of=silu)
 def silu_gradient_clamped_upstream(g, x):
     return silu_gradient(np.clip(g, -1e4, 1e4), x)
+
+
+def _in_range_of_half(x):
+    return np.where(np.abs(x) > 65504, x * np.inf, x)
+
+
+@wrong("attention", "bfloat16", "the decode path converts its values to float16")
+def attention_decode_half_values(q, k, v, causal=False, scale=None):
+    return attention(q, k, _in_range_of_half(v) if q.shape[-2:] == (1, 128) else v, causal, scale)
+
+
+@wrong("matmul", "bfloat16", "the path for one row converts it to float16")
+def matmul_decode_through_half(a, b):
+    return (_in_range_of_half(a) if a.ndim == 2 and len(a) == 1 else a) @ b
+
+
+@wrong("matmul", "float32", "products of 1,024 terms or more take TF32 operands")
+def matmul_deep_tf32(a, b):
+    return chopped(a, 13) @ chopped(b, 13) if a.shape[-1] >= 1024 and a.size > 2**14 else a @ b

@@ -25,6 +25,7 @@ def digest(cases):
     return hashed.hexdigest()[:16]
 
 
+@pytest.mark.real_sizes
 @pytest.mark.parametrize(
     ("op", "dtype", "pinned"),
     [
@@ -107,12 +108,37 @@ def test_only_places_divide_integers_by_zero():
     assert {places_only for places_only, divisor in divisors if not divisor.all()} == {True}
 
 
-@pytest.mark.parametrize("layout", [*LAYOUTS, "reversed"])
+@pytest.mark.parametrize("layout", [*LAYOUTS, "reversed", "sliced", "swapped"])
 def test_a_layout_changes_memory_but_not_values(layout):
     dense = np.arange(60.0).reshape(3, 4, 5)
     view = relaid(dense, layout)
     assert np.array_equal(view, dense)
     assert view.strides != dense.strides or view.ctypes.data % 16
+
+
+@pytest.mark.parametrize(
+    ("layout", "repeated"),
+    [
+        ("expanded", [True, False, False]),
+        ("expanded along the second axis", [False, True, False]),
+        ("expanded along the last axis", [False, False, True]),
+        ("expanded from one element", [True, True, True]),
+    ],
+)
+def test_an_expanded_layout_has_strides_of_zero(layout, repeated):
+    view = relaid(np.arange(60.0).reshape(3, 4, 5), layout)
+    assert (view.shape, [stride == 0 for stride in view.strides]) == ((3, 4, 5), repeated)
+
+
+@pytest.mark.real_sizes
+def test_the_default_level_has_the_sizes_of_real_models():
+    def shapes(**options):
+        cases = catalogue.cases("softmax", "bfloat16", **options)
+        return {case.inputs[0].shape for case in cases if case.grad_output is not None}
+
+    added = shapes() - shapes(real_sizes=False)
+    assert {shape[-1] for shape in added} >= {5120, 11008, 14336, 32000, 128256}
+    assert (66000, 8) in added
 
 
 def test_bad_requests_name_their_cause():

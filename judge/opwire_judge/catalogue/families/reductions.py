@@ -223,7 +223,11 @@ _CORRECTIONS = [{"correction": each} for each in (0, 1, 0, 1, 0, 2, 0)]
 
 REFERENCES = (
     Reference(
-        "logsumexp", FLOATS, _logsumexp, _logsumexp_gradient, replace(SOFTMAX_ROWS, reduces=True)
+        "logsumexp",
+        FLOATS,
+        _logsumexp,
+        _logsumexp_gradient,
+        replace(SOFTMAX_ROWS, reduces=True, millions=[2**22]),
     ),
     Reference("sum", NUMBERS, _sum, _sum_gradient, AxisSamples(for_sums)),
     Reference("mean", FLOATS, _mean, _mean_gradient, AxisSamples(for_sums, empty="places")),
@@ -236,7 +240,7 @@ REFERENCES = (
             for_spreads,
             empty="places",
             longest=2**18,
-            millions=[2**21, 2**21],
+            millions=[2**22, 2**21],
             variants=_CORRECTIONS,
         ),
     ),

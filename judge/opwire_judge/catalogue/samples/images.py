@@ -15,7 +15,7 @@ from ..precision import format_of
 from . import models
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout
-from .products import cancelling, outgrowing
+from .products import beyond_half, cancelling, outgrowing
 
 _FORMATS = ("NCHW", "NHWC")
 _CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
@@ -111,6 +111,8 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         x, weight = (outgrowing(draw, each) for each in cancelling(draw, 8, 32 * 9))
         x, weight = (each.reshape(8, 32, 3, 3) for each in (x, weight))
         yield replace(sample("products beyond float16", x, weight, data_format), upstream=False)
+        x, weight = beyond_half(draw, (1, 32, 4, 4), 20), beyond_half(draw, (8, 32, 3, 3), -20)
+        yield sample("values beyond float16", x, weight, data_format)
         large = ordinary((1, 1, 257, 259), (2, 1, 2, 2), {"padding": 1}, data_format)
         yield from (replace(each, upstream=False) for each in (exact, special))
         yield replace(large, upstream=data_format == "NCHW")

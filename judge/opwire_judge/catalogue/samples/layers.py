@@ -48,7 +48,7 @@ _REAL_CHANNELLED: tuple[tuple[Shape, str], ...] = (
     ((2, 14, 14, 256), "NHWC"),
     ((2, 3, 11008), "NHWC"),
     ((1100, 128), "NHWC"),
-    ((models.MANY_ROWS, 2), "NHWC"),
+    ((models.MANY_ROWS, 8), "NHWC"),
 )
 
 
@@ -274,4 +274,4 @@ def cross_entropy(draw: Draw) -> Iterator[Sample]:
     for made, width in ((kinds.hard, 11008), (list(kinds.lengthy), models.PAST_16_BITS)):
         yield sample(f"a vocabulary of {width}", made, (len(made), width), "none", False)
     yield sample("a model's batch", plain, (300, 1000), "mean")
-    yield sample("a model's batch", plain, (models.MANY_ROWS, 2), "mean")
+    yield sample("a model's batch", plain, (models.MANY_ROWS, 8), "mean")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import BFLOAT16, Array
+from opwire_kernels.dtypes import BFLOAT16, FLOAT16, Array
 from opwire_kernels.program import Shape
 
 from ..precision import format_of
@@ -111,6 +111,14 @@ def outgrowing(draw: Draw, matrix: Array) -> Array:
     return large
 
 
+def beyond_half(draw: Draw, shape: Shape, exponent: int) -> Array:
+    """Ordinary values times a power of two, which spoils them if they pass through float16.
+
+    In float16 itself, they only come near the end of its range.
+    """
+    return draw.tensor(np.ldexp(draw.bell(shape), exponent // (4 if draw.dtype == FLOAT16 else 1)))
+
+
 def matmul(draw: Draw) -> Iterator[Sample]:
     def sample(first: Shape, second: Shape) -> Sample:
         return Sample(f"{first} by {second}", [draw.ordinary(first), draw.ordinary(second)])
@@ -128,6 +136,12 @@ def matmul(draw: Draw) -> Iterator[Sample]:
     yield from every_layout(sample((3, 5, 7), (3, 7, 4)))
     yield from _long_products(draw)
     yield from _special_products(draw)
+    for count, exponent in ((1, 20), (64, -28)):
+        left, right = (
+            beyond_half(draw, (count, 128), exponent),
+            beyond_half(draw, (128, 64), -exponent),
+        )
+        yield Sample("values beyond float16", [left, right])
     yield replace(sample((65539, 1, 2), (65539, 2, 1)), upstream=False)
     yield replace(sample((65539, 2), (2, 2)), upstream=False)
     yield replace(sample((2, 32, 256), (256, 256)), typical=True)
@@ -155,6 +169,12 @@ def _split_products(draw: Draw) -> Iterator[Sample]:
     for count in (1, 128):
         left, right = (outgrowing(draw, each) for each in cancelling(draw, 128, 1024))
         yield Sample("a model's products beyond float16", [left[:count], right.T], upstream=False)
+    # With few terms in each sum, a short significand shows however deep the product is.
+    for count, depth, columns in ((4, 4096, 128), (512, 1024, 512)):
+        few = rows.arranged(draw, [rows.sparse], (count, depth), [1])
+        yield Sample(
+            "a model's sparse rows", [few, draw.ordinary((depth, columns))], upstream=False
+        )
     left, right = cancelling(draw, 16, 8192)
     yield Sample("a model's long gradient", [left.T, draw.ordinary((16, 16))], upstream=right.T)
     yield Sample("a model's long gradient", [draw.ordinary((16, 16)), left], upstream=right)
@@ -284,6 +304,10 @@ def _other_paths(draw: Draw, depth: int) -> Iterator[Sample]:
     for queries in (1, 40):
         yield sample("a scale of its own", queries, 72, scale=2 / depth)
         yield sample("fewer queries than keys", queries, 72, causal=True)
+    for queries in (1, 24):
+        q = beyond_half(draw, (1, 1, queries, depth), -20)
+        k, v = (beyond_half(draw, (1, 1, 72, depth), 20) for _ in range(2))
+        yield Sample(f"values beyond float16, heads of {depth}", [q, k, v], upstream=False)
     # The maximum moves by more than an exponential can hold, up for one query and down for another.
     for queries, keys in ((1, 1100), (16, 300)):
         q, k, v = (draw.bell((1, 1, size, depth)) / 2 for size in (queries, keys, keys))
@@ -298,9 +322,13 @@ def _real_attention(draw: Draw) -> Iterator[Sample]:
         return _typical_attention(draw, (batch, queries, keys, depth, depth), causal)
 
     def served(batch: Shape, queries: int, keys: int, depth: int, causal: bool = False) -> Sample:
-        """Sharper scores, and a last key that stands out, so that a lost one shows."""
+        """Sharper scores, and a last key that stands out, so that a lost one shows.
+
+        Every other feature of the values is positive, so that a wrong sum of weights shows too.
+        """
         q, k, v = (draw.ordinary((*batch, size, depth)) for size in (queries, keys, keys))
         k[..., -1, :] = q[..., -1, :] * draw.tensor(keys.bit_length() / 3 / math.sqrt(depth))
+        v[..., ::2] = np.abs(v[..., ::2])
         label = f"{queries} queries, {keys} keys, heads of {depth}"
         reuses = queries == 1 and keys <= 2048 and depth in (64, 128)
         return Sample(label, [q, k, v], {"causal": causal}, upstream=False, reuses_buffers=reuses)
@@ -322,7 +350,8 @@ def _real_attention(draw: Draw) -> Iterator[Sample]:
     yield trained((1, 1), 72, 72, 256, True)
     yield from itertools.islice(_extreme_attention(draw, 128, 2100), 6)
     yield served((1, 1), 1060, 1060, 128, True)
-    yield served((1, 1), 530, 530, 64, True)
+    yield trained((1, 1), 520, 520, 64, True)
+    yield served((1, 1), 1, 4096 + 72, 64)
     yield served((1, 1), 2100, 70, 64, True)
     yield served((1, 1), 1, 8192 + 40, 128)
     yield served((1, 1), 2, models.PAST_16_BITS, 8)
