@@ -7,7 +7,7 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 TEST_ENV := OPENBLAS_NUM_THREADS=1
 PEERS := .venv-peers
 
-.PHONY: demo test test-full test-peers test-deploy lint generate bench gpu-check nvrtc
+.PHONY: demo test test-full test-peers test-deploy lint generate bench gpu-check nvrtc torch
 
 demo: .venv/.server  ## validate every op through a server on loopback
 	$(BIN)/opwire validate --level quick
@@ -44,6 +44,8 @@ gpu-check:  ## all that only a GPU can check
 
 nvrtc: .venv/.nvrtc  ## add CuPy and NVRTC, which compile kernels with no GPU
 
+torch: .venv/.torch  ## add PyTorch and Triton, for the tests that judge against them
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -58,6 +60,10 @@ $(BIN)/python:
 .venv/.nvrtc: .venv/.dev
 	$(BIN)/python -c "import importlib.util as u; exit(not u.find_spec('cupy'))" || \
 		$(BIN)/python $(PINNED) cupy-cuda12x nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12
+	touch $@
+
+.venv/.torch: .venv/.dev
+	$(BIN)/python $(PINNED) --editable ".[torch]"
 	touch $@
 
 $(PEERS)/.ready: pyproject.toml tests/peers/requirements.txt
