@@ -53,7 +53,7 @@ def _frozen(spec: Specification) -> set[int]:
 def _outputs(
     function: Callable[..., Any], arguments: tuple[Any, ...], frozen: set[int] | None
 ) -> list[torch.Tensor]:
-    """The results, or the arguments if it returns none. With `frozen`, the others' gradients too."""
+    """The results, or the arguments if it returns none. With `frozen`, the rest's gradients too."""
     given = [x.clone() if isinstance(x, torch.Tensor) else x for x in arguments]
     leaves = [
         x.requires_grad_()

@@ -207,10 +207,12 @@ def _pack_call(run: CasePass, rules: Rules) -> _SavedCall:
 
 def pack_answer(expected: Expected, flushed: Sequence[Expected] = ()) -> SavedAnswer:
     arrays = {name: _pack(np.asarray(getattr(expected, name))) for name in _ANSWER_ARRAYS}
-    usual = expected.statistics
-    statistics = usual and _SavedStatistics(
-        _pack(usual.spread), usual.independent, usual.slope, _pack(usual.row_slopes), usual.row_size
-    )
+    statistics = None
+    if usual := expected.statistics:
+        spread, row_slopes = _pack(usual.spread), _pack(usual.row_slopes)
+        statistics = _SavedStatistics(
+            spread, usual.independent, usual.slope, row_slopes, usual.row_size
+        )
     return SavedAnswer(
         NAMES[expected.dtype], expected.exact, arrays, list(map(pack_answer, flushed)), statistics
     )

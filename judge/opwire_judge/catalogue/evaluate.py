@@ -137,7 +137,8 @@ def settle(
         with np.errstate(all="ignore"):
             return replace(expected, statistics=error_statistics(expected, found.shared))
 
-    return [each and answer(position, each) for position, each in enumerate(attempt(False, False))]
+    found = enumerate(attempt(False, False))
+    return [answer(position, each) if each else None for position, each in found]
 
 
 def _forward(

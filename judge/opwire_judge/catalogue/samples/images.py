@@ -120,12 +120,12 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         long = sample("long gradient", ones, draw.ordinary((1, 1, 1, 1)), data_format)
         inputs = [*long.inputs[:2], draw.ordinary((1,))]
         yield replace(long, inputs=inputs, upstream=_formatted(ones, data_format))
-    for data_format, x, outputs in (
+    for data_format, shape, outputs in (
         ("NCHW", (2, 2, 3, 512), 8),
         ("NHWC", (2, 256, 3, 4), 8),
         ("NHWC", (2, 4, 4, 4), 512),
     ):
-        shapes = (x, (outputs, x[1], 3, 3), (outputs,))
+        shapes: list[Shape] = [shape, (outputs, shape[1], 3, 3), (outputs,)]
         image, *parameters = map(draw.ordinary, shapes)
         attrs = {"padding": 1, "data_format": data_format}
         yield Sample(

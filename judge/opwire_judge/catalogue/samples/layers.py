@@ -86,9 +86,9 @@ def bias_add(draw: Draw) -> Iterator[Sample]:
             upstream = arranged(draw, made, shape, [0, 3 - axis])
             yield replace(ordinary(shape, data_format, 3), label="long gradient", upstream=upstream)
     yield from (replace(ordinary(*each), typical=True) for each in _TYPICAL_CHANNELLED)
-    for shape, data_format, channels in _real_channelled(draw):
-        upstream = rows.summable(draw, shape) if len(shape) == 2 and draw.is_float else True
-        yield replace(ordinary(shape, data_format, channels), upstream=upstream)
+    for real, data_format, channels in _real_channelled(draw):
+        summable = rows.summable(draw, real) if len(real) == 2 and draw.is_float else True
+        yield replace(ordinary(real, data_format, channels), upstream=summable)
 
 
 def batch_norm(draw: Draw) -> Iterator[Sample]:

@@ -101,7 +101,7 @@ def whole(draw: Draw, width: int) -> Array:
 
 def fractions(draw: Draw, width: int) -> Array:
     """Small terms of one sign. Millions of them sum exactly in float32, and within float16."""
-    return np.resize(draw.integers((min(width, 4093),), 1, 3), width) / 256
+    return np.asarray(np.resize(draw.integers((min(width, 4093),), 1, 3), width) / 256)
 
 
 def balanced(draw: Draw, width: int) -> Array:

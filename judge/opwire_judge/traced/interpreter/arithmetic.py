@@ -36,7 +36,8 @@ def mends() -> Iterator[tuple[Any, str, Any]]:
 
 def numpy_dtype(kind: Any) -> np.dtype[Any]:
     name = getattr(kind.scalar, "name", "")
-    return _NARROW[name] if name in _NARROW else np.dtype(_plain_dtype(kind))
+    found: np.dtype[Any] = np.dtype(_NARROW[name] if name in _NARROW else _plain_dtype(kind))
+    return found
 
 
 def _wide(x: Array) -> Array:
@@ -53,7 +54,7 @@ def _argument(value: Any) -> Any:
 def _cast(_: Any, x: Any, kind: Any) -> Any:
     values, dtype = _wide(x.data), numpy_dtype(kind)
     if kind.scalar.is_fp8():  # A GPU's conversion saturates.
-        most = float(ml_dtypes.finfo(dtype).max)
+        most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         values = np.clip(values, -most, most)
     return TensorHandle(values.astype(dtype), kind.scalar)
 
