@@ -99,6 +99,56 @@ def test_products_atomics_and_autotune_work():
     passes(halves, candidate, inputs, dtypes=DTYPES, level="quick")
 
 
+@triton.jit
+def row_totals(x, out, width, negates):
+    total = tl.zeros((16,), tl.float32)
+    for start in range(0, width, 16):
+        at = start + tl.arange(0, 16)
+        total += tl.load(x + tl.program_id(0) * width + at, at < width, other=0.0)
+    tl.store(out + tl.program_id(0), tl.where(negates, -tl.sum(total), tl.sum(total)))
+
+
+def test_loops_and_flags_may_be_decided_at_run_time():
+    def candidate(x):
+        row_totals[(len(x),)](x, out := x.new_empty(len(x)), x.shape[1], True)
+        return out
+
+    passes(lambda x: -x.sum(1), candidate, (torch.randn(3, 40),), dtypes=DTYPES, level="quick")
+
+
+@triton.jit
+def by_descriptors(x, out, count):
+    source = tl.make_tensor_descriptor(x, [count], [1], [64])
+    tl.make_tensor_descriptor(out, [count], [1], [64]).store([0], source.load([0]) * 2)
+
+
+@triton.jit
+def by_block_pointers(x, out, count):
+    values = tl.load(tl.make_block_ptr(x, [count], [1], [0], [64], [0]), boundary_check=[0])
+    tl.store(tl.make_block_ptr(out, [count], [1], [0], [64], [0]), values * 2, boundary_check=[0])
+
+
+@pytest.mark.parametrize("kernel", [by_descriptors, by_block_pointers], ids=lambda x: x.fn.__name__)
+def test_blocks_of_memory_are_read_and_written(kernel):
+    if kernel is by_block_pointers and tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9):
+        pytest.skip("Triton 3.9 has no block pointers")
+
+    def candidate(x):
+        kernel[(1,)](x, out := torch.empty_like(x), len(x))
+        return out
+
+    passes(lambda x: x * 2, candidate, (torch.randn(48),), dtypes=DTYPES, level="quick")
+
+
+def test_extrema_drop_a_nan_as_on_a_gpu():
+    @triton.jit
+    def bounded(x, scale):
+        nan = (x - x) / (x - x)
+        return tl.maximum(nan, x) + tl.minimum(x, nan) + tl.clamp(nan, 1.0, 2.0)
+
+    passes(lambda x: x + x + 1, launcher(bounded), (torch.randn(50),), level="quick")
+
+
 def test_a_read_past_the_end_fails_only_where_it_is_used():
     inputs, options = (torch.randn(50),), {"level": "quick"}
     passes(lambda x: (x * x + x) * 0.3, launcher(arithmetic, READS_PAST=True), inputs, **options)

@@ -30,6 +30,11 @@ def mends() -> Iterator[tuple[Any, str, Any]]:
     yield InterpreterBuilder, "create_fp_to_fp", _conversion
     yield InterpreterBuilder, "create_dot", _dot
     yield InterpreterBuilder, "create_atomic_rmw", _atomic
+    yield InterpreterBuilder, "get_bf16", _bfloat16
+    # Of a NaN and a number, a GPU takes the number.
+    yield InterpreterBuilder, "create_maxnumf", lambda self, x, y: self.binary_op(x, y, np.fmax)
+    yield InterpreterBuilder, "create_minnumf", lambda self, x, y: self.binary_op(x, y, np.fmin)
+    yield InterpreterBuilder, "create_clampf", _clamp
     yield ReduceOps, "sum", _sum
     yield ScanOps, "cumsum", _cumsum
 
@@ -48,7 +53,19 @@ def _argument(value: Any) -> Any:
     """A compiled kernel gets a Python float as a float32, which widens what it meets."""
     if isinstance(value, float):
         return tl.tensor(TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
+    if isinstance(value, bool):
+        return tl.tensor(TensorHandle(np.array([value]), tl.int1), tl.int1)
     return _plain_argument(value)
+
+
+def _bfloat16(builder: Any, value: float) -> Any:
+    return _cast(builder, builder.get_fp32(value), tl.bfloat16)
+
+
+def _clamp(builder: Any, x: Any, least: Any, most: Any, nans: Any) -> Any:
+    keeps_nan = nans != ir.PROPAGATE_NAN.NONE
+    larger, smaller = (np.maximum, np.minimum) if keeps_nan else (np.fmax, np.fmin)
+    return builder.binary_op(builder.binary_op(x, least, larger), most, smaller)
 
 
 def _cast(_: Any, x: Any, kind: Any) -> Any:
@@ -76,11 +93,11 @@ def _atomic(builder: Any, op: Any, pointers: Any, x: Any, mask: Any, *order: Any
         return _plain_atomic(builder, op, pointers, x, mask, *order)
     if op != ir.ATOMIC_OP.FADD:
         raise NotImplementedError("of the atomics in bfloat16, the interpreter has only addition")
-    before = np.zeros_like(x.data)
+    before, always = np.zeros_like(x.data), TensorHandle(np.ones(1, bool), tl.int1)
     for at in map(tuple, np.argwhere(mask.data)):  # One by one, since addresses may repeat.
         address = TensorHandle(pointers.data[at].reshape(1), pointers.dtype)
-        before[at] = (old := builder.create_load(address, None, True).data)[0]
-        builder.create_store(address, TensorHandle(old + x.data[at], x.dtype), None)
+        before[at] = (old := builder.create_masked_load(address, always, None).data)[0]
+        builder.create_masked_store(address, TensorHandle(old + x.data[at], x.dtype), always)
     return TensorHandle(before, x.dtype)
 
 

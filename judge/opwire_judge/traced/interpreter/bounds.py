@@ -31,7 +31,8 @@ class Bounds:
         def loaded(_: Any, pointers: Any, mask: Any, other: Any, *hints: Any, **named: Any) -> Any:
             stray, dtype = self._stray(pointers, mask), numpy_dtype(pointers.get_element_ty())
             spare = _bits(np.zeros(stray.shape, dtype) if other is None else other.data)
-            found = native.load(pointers.data, mask.data.astype(bool) & ~stray, spare, spare.dtype)
+            wanted = np.asarray(mask.data, bool) & ~stray
+            found = native.load(pointers.data, wanted, spare, spare.dtype)
             found[stray] = np.iinfo(found.dtype).max
             return TensorHandle(found.view(dtype), pointers.get_element_ty())
 

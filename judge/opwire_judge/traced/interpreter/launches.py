@@ -30,7 +30,7 @@ class Interpreter:
         self._seen: set[int] = set()
 
     def replace(self, owner: Any, name: str, value: Any) -> None:
-        self._changes.enter_context(mock.patch.object(owner, name, value))
+        self._changes.enter_context(mock.patch.object(owner, name, value, create=True))
 
     def launch(self, kernel: Any, args: Any, keywords: dict[str, Any]) -> None:
         if not self.has_run:
@@ -71,6 +71,10 @@ class Interpreter:
             if id(names := function.__globals__) not in self._seen:
                 self._seen.add(id(names))
                 self._changes.callback(patch_language(function).restore)
+                # Triton 3.6 calls `int` on an array of one element, which NumPy refuses.
+                self.replace(
+                    triton.language.tensor, "__index__", lambda x: int(x.handle.data.item())
+                )
                 imported = libdevice.imported_by_name(names)
                 self._changes.callback(names.update, {name: names[name] for name in imported})
                 names.update(imported)
