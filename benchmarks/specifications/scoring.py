@@ -56,7 +56,7 @@ def run(only: tuple[str, ...], seeds: Sequence[int]) -> bool:
     chosen = [each for each in entries() if each.set_name in only or each.name.startswith(only)]
     if not chosen:
         raise SystemExit(f"expected a set or the beginning of a kernel's name, got {only}")
-    right = {"opwire": [_opwire_is_right(each, seeds) for each in chosen]}
+    right = {"opwire": [opwire_is_right(each, seeds) for each in chosen]}
     for title, passes in _USUAL_CHECKS.items():
         right[title] = [_usual_is_right(passes, each, seeds) for each in chosen]
     rows = [
@@ -68,7 +68,7 @@ def run(only: tuple[str, ...], seeds: Sequence[int]) -> bool:
     return all(right["opwire"])
 
 
-def _opwire_is_right(entry: Entry, seeds: Sequence[int]) -> bool:
+def opwire_is_right(entry: Entry, seeds: Sequence[int]) -> bool:
     for seed in seeds:
         report = entry.validated(seed)
         # An emulation that raises by accident would otherwise count as caught.

@@ -118,7 +118,6 @@ def test_a_run_of_no_case_could_not_run(cli, kernels):
         ("validate sin --seed 1 --failures my_kernels.py", "my_kernels.py"),
         ("replay missing", "No such file"),
         ("replay missing --candidate-vjp numpy:add", "needs a --candidate"),
-        ("replay missing --candidate=", "module:function"),
         ("replay my_kernels.py", "not an opwire failure file"),
         ("serve --port many", "--port"),
         ("serve --token-file missing", "missing"),
@@ -129,6 +128,12 @@ def test_a_run_of_no_case_could_not_run(cli, kernels):
 def test_bad_input_exits_with_2_and_the_cause(cli, kernels, line, text):
     result = cli(line)
     assert result.status == 2 and text in result.err
+
+
+def test_an_empty_candidate_is_not_taken_for_none(cli):
+    sample = Path(__file__).parents[1] / "release/7f4ffc6/slack.opwire"
+    result = cli("replay --candidate=", str(sample))
+    assert result.status == 2 and "module:function" in result.err
 
 
 def test_a_server_that_is_down_is_named(cli):

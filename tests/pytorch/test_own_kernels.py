@@ -125,3 +125,18 @@ def test_an_op_with_no_rule_gets_a_note():
 @pytest.mark.sim
 def test_a_compiled_kernel_passes():
     passes(add_rms_norm, torch.compile(add_rms_norm), make_rows, dtypes=["bfloat16"], level=LEVEL)
+
+
+def test_a_compiled_specification_is_traced_as_it_was_written():
+    compiled = torch.compile(add_rms_norm, backend="eager")
+    passes(compiled, add_rms_norm, make_rows, dtypes=["float32"], level="quick")
+
+
+def test_many_results_that_share_one_rounding_are_not_taken_for_truncation():
+    def deep(x, weight):
+        for _ in range(10):
+            x = torch.sigmoid(torch.tanh(x * weight))
+        return x
+
+    inputs = (torch.randn(8, 64) / 512, torch.randn(64) / 512)
+    passes(deep, deep, inputs, dtypes=["bfloat16"], level=LEVEL)
