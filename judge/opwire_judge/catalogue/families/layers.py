@@ -99,7 +99,10 @@ def _row_gradient(
     cube = scale.value**3
     scale = scale.void((cube < precision.wide.normal) | (cube > precision.wide.largest))
     grad = Inexact(precision, g)
-    weighted = grad if weight is None else grad * weight
+    # Models write `rms_norm`'s weight as a product in the half type. A `layer_norm` is one kernel,
+    # which must not overflow here under loss scaling.
+    weighted = Inexact(replace(precision, wide_range=centre), g)
+    weighted = weighted if weight is None else weighted * weight
     inner = weighted - normal * (weighted * normal).mean(-1)
     if centre:
         inner = inner - weighted.mean(-1)

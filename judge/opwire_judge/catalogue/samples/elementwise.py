@@ -72,6 +72,8 @@ def unary(draw: Draw, variants: Sequence[Mapping[str, Any]] = ({},)) -> Iterator
     yield from _short_specials(draw, usual)
     for attrs in variants[:2]:
         yield Sample("typical values", [draw.modest(_TYPICAL)], attrs, typical=True)
+    for attrs in variants[:2] if draw.real_sizes else ():
+        yield Sample("a model's activations", [draw.mixed((2, 3, 14336))], attrs)
 
 
 def binary(draw: Draw) -> Iterator[Sample]:

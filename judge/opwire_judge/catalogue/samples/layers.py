@@ -49,6 +49,7 @@ _REAL_CHANNELLED: tuple[tuple[Shape, str], ...] = (
     ((2, 3, 11008), "NHWC"),
     ((1100, 128), "NHWC"),
     ((models.MANY_ROWS, 8), "NHWC"),
+    ((models.LONG_BATCH, 2), "NHWC"),
 )
 
 
@@ -191,7 +192,8 @@ def _trained_normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
 
     yield sample("typical values", draw.ordinary((2, 6, 1024)), typical=True)
     large = draw.tensor(draw.bell((5, 256)) * 60)
-    yield sample("large values and upstream", large, scaling="large and positive")
+    for scaling in ("large", "large and positive"):
+        yield sample(f"large values, {scaling} upstream", large, scaling=scaling)
     if not draw.real_sizes:
         return
     for width in (4096, *models.HIDDEN):
@@ -207,7 +209,7 @@ def _trained_normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
         x, *affine = sample("", draw.tensor(draw.bell((2, 8192)) / 300)).inputs
         inputs = [x, *(each if kept else None for each, kept in zip(affine, present, strict=True))]
         yield Sample("a model's rows of 8192", inputs, {"eps": 1e-6})
-    for shape in ((260, 2048), (1100, 64), (models.MANY_ROWS, 8)):
+    for shape in ((260, 2048), (1100, 64), (models.MANY_ROWS, 8), (models.LONG_BATCH, 2)):
         yield sample("a model's batch", draw.ordinary(shape), upstream=rows.summable(draw, shape))
 
 
@@ -273,5 +275,7 @@ def cross_entropy(draw: Draw) -> Iterator[Sample]:
     yield sample(f"a vocabulary of {width}", list(kinds.telling), (2, width), "mean")
     for made, width in ((kinds.hard, 11008), (list(kinds.lengthy), models.PAST_16_BITS)):
         yield sample(f"a vocabulary of {width}", made, (len(made), width), "none", False)
-    yield sample("a model's batch", plain, (300, 1000), "mean")
+    batch = sample("a model's batch", plain, (300, 1000), "mean")
+    yield batch
+    yield replace(batch, label="a model's batch, large upstream", scaling="large")
     yield sample("a model's batch", plain, (models.MANY_ROWS, 8), "mean")

@@ -8,5 +8,7 @@ HEADS = (32, 40, 64, 80, 96, 112, 128, 192, 256)
 
 MANY_ROWS = 66000
 """More than the second and third sizes of a CUDA grid can count."""
+LONG_BATCH = 270000
+"""More rows than 1,024 blocks of 256 threads cover, if each thread takes one."""
 PAST_16_BITS = 2**16 + 1024
 """A width of whole tiles, whose last positions do not fit in 16 bits."""

@@ -1,5 +1,6 @@
 """Samples made from an op's others: the same calls, as a training loop would make them."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -49,6 +50,7 @@ def variants(draw: Draw, samples: Sequence[Sample], has_gradient: bool) -> Itera
         yield from _trained(sample, has_gradient)
         yield from _expanded(sample, has_gradient)
         yield laid_out(sample, "swapped")
+        yield from _one_transposed(sample, has_gradient)
     widest = max(typical, key=lambda each: _first(each).shape[-1], default=None)
     if widest and not any(widest is each for each in kinds):
         yield from _trained(widest, has_gradient)
@@ -91,14 +93,24 @@ def _count(sample: Sample) -> int:
     return min(sum(each is not None for each in sample.inputs), _MOST_INPUTS_EXPANDED)
 
 
+def _only(sample: Sample, positions: Sequence[int], layout: str, name: str) -> Sample:
+    """Lays out the tensors at `positions`. The upstream gradient comes after the inputs."""
+    layouts = [layout if at in positions else "dense" for at in range(len(sample.inputs) + 1)]
+    return replace(sample, label=f"{sample.label}, {name} {layout}", layouts=layouts)
+
+
+def _one_transposed(sample: Sample, has_gradient: bool) -> Iterator[Sample]:
+    """Each tensor fills its memory, so a kernel may take them all for one flat layout."""
+    for at, tensor in enumerate(sample.inputs[:_MOST_INPUTS_EXPANDED]):
+        if tensor is not None and tensor.ndim > 1:
+            yield _only(sample, [at], "transposed", f"input {at}")
+    if has_gradient:
+        yield _only(sample, [len(sample.inputs)], "transposed", "upstream")
+
+
 def _expanded(sample: Sample, has_gradient: bool) -> Iterator[Sample]:
     """Gives a stride of 0 to all the inputs, to each alone, and to the upstream gradient."""
-    count = len(sample.inputs)
-
-    def only(positions: Sequence[int], layout: str, name: str) -> Sample:
-        layouts = [layout if at in positions else "dense" for at in range(count + 1)]
-        return replace(sample, label=f"{sample.label}, {name} {layout}", layouts=layouts)
-
+    count, only = len(sample.inputs), functools.partial(_only, sample)
     yield only(range(count), "expanded along the last axis", "inputs")
     if count > 1:
         yield only(range(1, count), "expanded along the second axis", "later inputs")
