@@ -65,6 +65,7 @@ class Scores(Generic[Check]):
         self._notes: dict[tuple[str, str], str] = {}
         self._passed_in: set[str] = set()
         self._zeros_would_fail = False
+        self._doubt = ""
 
     def cell(self, op: str, dtype: str) -> Cell:
         if (op, dtype) not in self._cells:
@@ -76,7 +77,9 @@ class Scores(Generic[Check]):
         tally = cell.gradient if check.backward else cell.forward
         tally.counts[verdict.status] += 1
         self._plot(tally, check, verdict)
-        if verdict.note:
+        if verdict.is_undecided:
+            self._doubt = self._doubt or printable(verdict.note)
+        elif verdict.note:
             self.note(cell, verdict.status, verdict.note)
         if verdict.status is Status.PASSED:
             self._weigh(check, verdict)
@@ -142,6 +145,8 @@ class Scores(Generic[Check]):
         )
 
     def _inconclusive(self) -> str:
+        if self._doubt:
+            return self._doubt
         if self._named is None or not any(x.counts[Status.PASSED] for x in self._cells.values()):
             return ""
         if lacking := [dtype for dtype in self._named if dtype not in self._passed_in]:

@@ -150,6 +150,7 @@ def _of_the_first(name: str) -> Iterator[Variation]:
     yield vary(f"{name} × 8", _times(8), upstream=_along_the_result)
     yield vary(f"{name} / 512", _times(2.0**-9))
     yield vary(f"{name} - 48", lambda x, _: x - 48)
+    yield vary(f"{name} below a finite mask", lambda x, _: -(2**14) * (1 + np.abs(x) / 2))
     yield vary(f"outliers in {name}", _outliers)
     yield vary(f"{name} centred", lambda x, _: x - x[np.isfinite(x)].mean())
     yield vary(f"{name} / 16", _times(2.0**-4), upstream=_along_the_result)
@@ -161,7 +162,8 @@ def _of_the_first(name: str) -> Iterator[Variation]:
 def _of_the_others(names: list[str]) -> Iterator[Variation]:
     yield from (Variation(f"{name} × 16", _times(16), [name]) for name in names[1:])
     if len(names) > 1:  # Their products overflow a half type, and outgrow a finite mask.
-        yield Variation(f"{names[0]} and {names[1]} × 64", _times(64), names[:2])
+        for factor in (64, 256):
+            yield Variation(f"{names[0]} and {names[1]} × {factor}", _times(factor), names[:2])
     yield from (Variation(f"{name} / 256", _times(2.0**-8), [name]) for name in names[1:])
 
 

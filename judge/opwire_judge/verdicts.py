@@ -23,6 +23,8 @@ class Verdict:
     note: str = ""
     hopeless: bool = False
     """Whether to give up on the op: the failure takes long, and every case would meet it."""
+    is_undecided: bool = False
+    """Whether the results differ in a way that may or may not be a fault. The note says why."""
     compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
     """The first run's results by position, each with what it was held against."""
 

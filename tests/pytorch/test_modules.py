@@ -97,3 +97,25 @@ def test_a_file_that_lacks_its_model_is_named():
 def test_the_example_solution_passes():
     report = passes(PROBLEM, EXAMPLE / "solution.py", dims={"classes": [10, 100]}, level="quick")
     assert report.subject.endswith("in Triton's interpreter")
+
+
+def test_a_tensor_kept_as_a_plain_attribute_starts_afresh_in_each_call():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.hidden = torch.ones(4)
+
+        def forward(self, x):
+            self.hidden = torch.tanh(x + self.hidden)
+            return self.hidden
+
+    module = Recurrent()
+    passes(module, Recurrent(), (torch.randn(4),), level="quick")
+    assert torch.equal(module.hidden, torch.ones(4))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_torchscript_module_is_refused():
+    layer = nn.Linear(5, 4)
+    with pytest.raises(ow.InvalidArgument, match="TorchScript"):
+        judge(layer, torch.jit.script(layer), (torch.randn(3, 5),))

@@ -107,11 +107,12 @@ def test_a_specification_passes_as_its_own_candidate(name):
         lambda: nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(5), nn.Dropout().eval()),
         lambda: nn.TransformerEncoderLayer(8, 2, 16).eval(),
         lambda: nn.GRU(8, 4),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(8, 4)),
     ],
 )
 def test_a_module_passes_as_its_own_candidate(module):
     module = module()
-    passes(module, module, (torch.randn(3, 5, 8),), dtypes=["float32", "bfloat16"], level=LEVEL)
+    passes(module, module, (torch.randn(3, 5, 8),), dtypes=DTYPES, level=LEVEL)
 
 
 def test_an_op_with_no_rule_gets_a_note():
@@ -140,3 +141,14 @@ def test_many_results_that_share_one_rounding_are_not_taken_for_truncation():
 
     inputs = (torch.randn(8, 64) / 512, torch.randn(64) / 512)
     passes(deep, deep, inputs, dtypes=["bfloat16"], level=LEVEL)
+
+
+def test_a_compiled_candidate_is_compiled_for_every_dtype_and_size():
+    def doubles_bfloat16(graph, inputs):
+        is_wrong = any(getattr(x, "dtype", None) == torch.bfloat16 for x in inputs)
+        return (lambda *given: [2 * y for y in graph(*given)]) if is_wrong else graph
+
+    compiled = torch.compile(lambda x: x.sin(), backend=doubles_bfloat16, dynamic=False)
+    inputs, dims = lambda dtype, n: (torch.randn(n, dtype=dtype),), {"n": range(2, 7)}
+    report = judge(torch.sin, compiled, inputs, dims=dims, level="quick", grad=False)
+    assert {failure.dtype for failure in report.failures} == {"bfloat16"}

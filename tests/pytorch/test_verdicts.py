@@ -205,3 +205,28 @@ def test_a_seed_decides_everything_and_the_callers_state_is_left_alone():
     first, second = (judge(add_rms_norm, candidate, make_rows, **options) for _ in range(2))
     assert list(map(str, first.failures)) == list(map(str, second.failures)) != []
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_a_dtype_that_the_inputs_ignore_has_not_passed():
+    inputs = lambda dtype: (torch.randn(4),)  # noqa: E731
+    report = judge(torch.neg, torch.neg, inputs, dtypes=["bfloat16"], level="quick")
+    assert not report.ok and report.inconclusive.endswith("passed in bfloat16")
+
+
+def test_a_finite_mask_fails():
+    def padded(x):
+        return F.pad(x, (0, 28), value=-1e4).softmax(-1)[:, :100]
+
+    assert faults(lambda x: x.softmax(-1), padded, (torch.randn(3, 100),), grad=False)
+
+
+def test_elu_may_come_from_a_plain_exponential():
+    passes(F.elu, lambda x: torch.where(x > 0, x, x.clamp(max=0).exp() - 1), (torch.randn(4, 100),))
+
+
+def test_a_failure_names_a_rounded_number_that_left_its_tensor():
+    def centred(x):
+        return x - x.mean().item()
+
+    report = judge(centred, torch.neg, (torch.randn(30),), level="quick")
+    assert any("keep it in a tensor" in note for note in report.notes)

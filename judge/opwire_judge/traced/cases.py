@@ -17,6 +17,7 @@ from .functions import (
     STATE,
     FunctionCase,
     TensorName,
+    TorchFunction,
     copies,
     leaves,
 )
@@ -28,6 +29,8 @@ from .tensors import as_wide_array, dtype_name, refilled, relaid, same_buffers, 
 from .uses import integer_use
 
 _FORWARD_ONLY = "only the forward pass was judged: "
+_REFUSALS = (RuntimeError, BufferError, AssertionError, ValueError)
+"""How PyTorch, DLPack and a kernel's own checks refuse tensors that require gradients."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +105,7 @@ class ExampleCases:
             if x.requires_grad or (name in given and not marked)
             if name not in self._fixed and not is_discrete(x.dtype)
         )
-        dtype = key.dtype or dtype_name(_main_dtype(tensors.values()))
+        dtype = _dtype_in_use(key.dtype, [*tensors.values(), *state.values()], arguments)
         return FunctionCase(key, EXAMPLE, dtype, arguments, tensors, wanted=wanted)
 
     def _shared_state(self) -> dict[str, Tensor]:
@@ -136,36 +139,43 @@ class ExampleCases:
     def _seeded_results(self, case: FunctionCase) -> list[str]:
         """The results that get an upstream gradient."""
         grad = self._options.grad
-        offered = None if grad else self._offered(case) if grad is None else []
-        ours = (
-            []
-            if offered == []
-            else self.specification.differentiated(case, copies(case.tensors))[1]
-        )
+        if grad is False:
+            return []
+        try:
+            ours, reached = _with_gradients(self.specification, case)
+        except RuntimeError:
+            if grad or self._offered(case, case.wanted):
+                raise
+            return []
         if grad and not ours:
             raise InvalidArgument("validate: grad is True, but the specification has no gradients")
-        if offered == [] and grad is None and case.wanted:
+        offered = self._offered(case, reached[:1]) if ours and not grad else None
+        if offered is None:
+            return ours
+        if not offered:
             reason = "the candidate's results have no gradients"
             self.notes.setdefault("gradients", _FORWARD_ONLY + reason)
-        return [name for name in ours if offered is None or name in offered]
+        elif lacking := [name for name in ours if name not in offered]:
+            self.notes["gradients"] = (
+                f"the candidate's {', '.join(lacking)} has no gradient; grad=True demands one"
+            )
+        return [name for name in ours if name in offered]
 
-    def _offered(self, case: FunctionCase) -> list[str]:
-        """The candidate's results that have gradients."""
-        tensors = copies(case.tensors)
+    def _offered(self, case: FunctionCase, inputs: Collection[str]) -> list[str] | None:
+        """The candidate's results that have gradients, if they reach any of `inputs`.
+
+        A forward-only kernel with a layer after it has gradients, but none for its first input.
+        None means that it broke, which the verdict will show.
+        """
         try:
-            results, names = self.candidate.differentiated(case, tensors)
-        except (Exception, SystemExit) as error:  # A forward-only kernel may refuse such tensors.
+            names, reached = _with_gradients(self.candidate, case)
+        except _REFUSALS as error:
             cause = error_with_line(error).splitlines()[0]
             self.notes["gradients"] = f"{_FORWARD_ONLY}asked for gradients, it raised {cause}"
             return []
-        # A forward-only kernel with a layer after it has gradients, but none for its input.
-        return (
-            names
-            if names
-            and case.wanted
-            and _reaches([results[n] for n in names], tensors[case.wanted[0]])
-            else []
-        )
+        except (Exception, SystemExit):
+            return None
+        return names if set(reached).intersection(inputs) else []
 
     def learn(self, graph: Graph) -> None:
         """Takes from the example's graph how its integers are used."""
@@ -279,15 +289,24 @@ def _main_dtype(tensors: Iterable[Tensor]) -> torch.dtype:
     return min((x.dtype for x in tensors), key=is_discrete)
 
 
-def _reaches(results: list[Tensor], leaf: Tensor) -> bool:
-    """Whether autograd's graph leads from any of `results` to `leaf`."""
-    waiting: list[Any] = [y.grad_fn for y in results]
+def _dtype_in_use(asked: str | None, tensors: list[Tensor], arguments: Mapping[str, Any]) -> str:
+    """A case counts for the dtype that was asked for only if the example has taken that up."""
+    used = {x.dtype for x in tensors}
+    used |= {x for _, x in leaves("", arguments) if isinstance(x, torch.dtype)}
+    if asked and (getattr(torch, asked) in used or all(map(is_discrete, used))):
+        return asked
+    return dtype_name(_main_dtype(tensors))
+
+
+def _with_gradients(function: TorchFunction, case: FunctionCase) -> tuple[list[str], list[str]]:
+    """The results that have gradients, and the inputs to which autograd's graph leads from them."""
+    tensors = copies(case.tensors)
+    results, names = function.differentiated(case, tensors)
+    waiting: list[Any] = [results[name].grad_fn for name in names]
     seen = set(waiting)
     while waiting:
-        node = waiting.pop()
-        if getattr(node, "variable", None) is leaf:
-            return True
-        later = {each for each, _ in node.next_functions if each is not None} - seen
+        later = {each for each, _ in waiting.pop().next_functions if each is not None} - seen
         seen |= later
         waiting += later
-    return False
+    ends = {id(node.variable) for node in seen if hasattr(node, "variable")}
+    return names, [name for name in case.wanted if id(tensors[name]) in ends]

@@ -15,7 +15,7 @@ from ..catalogue.records import ErrorStatistics, Expected
 from ..systematic import row_sums
 from . import op_kinds
 from .choices import CrowdWatch, followed_choices
-from .graph import Graph
+from .graph import Graph, GraphStep
 from .noise import Noise, chosen_axis
 from .replay import Override, replay
 from .roundings import HALF_TYPES, Roundings, is_discrete, unit
@@ -91,6 +91,8 @@ class Envelope:
     ) -> None:
         self._graph, self._inputs, self.replays = graph, inputs, 0
         self.roundings = Roundings.of(graph)
+        self.unsure: list[GraphStep] = []
+        """The steps at which rounding has decided how many elements are selected."""
         self._followed = followed_choices(graph, candidate)
         watched = {
             at: CrowdWatch(step, graph.forms[step.reads[0]].dtype)
@@ -98,7 +100,7 @@ class Envelope:
             if step.name == "topk" and at not in self._followed
         }
         self._overrides: dict[int, Override] = {**self._followed}
-        exact = replay(graph, inputs, None, {**self._overrides, **watched})
+        exact = replay(graph, inputs, None, {**self._overrides, **watched}, self.unsure)
         self.is_crowded = any(watch.is_crowded for watch in watched.values())
         self._gaps = {
             x.result: (x, _Moves(x.gap, ())) for x in self._followed.values() if x.gap is not None
@@ -128,7 +130,7 @@ class Envelope:
         """Runs noisy replays until there have been so many."""
         for number in range(self.replays, replays):
             self._noise.gain = gain = _LOW_GAIN if number >= 8 and number % 3 == 0 else _GAIN
-            noisy = replay(self._graph, self._inputs, self._noise, self._overrides)
+            noisy = replay(self._graph, self._inputs, self._noise, self._overrides, self.unsure)
             for name, moves in self._moves.items():
                 moves.add(noisy.pop(name), gain)
             for choice, moves in self._gaps.values():

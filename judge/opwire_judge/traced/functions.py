@@ -1,6 +1,8 @@
 """Calls a PyTorch function or module on a case, forward and backward."""
 
+import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opwire_kernels.errors import brief
+from opwire_kernels.errors import InvalidArgument, brief
 
 from ..examples import ExampleKey
 from ..text import function_name
@@ -71,6 +73,11 @@ class TorchFunction:
         self._function = function
         self._module = function if isinstance(function, torch.nn.Module) else None
         self.name = name or function_name(getattr(function, "_orig_mod", function))
+        if isinstance(function, torch.jit.ScriptModule):
+            raise InvalidArgument(
+                "validate: a TorchScript module cannot be given other parameters; pass the module "
+                "that it was made from, which may call scripted functions"
+            )
         found = (
             [*self._module.named_parameters(), *self._module.named_buffers()]
             if self._module is not None
@@ -79,6 +86,12 @@ class TorchFunction:
         # `torch.compile` wraps a module, and puts this in front of its names.
         self._state = {STATE + name.replace("_orig_mod.", ""): (name, x) for name, x in found}
         self._own_state = aliases(self.state)
+        self._attributes = {
+            f"{path}.{name}".lstrip("."): x
+            for path, part in (() if self._module is None else self._module.named_modules())
+            for name, x in vars(part).items()
+            if isinstance(x, Tensor)
+        }
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -105,7 +118,7 @@ class TorchFunction:
             lambda x: tensors[x.name] if isinstance(x, TensorName) else x,
             tuple(case.arguments.values()),
         )
-        with torch.enable_grad():
+        with torch.enable_grad(), _always_compiled():
             returned = self._call(args, tensors)
         found = {name: _as_result(x) for name, x in leaves("result", returned) if x is not None}
         return found | {f"{name} as written": tensors[name] for name in case.written}
@@ -117,6 +130,8 @@ class TorchFunction:
             own: tensors[name] if name in tensors else self._own_state[name].clone()
             for name, (own, _) in self._state.items()
         }
+        # Tensors that it keeps as plain attributes are its own, and start afresh in each call.
+        state |= {name: x.detach().clone() for name, x in self._attributes.items()}
         returned = call_user(torch.func.functional_call, self._module, state, args)
         # A module may also replace a buffer, instead of writing to it.
         tensors |= {name: state[own] for name, (own, _) in self._state.items() if name in tensors}
@@ -169,7 +184,7 @@ class TorchFunction:
             copies(case.upstream if backward else {}),
         )
         if earlier:
-            self._run(case, aliases(tensors), copies(upstream), tuple)
+            self._warm_up(case, aliases(tensors), bool(upstream))
             for name, x in tensors.items():
                 buffer_of(x).copy_(buffer_of(case.tensors[name]))
 
@@ -190,6 +205,16 @@ class TorchFunction:
         ]
         return CallRecord(results, gradients, changed)
 
+    def _warm_up(self, case: FunctionCase, tensors: dict[str, Tensor], backward: bool) -> None:
+        """A call whose results are of no account. Their shapes may differ from the case's."""
+        if not backward:
+            self.results(case, tensors)
+            return
+        results, differentiable = self.differentiated(case, tensors)
+        if outputs := [results[name] for name in differentiable if name in case.upstream]:
+            inputs, ones = [tensors[x] for x in case.wanted], list(map(torch.ones_like, outputs))
+            call_user(torch.autograd.grad, outputs, inputs, ones, allow_unused=True)
+
     def _run(
         self,
         case: FunctionCase,
@@ -201,6 +226,14 @@ class TorchFunction:
             return {name: y.detach().clone() for name, y in self.results(case, tensors).items()}, {}
         results, found = self.with_gradients(case, tensors, upstream, between)
         return results, {name: g if g is None else g.detach().clone() for name, g in found.items()}
+
+
+def _always_compiled() -> contextlib.AbstractContextManager[Any]:
+    """After a few dtypes and shapes, `torch.compile` would run the plain function instead."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    limits = dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], 2**20)
+    return torch._dynamo.config.patch(limits)  # type: ignore[no-any-return]
 
 
 def _dirty_free_memory(sizes: Sequence[int], device: torch.device) -> None:

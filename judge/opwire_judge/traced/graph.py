@@ -50,6 +50,8 @@ class Graph:
     forms: list[ValueForm] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
     constants: dict[int, torch.Tensor] = field(default_factory=dict)
+    selectors: dict[int, torch.Tensor] = field(default_factory=dict)
+    """The integers and bools that may have decided a shape, as they were in the recorded run."""
     steps: list[GraphStep] = field(default_factory=list)
     outputs: dict[Any, int] = field(default_factory=dict)
 

@@ -26,6 +26,8 @@ from .tensors import as_array, dtype_name
 _REPLAYS = (4, 8, 16, 32)
 _REPLAYS_WITH_JUMPS = (*_REPLAYS, 64)
 """A result is failed only after the last of these, unless more replays could not save it."""
+_OF_ROUNDING = ("value", "systematic", "shape")
+"""The kinds of fault that rounding can cause."""
 _HINT = "; name inputs that need none in `fixed`, or pass grad=False"
 
 Answers: TypeAlias = Callable[[OutputName, Tensor | None], Expected]
@@ -124,7 +126,23 @@ class CaseJudge:
                 verdict = judged(call, check, self.envelope.expected, self._comparison)
                 if _is_settled(verdict, replays // (1 + has_jumps)):
                     break
-        return check, verdict
+        is_numeric = verdict.mismatch and verdict.mismatch.kind in _OF_ROUNDING
+        return check, self._with_doubts(verdict) if is_numeric else verdict
+
+    def _with_doubts(self, failed: Verdict) -> Verdict:
+        """Takes account of the roundings whose effects the replays cannot follow."""
+        for step in self.envelope.unsure[:1]:
+            note = (
+                f"the candidate differs where rounding decides what {step.op} selects, at "
+                f"{step.line}; judge the selection apart, and pass it to the rest as an input"
+            )
+            return Verdict(Status.NOT_RUN, note=note, is_undecided=True)
+        rounded = self.envelope.roundings.rounds_to
+        for step in self.graph.steps:
+            if step.name == "_local_scalar_dense" and step.reads[0] in rounded:
+                note = f"a rounded number leaves its tensor at {step.line}, and so counts as exact"
+                return replace(failed, note=f"{note}; keep it in a tensor")
+        return failed
 
     def answers(self, check: FunctionCheck) -> list[Expected]:
         """After all the replays, so that they are as fair to any kernel as to this one."""

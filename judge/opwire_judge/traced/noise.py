@@ -141,7 +141,7 @@ class Noise:
             args = [self._scaled(args[0], 2 * self._unit), *args[1:]]
         y = call(args)
         relative, absolute = fast or (0.0, 0.0)
-        if step.name == "tanh":  # Kernels take it from a sigmoid, which cancels near zero.
+        if step.name in op_kinds.CANCELLING:
             absolute += 2 * self._unit
         if relative or absolute:
             self._shift(y, y.abs() * relative + absolute, 1)

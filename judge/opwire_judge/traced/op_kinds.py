@@ -28,6 +28,12 @@ LOOKUPS = _names("embedding index _unsafe_index index_select gather")
 OVERWRITES = _names("index_put _index_put_impl _unsafe_index_put index_copy")
 """With a repeated index their result is unspecified, unless they accumulate."""
 
+SELECTIONS = OVERWRITES | _names("""
+    nonzero index masked_select masked_scatter bincount repeat_interleave _unique2
+    unique_consecutive
+""")
+"""The values of their integers or bools may decide a shape."""
+
 INDEXING = LOOKUPS | OVERWRITES | _names("scatter scatter_add scatter_reduce index_add")
 
 EXACT = (
@@ -56,7 +62,7 @@ ADDITIONS = _names("add sub rsub")
 ARITHMETIC = ADDITIONS | _names("mul div sqrt reciprocal remainder fmod arange linspace")
 """They round once."""
 
-EXPONENTIALS = _names("exp exp2 expm1 sigmoid sinh cosh")
+EXPONENTIALS = _names("exp exp2 expm1 sigmoid sinh cosh elu celu")
 """GPUs compute these as a power of two, so they round their operand times a constant first."""
 
 FUNCTIONS = EXPONENTIALS | _names("""
@@ -64,6 +70,9 @@ FUNCTIONS = EXPONENTIALS | _names("""
     erf erfc erfinv lgamma digamma hypot polar
 """)
 """A maths library gives them to a few ulps."""
+
+CANCELLING = _names("tanh elu celu")
+"""Kernels take these from an exponential, in a way that cancels near zero."""
 
 PRODUCTS = _names("mm bmm convolution convolution_backward")
 
@@ -86,5 +95,8 @@ CHAINS = _names("prod cumprod var")
 """Their relative error grows with the number of elements."""
 
 SOFTMAXES = _names("_softmax _log_softmax _softmax_backward_data")
+
+KEPT_WHOLE = _names("_weight_norm_interface")
+"""PyTorch's decompositions of these give other dtypes than their backward passes take."""
 
 KNOWN = EXACT | CASTS | ARITHMETIC | FUNCTIONS | PRODUCTS | SCATTERS | SUMS | CHAINS | SOFTMAXES

@@ -90,8 +90,10 @@ class Pairings:
             with seeded(self._seed):
                 return TorchFunction(call_user(kind, *arguments))
         except Exception as error:
+            has_arguments = hasattr(problem, "get_init_inputs")
+            hint = "" if has_arguments else "; it needs a --spec that has get_init_inputs"
             raise InvalidArgument(
-                f"validate: cannot build {name}: {error_with_line(error)}"
+                f"validate: cannot build {name}: {error_with_line(error)}{hint}"
             ) from error
 
 

@@ -18,7 +18,8 @@ from opwire_kernels.errors import InvalidArgument
 
 from ..user_code import user_line
 from .graph import Graph, GraphStep, ValueForm, ValueNumber, mapped, tensors_in
-from .op_kinds import KNOWN
+from .op_kinds import KEPT_WHOLE, KNOWN, SELECTIONS
+from .roundings import is_inexact
 
 _LEAVES_PYTORCH = frozenset(["numpy", "__array__", "__dlpack__", "data_ptr"])
 
@@ -64,7 +65,7 @@ def _uncompiled() -> contextlib.AbstractContextManager[Any]:
 
 
 def _current_line() -> str:
-    return user_line(traceback.walk_stack(sys._getframe())) or "its backward pass"
+    return user_line(traceback.walk_stack(sys._getframe())) or "a line of PyTorch's own"
 
 
 class _ExitGuard(TorchFunctionMode):  # type: ignore[misc]
@@ -119,6 +120,8 @@ class _OpRecorder(TorchDispatchMode):  # type: ignore[misc]
             if value.layout != torch.strided or value.is_quantized:
                 raise Untraceable.at(_current_line(), op, "takes a sparse or quantised tensor")
             reads.append(self.number(value))
+            if _name(op) in SELECTIONS and not is_inexact(value.dtype):
+                self.graph.selectors[reads[-1]] = value.clone()
             return ValueNumber(reads[-1])
 
         arguments = mapped(numbered, (args, kwargs))
@@ -143,7 +146,7 @@ def _in_simpler_ops(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if pure := _without_writing(op):
         return args[0].copy_(pure(*args, **kwargs))
     result = op.decompose(*args, **kwargs)
-    if result is not NotImplemented or name in KNOWN or op.is_view:
+    if result is not NotImplemented or name in KNOWN or name in KEPT_WHOLE or op.is_view:
         return result
     decomposition = _core_decompositions().get(op) or decomposition_table.get(op)
     return decomposition(*args, **kwargs) if decomposition else NotImplemented

@@ -21,10 +21,15 @@ Override = Callable[[Sequence[Any], Any], Any]
 def replay(
     graph: Graph,
     inputs: Sequence[Tensor],
-    noise: Noise | None = None,
-    overrides: Mapping[int, Override] | None = None,
+    noise: Noise | None,
+    overrides: Mapping[int, Override],
+    unsure: list[GraphStep],
 ) -> dict[Any, Tensor]:
-    """The graph's outputs, with floats in float64. `overrides` are by the number of the step."""
+    """The graph's outputs, with floats in float64. `overrides` are by the number of the step.
+
+    Shapes are those of the recorded run. A step that would now select another number of elements
+    selects what it did then, and is added to `unsure`.
+    """
     given = {**dict(zip(graph.inputs, inputs, strict=True)), **graph.constants}
     values = {number: with_layout(x, wide(x.dtype)) for number, x in given.items()}
     if noise:
@@ -32,17 +37,25 @@ def replay(
     for at, (step, freed) in enumerate(zip(graph.steps, graph.frees(), strict=True)):
         if step.results:
             try:
-                results = _run(graph, step, values, noise, (overrides or {}).get(at))
-            except (RuntimeError, IndexError, ValueError) as error:
-                if is_out_of_memory(error):
-                    raise
-                reason = f"fails in float64: {str(error).splitlines()[0]}"
-                raise Untraceable.at(step.line, step.op, reason) from None
+                results = _run_or_refuse(graph, step, values, noise, overrides.get(at))
+            except Untraceable:
+                results = _run_or_refuse(graph, step, values | graph.selectors, noise, None)
+                unsure.append(step)
             values.update(zip(step.results, results, strict=True))
             del results
         for number in freed:
             del values[number]
     return {name: values[number] for name, number in graph.outputs.items()}
+
+
+def _run_or_refuse(graph: Graph, step: GraphStep, *how: Any) -> list[Tensor]:
+    try:
+        return _run(graph, step, *how)
+    except (RuntimeError, IndexError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
+        reason = f"fails in float64: {str(error).splitlines()[0]}"
+        raise Untraceable.at(step.line, step.op, reason) from None
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:

@@ -1,0 +1,29 @@
+"""Which gradients are judged, where the caller has not said."""
+
+import torch
+import torch.nn.functional as F
+
+from tests.pytorch.helpers import faults, judge, passes, with_gradient_times
+
+
+def test_an_input_with_no_gradient_may_come_first():
+    def distance(teacher, student):
+        return F.mse_loss(student, teacher.detach())
+
+    inputs = (torch.randn(8), torch.randn(8))
+    wrong = with_gradient_times(3, distance)
+    assert faults(distance, wrong, inputs, level="quick") == {("gradient", "value")}
+
+
+def test_a_kernel_that_breaks_only_in_training_fails():
+    def candidate(x):
+        return {}["typo"] if x.requires_grad else x * 2
+
+    found = faults(lambda x: x * 2, candidate, (torch.randn(8),), level="quick")
+    assert found == {("gradient", "error")}
+
+
+def test_a_result_that_lacks_its_gradient_is_named():
+    arguments = (lambda x: (x.sin(), x * 2), lambda x: (x.sin(), x.detach() * 2), (torch.randn(8),))
+    assert "result[1] has no gradient" in str(passes(*arguments, level="quick"))
+    assert not judge(*arguments, level="quick", grad=True).ok
