@@ -105,7 +105,7 @@ def variations(inputs: Mapping[str, ExampleInput], layouts: bool) -> list[Variat
     kinds += [_of_the_first(floats[0])] if floats else []
     kinds += [_of_integers()] if len(floats) + len(masks) < len(free) else []
     kinds += [_of_masks()] if masks else []
-    kinds += [_of_the_others(floats[:_MOST_INPUTS_ALONE])]
+    kinds += [_of_the_others({name: free[name] for name in floats[:_MOST_INPUTS_ALONE]})]
     kinds += [(Variation(f"{each} inputs", layout=each) for each in LAYOUTS)] if layouts else []
     found = []
     while taken := [each for kind in kinds if (each := next(kind, None))]:
@@ -159,12 +159,16 @@ def _of_the_first(name: str) -> Iterator[Variation]:
     yield vary(f"{name} × 256", _times(256))
 
 
-def _of_the_others(names: list[str]) -> Iterator[Variation]:
+def _of_the_others(floats: Mapping[str, Array]) -> Iterator[Variation]:
+    names = list(floats)
     yield from (Variation(f"{name} × 16", _times(16), [name]) for name in names[1:])
     if len(names) > 1:  # Their products overflow a half type, and outgrow a finite mask.
         for factor in (64, 256):
             yield Variation(f"{names[0]} and {names[1]} × {factor}", _times(factor), names[:2])
     yield from (Variation(f"{name} / 256", _times(2.0**-8), [name]) for name in names[1:])
+    # An input of one sign, such as a scale or a decay, may have to keep it.
+    signed = [name for name in names[1:] if (floats[name] < 0).any() and (floats[name] > 0).any()]
+    yield from (Variation(f"{name} - 2", lambda x, _: x - 2, [name]) for name in signed)
 
 
 def _of_integers() -> Iterator[Variation]:
@@ -203,8 +207,9 @@ def _by_row(x: Array) -> Array:
 
 
 def _zero_rows(x: Array, random: np.random.Generator) -> Array:
+    """Scattered rows, and the first half, so that whole blocks and sequences are zero too."""
     chosen = _coin(_by_row(x), random, 0.2)
-    chosen.flat[random.integers(chosen.size)] = True
+    chosen.flat[: (chosen.size + 1) // 2] = True
     return np.where(chosen, 0.0, x)
 
 
@@ -291,6 +296,8 @@ def _many_least(given: ExampleInput, random: np.random.Generator) -> Array:
 def _both_ends(given: ExampleInput, random: np.random.Generator) -> Array:
     x = given.values
     ends = (0, given.limit - 1) if given.limit else (x.min(), x.max())
+    if given.use is InputUse.VALUES and x.min() >= 0:  # Codes may take all values of their bits.
+        ends = 0, 2 ** int(x.max()).bit_length() - 1
     return np.where(_coin(x, random, 0.6), np.where(_coin(x, random), *ends), x)
 
 

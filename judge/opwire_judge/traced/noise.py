@@ -124,7 +124,9 @@ class Noise:
         if key not in self._underflows:
             self._underflows[key] = bool(y.numel()) and not y.abs().amin() > 4 * least / relative
         if self._underflows[key]:
-            y.addcmul_(y.sgn(), self._like(y), value=least * self.gain)
+            # Equal values underflow alike, so a part of this error does not average out in a sum.
+            lean = self._like(y) + self._offsets.uniform(-1, 1)
+            y.addcmul_(y.sgn(), lean, value=least * self.gain)
         return y
 
     def _addition(self, step: GraphStep, call: Evaluate, args: Sequence[Any]) -> Any:
