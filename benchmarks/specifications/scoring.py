@@ -6,11 +6,11 @@ from typing import NamedTuple
 import opwire as ow
 
 from ..harness import table
-from . import tuned, unseen
+from . import tuned, tuned_after_scoring
 from .records import Emulation, Specification
 from .usual_checks import assert_close_passes, kernelbench_passes
 
-SETS = {"unseen": unseen.SPECIFICATIONS, "tuned": tuned.SPECIFICATIONS}
+SETS = {"tuned": tuned.SPECIFICATIONS, "tuned_after_scoring": tuned_after_scoring.SPECIFICATIONS}
 _USUAL_CHECKS = {"KernelBench's way": kernelbench_passes, "`assert_close`": assert_close_passes}
 
 

@@ -1,6 +1,6 @@
 """Specifications and emulated kernels that were written without sight of the judge.
 
-They measure the judge on kernels it has never seen. The kernels are model-labelled: a model wrote
+They were scored once, and the judge was then tuned on them. They are model-labelled: a model wrote
 each one, called it sound or wrong, and checked that label against the specification in float64.
 A wrong kernel is listed only for the dtypes in which some legitimate input shows its fault; that
 input's sizes are within `dims`, but its values may differ from those of `make`.
