@@ -6,11 +6,15 @@ from typing import NamedTuple
 import opwire as ow
 
 from ..harness import table
-from . import tuned, tuned_after_scoring
+from . import tuned, tuned_after_scoring, unseen
 from .records import Emulation, Specification
 from .usual_checks import assert_close_passes, kernelbench_passes
 
-SETS = {"tuned": tuned.SPECIFICATIONS, "tuned_after_scoring": tuned_after_scoring.SPECIFICATIONS}
+SETS = {
+    "unseen": unseen.SPECIFICATIONS,
+    "tuned_after_scoring": tuned_after_scoring.SPECIFICATIONS,
+    "tuned": tuned.SPECIFICATIONS,
+}
 _USUAL_CHECKS = {"KernelBench's way": kernelbench_passes, "`assert_close`": assert_close_passes}
 
 
