@@ -63,6 +63,8 @@ class Variation:
     floats: Change | None = None
     only: Collection[str] | None = None
     """The float inputs that change; by default all do."""
+    negated: str | None = None
+    """One of those inputs, whose new values also change their sign."""
     integers: Callable[[ExampleInput, np.random.Generator], Array] | None = None
     masks: Change | None = None
     upstream: Change = _usual
@@ -92,7 +94,8 @@ class Variation:
         varied = _unlike_a_constant(x, random)
         if self.floats and (self.only is None or name in self.only):
             with np.errstate(all="ignore"):
-                varied = _keeping_probabilities(np.asarray(self.floats(varied, random)), x)
+                varied = np.asarray(self.floats(varied, random))
+                varied = _keeping_probabilities(-varied if name == self.negated else varied, x)
         return None if varied is x else varied
 
 
@@ -161,14 +164,17 @@ def _of_the_first(name: str) -> Iterator[Variation]:
 
 def _of_the_others(floats: Mapping[str, Array]) -> Iterator[Variation]:
     names = list(floats)
-    yield from (Variation(f"{name} × 16", _times(16), [name]) for name in names[1:])
-    if len(names) > 1:  # Their products overflow a half type, and outgrow a finite mask.
-        for factor in (64, 256):
-            yield Variation(f"{names[0]} and {names[1]} × {factor}", _times(factor), names[:2])
-    yield from (Variation(f"{name} / 256", _times(2.0**-8), [name]) for name in names[1:])
     # An input of one sign, such as a scale or a decay, may have to keep it.
-    signed = [name for name in names[1:] if (floats[name] < 0).any() and (floats[name] > 0).any()]
-    yield from (Variation(f"{name} - 2", lambda x, _: x - 2, [name]) for name in signed)
+    signed = [name for name, x in floats.items() if (x < 0).any() and (x > 0).any()]
+    yield from (Variation(f"{name} × 16", _times(16), [name]) for name in names[1:])
+    if len(pair := names[:2]) > 1:  # Their products overflow a half type.
+        yield Variation(f"{pair[0]} and {pair[1]} × 64", _times(64), pair)
+        if pair[1] in signed:  # All their products lie far below zero, and below a finite mask.
+            label = f"{pair[0]} and {pair[1]} large and opposed"
+            yield Variation(label, lambda x, _: np.abs(x) * 128, pair, negated=pair[1])
+    yield from (Variation(f"{name} / 256", _times(2.0**-8), [name]) for name in names[1:])
+    shifted = [name for name in names[1:] if name in signed]
+    yield from (Variation(f"{name} - 2", lambda x, _: x - 2, [name]) for name in shifted)
 
 
 def _of_integers() -> Iterator[Variation]:

@@ -230,3 +230,21 @@ def test_a_failure_names_a_rounded_number_that_left_its_tensor():
 
     report = judge(centred, torch.neg, (torch.randn(30),), level="quick")
     assert any("keep it in a tensor" in note for note in report.notes)
+
+
+def test_scores_that_all_lie_far_below_zero_are_tried():
+    def weights(q, k):
+        return (q @ k.T).softmax(-1)
+
+    def from_zero(q, k):
+        scores = q @ k.T
+        found = (scores - scores.amax(-1, keepdim=True).clamp(min=0)).exp()
+        return found / found.sum(-1, keepdim=True)
+
+    inputs = (torch.randn(2, 16), torch.randn(64, 16))
+    assert faults(weights, from_zero, inputs, grad=False) == {("forward", "nan")}
+
+
+def test_a_result_that_underflows_as_a_whole_is_not_too_small():
+    report = judge(torch.exp, torch.exp, (torch.randn(4, 64) - 500,), level="quick")
+    assert not report.failures

@@ -199,9 +199,10 @@ class Envelope:
         # rounding. In float32 the errors of maths libraries and of long sums lean one way too.
         half = dtype if dtype in HALF_TYPES else self.roundings.half
         rounding, lean = (unit(half), 0.75) if half else (16 * min(unit(dtype), 2.0**-24), 2.5)
-        total = float(weight.sum()) or math.inf
-        slope = max(1.5 * rounding, lean * float(usual.sum()) / total)
-        slope += (5 * math.sqrt(moves.slope_power / self.replays) + moves.own_slope) / total
+        slope = math.inf  # Values whose squares underflow have none.
+        if total := float(weight.sum()):
+            slope = max(1.5 * rounding, lean * float(usual.sum()) / total)
+            slope += (5 * math.sqrt(moves.slope_power / self.replays) + moves.own_slope) / total
         rows = (usual * (2 * lean) / weight).clamp_(min=4 * rounding)
         rows += (8 * (moves.row_slope_power / self.replays).sqrt() + moves.own_row_slopes) / weight
         mean, scatter = statistics.fmean(moves.totals), float(np.std(moves.totals))
