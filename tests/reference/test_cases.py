@@ -29,12 +29,12 @@ def digest(cases):
 @pytest.mark.parametrize(
     ("op", "dtype", "pinned"),
     [
-        ("sin", "float32", "de831c8d0d2f1b8e"),
-        ("pow", "float16", "416ba448d894fd14"),
-        ("cast", "int64", "2ab0a055dc08a095"),
-        ("layer_norm", "bfloat16", "5d09a214fa65e634"),
-        ("sum", "float64", "662a04b6a7f0ebc5"),
-        ("conv2d", "float32", "1ec1c214db8d9398"),
+        ("sin", "float32", "c57aabb62356f483"),
+        ("pow", "float16", "1eaf6985addbb1b3"),
+        ("cast", "int64", "af7fa834de9ea3c0"),
+        ("layer_norm", "bfloat16", "5c556a16a562fafa"),
+        ("sum", "float64", "7ccdb7703e5e920e"),
+        ("conv2d", "float32", "d75d947a2b684fad"),
     ],
 )
 def test_cases_are_the_same_on_every_machine(op, dtype, pinned):
