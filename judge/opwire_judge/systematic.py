@@ -53,7 +53,9 @@ def systematic_errors(
     values, errors = (np.where(usable, x, 0.0) for x in (expected.values, found - expected.values))
     if is_narrow(expected.dtype) and slack <= 1:
         yield from _truncation(values, errors, expected)
-    yield from _scale(values, errors, usable, statistics, slack)
+    # The limit on a slope is weighted by the largest values, so it holds only if those are judged.
+    if np.abs(values).max() >= np.abs(np.nan_to_num(expected.values, posinf=0, neginf=0)).max() / 2:
+        yield from _scale(values, errors, usable, statistics, slack)
     yield from _size(np.where(usable, errors / statistics.spread, 0.0), usable, statistics, slack)
 
 

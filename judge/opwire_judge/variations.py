@@ -173,8 +173,9 @@ def _of_the_others(floats: Mapping[str, Array]) -> Iterator[Variation]:
             label = f"{pair[0]} and {pair[1]} large and opposed"
             yield Variation(label, lambda x, _: np.abs(x) * 128, pair, negated=pair[1])
     yield from (Variation(f"{name} / 256", _times(2.0**-8), [name]) for name in names[1:])
-    shifted = [name for name in names[1:] if name in signed]
-    yield from (Variation(f"{name} - 2", lambda x, _: x - 2, [name]) for name in shifted)
+    later = [name for name in names[1:] if name in signed]
+    yield from (Variation(f"{name} - 2", lambda x, _: x - 2, [name]) for name in later)
+    yield from (Variation(f"{name} × 64", _times(64), [name]) for name in later)
 
 
 def _of_integers() -> Iterator[Variation]:

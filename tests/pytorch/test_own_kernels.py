@@ -152,3 +152,10 @@ def test_a_compiled_candidate_is_compiled_for_every_dtype_and_size():
     inputs, dims = lambda dtype, n: (torch.randn(n, dtype=dtype),), {"n": range(2, 7)}
     report = judge(torch.sin, compiled, inputs, dims=dims, level="quick", grad=False)
     assert {failure.dtype for failure in report.failures} == {"bfloat16"}
+
+
+def test_noise_that_overflows_leaves_a_verdict():
+    def total(x):
+        return x.logsumexp(-1)
+
+    passes(total, total, maker([(7, 300)]), dtypes=["bfloat16"])

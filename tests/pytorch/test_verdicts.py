@@ -248,3 +248,26 @@ def test_scores_that_all_lie_far_below_zero_are_tried():
 def test_a_result_that_underflows_as_a_whole_is_not_too_small():
     report = judge(torch.exp, torch.exp, (torch.randn(4, 64) - 500,), level="quick")
     assert not report.failures
+
+
+def test_errors_that_saturate_are_not_taken_for_systematic():
+    def wave(x, y):
+        return (x * y.exp()).sin()
+
+    def by_powers_of_two(x, y):
+        return (x * (y * 1.4426950408889634).exp2()).sin()
+
+    inputs = (torch.randn(5, 50), 16 + torch.rand(5, 1))
+    report = judge(wave, by_powers_of_two, inputs, fixed=["x", "y"], grad=False, level="quick")
+    assert report.counts["passed"] and not report.failures
+
+
+def test_a_resize_may_round_its_positions_otherwise():
+    def resized(x):
+        return F.interpolate(x, 530, mode="linear")
+
+    def by_a_matrix(x):
+        at = ((torch.arange(530) + 0.5) / 530 * 370 - 0.5).clamp(0, 369)
+        return x @ (1 - (at - torch.arange(370)[:, None]).abs()).clamp(min=0)
+
+    passes(resized, by_a_matrix, (torch.randn(1, 2, 370),), level="quick")

@@ -1,7 +1,6 @@
 """The exact answers of one case, and how far rounding alone can move each element of them."""
 
 import math
-import statistics
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,6 +24,8 @@ _GAIN = 6.0
 """Amplified noise finds, in a few replays, the errors that rounding makes only rarely."""
 _LOW_GAIN = 1.5
 """Some later replays take this, since amplified noise understates an error that saturates."""
+_LOW_GAIN_WEIGHT = 4.0
+"""In the usual size of errors, each of those counts as so many of the others."""
 _MARGIN = 3.0
 """An element's budget, as a multiple of its largest move."""
 _GRADIENT_ROUNDINGS = 8
@@ -56,15 +57,17 @@ class _Moves:
             torch.maximum(self.own, error.abs_(), out=self.own)
         self.reach, self.power = torch.zeros_like(self.own), torch.zeros_like(self.own)
         self.row_slope_power, self.slope_power = row_sums(self.power), 0.0
+        self.weight = 0.0
         self.totals: list[float] = []
 
-    def add(self, noisy: Tensor, gain: float) -> None:
+    def add(self, noisy: Tensor, gain: float, weight: float) -> None:
         move = self._error(noisy)
         torch.maximum(self.reach, move.abs().nan_to_num_(math.inf, math.inf), out=self.reach)
         along = self._along(move.nan_to_num_(0, 0, 0).div_(gain))
-        self.slope_power += float(along.sum()) ** 2
-        self.row_slope_power += along.square_()
-        self.power += move.square_()
+        self.slope_power += weight * float(along.sum().square())
+        self.row_slope_power.add_(along.square_(), alpha=weight)
+        self.power.add_(move.square_(), alpha=weight)
+        self.weight += weight
         self.totals.append(float(move.sum()))
 
     def _error(self, y: Tensor) -> Tensor:
@@ -129,13 +132,15 @@ class Envelope:
     def extend(self, replays: int) -> None:
         """Runs noisy replays until there have been so many."""
         for number in range(self.replays, replays):
-            self._noise.gain = gain = _LOW_GAIN if number >= 8 and number % 3 == 0 else _GAIN
+            is_low = number >= 8 and number % 3 == 0
+            gain, weight = (_LOW_GAIN, _LOW_GAIN_WEIGHT) if is_low else (_GAIN, 1.0)
+            self._noise.gain = gain
             noisy = replay(self._graph, self._inputs, self._noise, self._overrides, self.unsure)
             for name, moves in self._moves.items():
-                moves.add(noisy.pop(name), gain)
+                moves.add(noisy.pop(name), gain, weight)
             for choice, moves in self._gaps.values():
                 assert choice.gap is not None
-                moves.add(choice.gap, gain)
+                moves.add(choice.gap, gain, weight)
             self.replays += 1
 
     def expected(self, name: OutputName, got: Tensor | None) -> Expected:
@@ -191,7 +196,7 @@ class Envelope:
         return floor
 
     def _statistics(self, moves: _Moves, floor: Tensor, dtype: torch.dtype) -> ErrorStatistics:
-        variance = torch.maximum(moves.power / self.replays, moves.own.square().div_(2))
+        variance = torch.maximum(moves.power / moves.weight, moves.own.square().div_(2))
         spread = variance.addcmul_(floor, floor, value=1 / 3).sqrt_().nan_to_num_(0, 0, 0)
         size = moves.exact.abs().nan_to_num_(0, 0, 0)
         usual, weight = row_sums(size * spread), row_sums(size.square_())
@@ -202,15 +207,17 @@ class Envelope:
         slope = math.inf  # Values whose squares underflow have none.
         if total := float(weight.sum()):
             slope = max(1.5 * rounding, lean * float(usual.sum()) / total)
-            slope += (5 * math.sqrt(moves.slope_power / self.replays) + moves.own_slope) / total
+            slope += (5 * math.sqrt(moves.slope_power / moves.weight) + moves.own_slope) / total
         rows = (usual * (2 * lean) / weight).clamp_(min=4 * rounding)
-        rows += (8 * (moves.row_slope_power / self.replays).sqrt() + moves.own_row_slopes) / weight
-        mean, scatter = statistics.fmean(moves.totals), float(np.std(moves.totals))
+        rows += (8 * (moves.row_slope_power / moves.weight).sqrt() + moves.own_row_slopes) / weight
+        mean, scatter = np.mean(moves.totals), np.std(moves.totals)
+        # Noise as large as the result has saturated, and no longer shows the size of errors.
+        spread.masked_fill_(moves.reach > math.sqrt(total / max(size.numel(), 1)), 0)
         # One jump moves a whole row, too seldom for the replays to show how often.
         jumps = self.roundings.has_jumps
         return ErrorStatistics(
             spread=as_array(spread),
-            independent=(mean / scatter) ** 2 if scatter else math.inf,
+            independent=float(np.square(mean / scatter)) if scatter else math.inf,
             slope=slope,
             row_slopes=as_array(rows),
             row_size=4 * _ROW_SIZE if jumps else _ROW_SIZE,

@@ -232,6 +232,8 @@ def _is_settled(verdict: Verdict, replays: int) -> bool:
     fault = verdict.mismatch
     if fault is None or fault.index is None:
         return True
+    if fault.kind == "systematic":  # Only the later replays show the size of errors that saturate.
+        return False
     is_far = not (fault.error or 0) <= 8 * (fault.budget or 0)
     return replays >= 8 and is_far and fault.count > fault.total / 20
 

@@ -80,6 +80,7 @@ class Noise:
             (op_kinds.FUNCTIONS, self._function),
             (op_kinds.PRODUCTS, self._product),
             (op_kinds.SUMS | op_kinds.SCATTERS, self._sum),
+            (op_kinds.RESAMPLINGS, self._resampling),
             (op_kinds.CHAINS, self._chain),
             (("_softmax", "_log_softmax"), self._softmax),
             (("_softmax_backward_data",), self._softmax_gradient),
@@ -185,6 +186,12 @@ class Noise:
         size = y.abs()
         alike = (size / total).square_()
         return self._shift(y, alike.mul_(run).add_(terms**0.5).mul_(size).add_(total), self._unit)
+
+    def _resampling(self, step: GraphStep, call: Evaluate, args: Sequence[Any]) -> Any:
+        """A position's rounding grows with it, and moves a share of an element to a neighbour."""
+        y, (total,) = call(args), _on_sizes(call, args)
+        side = max(*y.shape[2:], *args[0].shape[2:])
+        return self._shift(y, total + total.mean(), side * self._unit)
 
     def _chain(self, step: GraphStep, call: Evaluate, args: Sequence[Any]) -> Any:
         y = call([self._scaled(args[0], self._unit), *args[1:]])

@@ -87,9 +87,14 @@ SUMS = _names("""
     sum mean cumsum avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
     avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
     _adaptive_avg_pool3d_backward upsample_nearest1d_backward upsample_nearest2d_backward
-    upsample_linear1d_backward upsample_bilinear2d_backward
 """)
 """Each result is a sum of elements, with weights that are not negative."""
+
+RESAMPLINGS = _names("""
+    upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward
+    upsample_bicubic2d_backward _upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward
+""")
+"""Their weights are the fractions of rounded positions."""
 
 CHAINS = _names("prod cumprod var")
 """Their relative error grows with the number of elements."""
@@ -99,4 +104,6 @@ SOFTMAXES = _names("_softmax _log_softmax _softmax_backward_data")
 KEPT_WHOLE = _names("_weight_norm_interface")
 """PyTorch's decompositions of these give other dtypes than their backward passes take."""
 
-KNOWN = EXACT | CASTS | ARITHMETIC | FUNCTIONS | PRODUCTS | SCATTERS | SUMS | CHAINS | SOFTMAXES
+KNOWN = EXACT.union(
+    CASTS, ARITHMETIC, FUNCTIONS, PRODUCTS, SCATTERS, SUMS, RESAMPLINGS, CHAINS, SOFTMAXES
+)
