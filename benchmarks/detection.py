@@ -5,7 +5,7 @@
 A wrong kernel counts as caught only if it fails on every seed, a sound one as passed only if it
 passes on every seed. The exit status is 1 unless opwire gets every kernel right. The kernels are
 for opwire's own ops, or with `--pytorch` for PyTorch functions, in the sets `unseen`,
-`tuned_after_scoring` and `tuned`.
+`second_round`, `first_round` and `tuned`.
 """
 
 import argparse

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import opwire as ow
 
 from ..harness import table
-from . import tuned, tuned_after_scoring, unseen
+from . import first_round, second_round, tuned, unseen
 from .records import Emulation, Specification
 from .usual_checks import assert_close_passes, kernelbench_passes
 
 SETS = {
     "unseen": unseen.SPECIFICATIONS,
-    "tuned_after_scoring": tuned_after_scoring.SPECIFICATIONS,
+    "second_round": second_round.SPECIFICATIONS,
+    "first_round": first_round.SPECIFICATIONS,
     "tuned": tuned.SPECIFICATIONS,
 }
 _USUAL_CHECKS = {"KernelBench's way": kernelbench_passes, "`assert_close`": assert_close_passes}

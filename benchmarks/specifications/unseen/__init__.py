@@ -1,17 +1,16 @@
-"""Twelve specifications, each with sound and wrong kernels emulated on the CPU.
+"""A blind set of specifications, each with three sound kernels and four wrong ones.
 
-The kernels are model-written and model-labelled, without sight of the judge. Each label was
-checked against the specification in float64.
+The kernels are model-written and model-labelled, without sight of the judge or of earlier sets.
 """
 
-from . import attention, layers, losses, resampling, serving
+from . import attention, norms, products, scans, training
 
 SPECIFICATIONS = [
-    *losses.SPECIFICATIONS,
+    *norms.SPECIFICATIONS,
     *attention.SPECIFICATIONS,
-    *layers.SPECIFICATIONS,
-    *resampling.SPECIFICATIONS,
-    *serving.SPECIFICATIONS,
+    *products.SPECIFICATIONS,
+    *scans.SPECIFICATIONS,
+    *training.SPECIFICATIONS,
 ]
 
 __all__ = ["SPECIFICATIONS"]

@@ -1,182 +1,213 @@
-"""Attention with a pair bias, as in protein models, and retention with a carried state."""
+"""Attention over packed sequences, and two ways to turn scores into weights."""
 
 import math
 
 import torch
 
 from ..records import HALVES, Specification
-from .parts import Family, fast_exp, fast_log, floats, rounded, spans
+from .parts import LOG2E, family, padded, rounded, tiled_product, tiled_sum
 
 
-def pair_bias_attention(q, k, v, bias, mask):
-    """Attends along each row of an alignment, with one bias that all the rows share."""
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT + bias
-    scores = scores.masked_fill(~mask[:, None, None, :], -math.inf)
-    return torch.softmax(scores.float(), -1).to(v.dtype) @ v
+def packed_attention(q, k, v, offsets):
+    """Attend in both directions within each packed sequence, as a vision encoder does."""
+    owner = torch.bucketize(torch.arange(len(q)), offsets, right=True)
+    scores = torch.einsum("qhd,khd->hqk", q.float(), k.float()) / math.sqrt(q.shape[-1])
+    weights = scores.masked_fill(owner[:, None] != owner, -math.inf).softmax(-1)
+    return torch.einsum("hqk,khd->qhd", weights, v.float()).to(q.dtype)
 
 
-def make_pair_bias(dtype, rows, residues, width):
-    q, k, v = (torch.randn(rows, 2, residues, width).to(dtype) for _ in range(3))
-    mask = torch.rand(rows, residues) < 0.9
-    mask[1::2, : residues // 2] = False  # These sequences align with the second half only.
-    mask[:, -1] = True
-    return q, k, v, torch.randn(2, residues, residues).to(dtype), mask
+def make_packed_attention(dtype, tokens, width):
+    offsets = torch.tensor([0, tokens // 4, tokens // 2, tokens])
+    return *(torch.randn(tokens, 2, width).to(dtype) for _ in range(3)), offsets
 
 
-def pair_bias_body(
-    q, k, v, bias, mask, tile=32, exp=torch.exp, log=torch.log, half=True, fault=None
-):
-    dtype, scale = q.dtype, q.shape[-1] ** -0.5
-    operand = dtype if half else torch.float32
-    q, k, v, bias = floats(q, k, v, bias)
-    raw = (q @ k.mT + bias) * scale if fault == "bias_scaled" else q @ k.mT * scale + bias
-    scores = raw.masked_fill(~mask[:, None, None, :], -math.inf)
-    peak = torch.full_like(q[..., :1], -math.inf)
-    total, out = torch.zeros_like(peak), torch.zeros_like(q)
-    for span in spans(k.shape[2], tile):
-        higher = torch.maximum(peak, scores[..., span].amax(-1, keepdim=True))
-        base = higher if fault == "masked_first_tile" else higher.masked_fill(higher.isinf(), 0)
-        shrink, terms = exp(peak - base), exp(scores[..., span] - base)
-        total = total * shrink + terms.sum(-1, keepdim=True)
-        out = out * shrink + rounded(terms, operand) @ v[:, :, span]
-        peak = higher
-    out = (out * (1 / total)).to(dtype)
+def packed_body(variant, dtype, q, k, v, offsets, tile=32):
+    q, k, v = (t.transpose(0, 1) for t in (q, k, v))
+    scale, position = q.shape[-1] ** -0.5, torch.arange(q.shape[1])
+    owner = torch.bucketize(position, offsets, right=True)
+    start, end = offsets[owner - 1, None], offsets[owner, None]
+    if variant == "overrun":
+        end = start + (end - start + 7) // 8 * 8
+    operand = dtype if variant == "tensor_cores" else torch.float32
+    unit, exp = (1.0, torch.exp) if variant == "split_keys" else (LOG2E, torch.exp2)
+    scores = (q @ k.mT * (scale * unit)).masked_fill(
+        (position < start) | (position >= end), -math.inf
+    )
+    top = torch.full_like(q[..., :1], torch.finfo(torch.float32).min)
+    if variant == "split_keys":
+        top = scores.amax(-1, keepdim=True)
+    total, out = torch.zeros_like(top), torch.zeros_like(q)
+    for block, values in zip(scores.split(tile, -1), v.split(tile, 1), strict=True):
+        new = torch.maximum(top, block.amax(-1, keepdim=True))
+        p, shrink = exp(block - new), exp(top - new)
+        total = total * shrink + p.sum(-1, keepdim=True)
+        out = (out if variant == "no_rescale" else out * shrink) + rounded(p, operand) @ values
+        top = new
+    out = out * (1 / total)
 
     def backward(grad):
-        again = raw if fault == "backward_unmasked" else scores
-        p = exp(again - peak - log(total))
-        dp = grad @ v.mT
-        delta = (grad * out.float() if half else p * dp).sum(-1, keepdim=True)
-        ds = p * (dp - delta)
-        d_bias = ds[-1] if fault == "bias_gradient_stored" else ds.sum(0)
-        if fault == "bias_scaled":
-            d_bias = d_bias * scale
-        ds = rounded(ds, operand)
-        dq = sum(ds[..., span] @ k[:, :, span] for span in spans(k.shape[2], tile)) * scale
-        if fault == "last_queries_skipped":
-            whole = max(q.shape[2] // tile, 1) * tile
-            ds = ds * (torch.arange(q.shape[2]) < whole)[:, None]
-        return dq, ds.mT @ q * scale, rounded(p, operand).mT @ grad, d_bias, None
+        grad = grad.transpose(0, 1)
+        p, dp = exp(scores - top) / total, grad @ v.mT
+        if variant == "half_statistic":
+            p = exp(scores - rounded(top + total.log2(), dtype))
+        delta = (grad * out if variant == "online" else p * dp).sum(-1, keepdim=True)
+        ds = rounded(p * (dp - delta), operand)
+        dq = tiled_product(ds, k, tile) * scale
+        dk = ds.mT @ q * (scale * unit if variant == "base_two_gradient" else scale)
+        return tuple(t.transpose(0, 1) for t in (dq, dk, rounded(p, operand).mT @ grad))
 
-    return out, backward
+    return out.transpose(0, 1).contiguous().to(dtype), backward
 
 
-pair = Family(pair_bias_body)
-PAIR_BIAS = Specification(
-    "pair_bias_attention",
-    pair_bias_attention,
-    make_pair_bias,
-    {"rows": (3, 1), "residues": (32, 19, 70), "width": (32, 16)},
-    [
-        pair.sound("flash"),
-        pair.sound("flash_in_base_two", tile=16, exp=fast_exp, log=fast_log),
-        pair.sound("one_tile_in_float32", tile=None, half=False),
-        pair.wrong("bias_scaled", "The softmax scale multiplies the bias as well as the product."),
-        pair.wrong(
-            "masked_first_tile", "A row whose first tile of keys is entirely masked becomes NaN."
-        ),
-        pair.wrong("backward_unmasked", "The backward pass recomputes scores without the mask."),
-        pair.wrong(
-            "bias_gradient_stored",
-            "Each row stores the bias's gradient instead of adding to it, so the last row wins.",
-        ),
-        pair.wrong(
-            "last_queries_skipped",
-            "The keys' gradient misses a partial tile of queries that follows the whole ones.",
-        ),
-    ],
-    fixed=("mask",),
-)
+def masked_softmax(scores, mask, scale):
+    """Scale the scores, replace the masked ones by -10000, and take the softmax."""
+    return (scores.float() * scale).masked_fill(mask, -10000.0).softmax(-1).to(scores.dtype)
 
 
-def head_decays(heads):
-    """Gives RetNet's decay for each head."""
-    return (1 - 2.0 ** (-5.0 - torch.arange(heads)))[:, None, None]
+def make_masked_softmax(dtype, queries, keys):
+    lengths = torch.tensor([keys, keys * 2 // 3, keys // 3]).view(3, 1, 1, 1)
+    mask = (torch.arange(keys) >= lengths).expand(3, 1, queries, keys).clone()
+    return (8 * torch.randn(3, 2, queries, keys)).to(dtype), mask, 0.125
 
 
-def retention(q, k, v, state):
-    """Gives multi-scale retention's output and final state, from a float32 initial state."""
-    heads, steps, width = q.shape
-    decay, time = head_decays(heads), torch.arange(steps)
-    q = q * width**-0.5
-    weights = (decay ** (time[:, None] - time).clamp(min=0)).tril()
-    out = ((q @ k.mT) * weights).to(v.dtype) @ v
-    out = out + (q.float() * decay ** (time[:, None] + 1)) @ state
-    final = decay**steps * state + (k.float() * decay ** (steps - 1 - time[:, None])).mT @ v.float()
-    return out.to(v.dtype), final
+def softmax_body(variant, dtype, scores, mask, scale, tile=32):
+    if variant == "shared_mask":
+        mask = mask[:1]
+    z = (scores * scale).masked_fill(mask, -10000.0)
+    top = z.amax(-1, keepdim=True)
+    if variant == "maximum_from_zero":
+        top = top.clamp(min=0)
+    e = torch.exp2((z - top) * LOG2E) if variant == "base_two" else torch.exp(z - top)
+    total = tiled_sum(e, -1, tile)
+    if variant == "merged_tiles":
+        tiles = padded(z, tile, -math.inf).unflatten(-1, (-1, tile))
+        tops = tiles.amax(-1)
+        sums = (tiles - tops[..., None]).exp().sum(-1)
+        total = (sums * (tops - top).exp()).sum(-1, keepdim=True)
+    p = e * (1 / total)
+
+    def backward(grad):
+        saved = rounded(p, dtype) if variant == "saved_output" else p
+        products = saved * grad
+        dot = tiled_sum(products, -1, tile)
+        if variant == "one_warp_dot":
+            dot = products[..., :128].sum(-1, keepdim=True)
+        dz = (products - saved * dot).masked_fill(mask, 0)
+        return (dz if variant == "unscaled_gradient" else dz * scale,)
+
+    return p.to(dtype), backward
 
 
-def make_retention(dtype, heads, steps, width):
-    q, k, v = (torch.randn(heads, steps, width).to(dtype) for _ in range(3))
-    return q, k, v, 2 * torch.randn(heads, width, width)
+def threshold(z):
+    """Find the level above which each row's excess adds up to one."""
+    ordered = z.sort(-1, descending=True).values
+    excess = ordered.cumsum(-1) - 1
+    count = (ordered * torch.arange(1, z.shape[-1] + 1) > excess).sum(-1, keepdim=True)
+    count = count.clamp(min=1)
+    return excess.gather(-1, count - 1) / count
 
 
-def retention_body(q, k, v, state, chunk=32, half=True, fault=None):
-    dtype, scale = q.dtype, q.shape[-1] ** -0.5
-    operand = dtype if half else torch.float32
-    q, k, v, state = floats(q, k, v, state)
-    decay = head_decays(len(q))
-    rate = torch.log2(rounded(decay, dtype) if fault == "decay_in_half" else decay)
-    outs, saved = [], []
-    for span in spans(q.shape[1], chunk):
-        size = span.stop - span.start
-        time = torch.arange(size)[:, None]
-        within = torch.exp2(rate * (time - time.T).clamp(min=0)).tril() * scale
-        entering = torch.exp2(rate * (time if fault == "carry_one_step_young" else time + 1))
-        length = chunk if fault == "short_chunk_decays_fully" else size
-        leaving, across = torch.exp2(rate * (length - 1 - time)), torch.exp2(rate * length)
-        scores = rounded(q[:, span] @ k[:, span].mT * within, operand)
-        outs.append(scores @ v[:, span] + q[:, span] @ state * (entering * scale))
-        saved.append((span, state, scores, within, entering * scale, leaving, across))
-        state = state * across + (k[:, span] * leaving).mT @ v[:, span]
-
-    def backward(grad, d_state):
-        if fault == "final_state_gradient_ignored":
-            d_state = torch.zeros_like(d_state)
-        dq, dk, dv = (torch.empty_like(x) for x in (q, k, v))
-        for span, before, scores, within, entering, leaving, across in reversed(saved):
-            g = grad[:, span]
-            ds = rounded(g @ v[:, span].mT * within, operand)
-            if fault == "backward_without_diagonal":
-                ds = ds.tril(-1)
-            dq[:, span] = ds @ k[:, span] + g @ before.mT * entering
-            dk[:, span] = ds.mT @ q[:, span] + v[:, span] @ d_state.mT * leaving
-            dv[:, span] = scores.mT @ g + k[:, span] @ d_state * leaving
-            d_state = d_state * across + (q[:, span] * entering).mT @ g
-        return dq, dk, dv, d_state
-
-    return (torch.cat(outs, 1).to(dtype), state), backward
+def sparsemax(x):
+    """Project each row onto the probability simplex."""
+    z = x.float() - x.float().amax(-1, keepdim=True).detach()
+    return torch.relu(z - threshold(z)).to(x.dtype)
 
 
-retain = Family(retention_body)
-RETENTION = Specification(
-    "retention",
-    retention,
-    make_retention,
-    {"heads": (4, 8), "steps": (64, 9, 60), "width": (32, 16)},
-    [
-        retain.sound("chunks_on_tensor_cores"),
-        retain.sound("small_chunks_in_float32", chunk=16, half=False),
-        retain.sound("parallel_form", chunk=None),
-        retain.wrong(
-            "decay_in_half",
-            "The decays are stored in the inputs' dtype, where the slowest round to one.",
-            HALVES,
-        ),
-        retain.wrong(
-            "carry_one_step_young", "Queries read the carried state with one step too little decay."
-        ),
-        retain.wrong(
-            "short_chunk_decays_fully", "A short last chunk decays the state as a whole one would."
-        ),
-        retain.wrong(
-            "final_state_gradient_ignored", "The gradient of the final state is taken to be zero."
-        ),
-        retain.wrong(
-            "backward_without_diagonal",
-            "The backward pass masks out each step's own key for the queries' and keys' gradients.",
-        ),
-    ],
-)
+def make_sparsemax(dtype, rows, width):
+    return (torch.randn(rows, width).to(dtype),)
 
-SPECIFICATIONS = [PAIR_BIAS, RETENTION]
+
+def sparsemax_body(variant, dtype, x):
+    top = x.amax(-1, keepdim=True)
+    z = x - top
+
+    def refine(level):
+        above = z > level
+        return (tiled_sum(z * above, -1, 16) - 1) / above.sum(-1, keepdim=True)
+
+    level = torch.full_like(top, -1.0)
+    if variant in ("bisection", "short_bisection"):
+        for step in range(1, 25 if variant == "bisection" else 9):
+            trial = level + 0.5**step
+            level = torch.where((z - trial).relu().sum(-1, keepdim=True) >= 1, trial, level)
+        if variant == "bisection":
+            level = refine(level)
+    elif variant == "active_set":
+        for _ in range(x.shape[-1]):
+            level, previous = torch.maximum(level, refine(level)), level
+            if torch.equal(level, previous):
+                break
+    elif variant == "few_candidates":
+        level = threshold(z.topk(min(32, x.shape[-1])).values)
+    elif variant == "zero_padding":
+        level = threshold(padded(x, 64) - top)
+    else:
+        level = threshold(padded(z.clamp(min=-2), 64, -2.0))
+    p = (z - level).relu()
+
+    def backward(grad):
+        support = p > 0
+        inside = grad * (p if variant == "weighted_mean" else support)
+        count = 1 if variant == "weighted_mean" else support.sum(-1, keepdim=True)
+        return (torch.where(support, grad - tiled_sum(inside, -1, 16) / count, 0),)
+
+    return p.to(dtype), backward
+
+
+packed = family(packed_attention, packed_body)
+softmax = family(masked_softmax, softmax_body)
+sparse = family(sparsemax, sparsemax_body)
+
+SPECIFICATIONS = [
+    Specification(
+        "packed_attention",
+        packed_attention,
+        make_packed_attention,
+        {"tokens": (64, 45, 83), "width": (32, 40)},
+        [
+            packed("online"),
+            packed("tensor_cores", tile=16),
+            packed("split_keys", tile=24),
+            packed("overrun", "The last key tile of a sequence reads into the next sequence."),
+            packed("no_rescale", "The accumulator is not rescaled when the maximum grows."),
+            packed("base_two_gradient", "The gradient of the keys keeps a factor of log2(e)."),
+            packed(
+                "half_statistic",
+                "The log-sum-exp is saved in half precision, which spoils it for large scores.",
+                HALVES,
+            ),
+        ],
+        fixed=("offsets",),
+    ),
+    Specification(
+        "scaled_masked_softmax",
+        masked_softmax,
+        make_masked_softmax,
+        {"queries": (16, 5), "keys": (64, 50, 150)},
+        [
+            softmax("saved_output"),
+            softmax("base_two", tile=8),
+            softmax("merged_tiles", tile=16),
+            softmax("shared_mask", "Every sample uses the mask of the first one."),
+            softmax("maximum_from_zero", "The maximum starts at zero, so low rows underflow."),
+            softmax("one_warp_dot", "The backward dot product covers only the first 128 keys."),
+            softmax("unscaled_gradient", "The backward pass leaves out the scale."),
+        ],
+        fixed=("mask",),
+    ),
+    Specification(
+        "sparsemax",
+        sparsemax,
+        make_sparsemax,
+        {"rows": (32, 9), "width": (64, 50, 200)},
+        [
+            sparse("padded_sort"),
+            sparse("bisection"),
+            sparse("active_set"),
+            sparse("short_bisection", "It stops after eight halvings, so rows sum to above one."),
+            sparse("few_candidates", "It assumes that the support has at most 32 entries."),
+            sparse("zero_padding", "Padding lanes enter the sort as zeros."),
+            sparse("weighted_mean", "The backward mean is weighted by the probabilities."),
+        ],
+    ),
+]

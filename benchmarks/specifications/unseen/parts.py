@@ -1,98 +1,74 @@
-"""Pieces that the emulations share.
+"""Pieces that the emulations share."""
 
-A kernel's body takes the specification's arguments and some keyword options. The option `fault`
-names the one mistake that it makes, and the others choose among sound ways to do the work.
-"""
-
-import math
-from functools import partial
+import inspect
 
 import torch
+import torch.nn.functional as F
 
 from ..records import ALL, Emulation
 
-LOG2E = math.log2(math.e)
-LN2 = math.log(2)
-
-
-class Fused(torch.autograd.Function):
-    """Runs a body that returns its results and its hand-written backward pass.
-
-    The backward pass takes float32 gradients and gives one gradient, or None, for each argument.
-    """
-
-    @staticmethod
-    def forward(ctx, body, *arguments):
-        ctx.dtypes = [a.dtype if torch.is_tensor(a) else None for a in arguments]
-        results, ctx.run = body(*(a.detach() if torch.is_tensor(a) else a for a in arguments))
-        # The copies keep the saved backward pass from holding on to its own graph.
-        if isinstance(results, tuple):
-            return tuple(result.clone() for result in results)
-        return results.clone()
-
-    @staticmethod
-    def backward(ctx, *upstream):
-        gradients = ctx.run(*floats(*upstream))
-        pairs = zip(gradients, ctx.dtypes, strict=True)
-        return None, *(None if g is None else g.to(dtype, copy=True) for g, dtype in pairs)
-
-
-class Family:
-    """Makes the emulations that come from one body."""
-
-    def __init__(self, body, gradients=True):
-        self.body = body
-        self.gradients = gradients
-
-    def sound(self, name, **options):
-        return Emulation(name, self.kernel(options))
-
-    def wrong(self, name, description, dtypes=ALL, **options):
-        return Emulation(name, self.kernel({**options, "fault": name}), description, dtypes)
-
-    def kernel(self, options):
-        body = partial(self.body, **options)
-
-        def run(*arguments):
-            return Fused.apply(body, *arguments) if self.gradients else body(*arguments)
-
-        return run
-
-
-def floats(*tensors):
-    """Loads tensors into float32 registers."""
-    return tuple(tensor.float() for tensor in tensors)
+LOG2E = 1.4426950408889634
 
 
 def rounded(x, dtype):
-    """Stores a value in `dtype` and loads it again."""
+    """Store a value in `dtype` and load it again as float32."""
     return x.to(dtype).float()
 
 
-def fast_exp(x):
-    """Computes the exponential through the base-two instruction."""
-    return torch.exp2(x * LOG2E)
+def padded(x, tile, value=0.0):
+    """Fill the last axis up to a whole number of tiles."""
+    return F.pad(x, (0, -x.shape[-1] % tile), value=value)
 
 
-def fast_log(x):
-    """Computes the logarithm through the base-two instruction."""
-    return torch.log2(x) * LN2
+def tiled_sum(x, dim, tile):
+    """Sum each tile and then the partial sums, keeping the axis."""
+    tiles = padded(x.movedim(dim, -1), tile).unflatten(-1, (-1, tile))
+    return tiles.sum(-1).sum(-1, keepdim=True).movedim(-1, dim)
 
 
-def softplus(x, exp=torch.exp):
-    """Computes log(1 + exp(x)) without overflow or cancellation."""
-    return x.clamp(min=0) + torch.log1p(exp(-x.abs()))
+def tiled_product(a, b, tile):
+    """Multiply matrices one tile of the inner axis at a time."""
+    return sum(p @ q for p, q in zip(a.split(tile, -1), b.split(tile, -2), strict=True))
 
 
-def spans(size, tile):
-    """Gives the slices that cover `size` in tiles. A tile of None covers it at once."""
-    tile = tile or size
-    return [slice(start, min(start + tile, size)) for start in range(0, size, tile)]
+class Fused(torch.autograd.Function):
+    """Join a forward kernel to its hand-written backward kernel."""
+
+    @staticmethod
+    def forward(ctx, body, *arguments):
+        out, ctx.pull = body(*arguments)
+        ctx.dtypes = [getattr(argument, "dtype", None) for argument in arguments]
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        grads = [g.to(t) for g, t in zip(ctx.pull(grad.float()), ctx.dtypes, strict=False)]
+        return None, *grads, *[None] * (len(ctx.dtypes) - len(grads))
 
 
-def tiled_sum(x, tile, dim=-1, accumulator=torch.float32):
-    """Sums each tile along `dim`, and adds the partial sums in order."""
-    total = 0
-    for part in x.split(tile or x.shape[dim], dim):
-        total = rounded(total + part.sum(dim), accumulator)
-    return total
+def family(specification, body, gradients=True):
+    """Give a maker of emulations that are variants of one body.
+
+    The body takes the variant's name, the first argument's dtype, and the arguments with their
+    floating tensors loaded as float32. With `gradients` it returns its result and a backward
+    function, which gives the gradients of the leading arguments.
+    """
+    signature = inspect.signature(specification)
+
+    def load(argument):
+        floating = torch.is_tensor(argument) and argument.is_floating_point()
+        return argument.detach().float() if floating else argument
+
+    def emulation(name, fault=None, dtypes=ALL, **options):
+        def launch(*arguments):
+            return body(name, arguments[0].dtype, *map(load, arguments), **options)
+
+        def function(*args, **kwargs):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return Fused.apply(launch, *bound.args) if gradients else launch(*bound.args)
+
+        function.__signature__ = signature
+        return Emulation(name, function, fault, dtypes)
+
+    return emulation
