@@ -160,6 +160,7 @@ def _of_the_first(name: str) -> Iterator[Variation]:
     yield vary(f"rows of many scales in {name}", _rows_of_many_scales)
     yield vary(f"{name} large and negative", lambda x, _: -128 - 64 * np.abs(x))
     yield vary(f"{name} × 256", _times(256))
+    yield vary(f"{name} all zero", lambda x, _: np.zeros_like(x))
 
 
 def _of_the_others(floats: Mapping[str, Array]) -> Iterator[Variation]:

@@ -1,4 +1,4 @@
-"""Which gradients are judged, where the caller has not said."""
+"""Which gradients are judged, and what a backward pass may start from."""
 
 import torch
 import torch.nn.functional as F
@@ -27,3 +27,26 @@ def test_a_result_that_lacks_its_gradient_is_named():
     arguments = (lambda x: (x.sin(), x * 2), lambda x: (x.sin(), x.detach() * 2), (torch.randn(8),))
     assert "result[1] has no gradient" in str(passes(*arguments, level="quick"))
     assert not judge(*arguments, level="quick", grad=True).ok
+
+
+class FromItsResult(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        scale = x.float().square().sum(-1, keepdim=True).add(1e-6).rsqrt()
+        context.save_for_backward(y := (x * scale).to(x.dtype), scale)
+        return y
+
+    @staticmethod
+    def backward(context, dy):
+        y, scale = (each.float() for each in context.saved_tensors)
+        return ((dy - y * (dy * y).sum(-1, keepdim=True)) * scale).to(dy.dtype)
+
+
+def test_a_backward_pass_may_start_from_the_rounded_result():
+    def unit_rows(x):
+        wide = x.float()
+        return (wide * wide.square().sum(-1, keepdim=True).add(1e-6).rsqrt()).to(x.dtype)
+
+    inputs, options = (torch.randn(64, 64),), {"dtypes": ["bfloat16"], "level": "quick"}
+    passes(unit_rows, FromItsResult, inputs, **options)
+    assert faults(unit_rows, with_gradient_times(1.01, unit_rows), inputs, **options)

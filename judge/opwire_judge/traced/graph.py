@@ -49,6 +49,8 @@ class Graph:
 
     forms: list[ValueForm] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
+    upstream: list[int] = field(default_factory=list)
+    """The inputs that are upstream gradients."""
     constants: dict[int, torch.Tensor] = field(default_factory=dict)
     selectors: dict[int, torch.Tensor] = field(default_factory=dict)
     """The integers and bools that may have decided a shape, as they were in the recorded run."""

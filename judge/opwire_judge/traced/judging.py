@@ -248,7 +248,9 @@ def _graph(specification: TorchFunction, case: FunctionCase) -> Graph:
             CallRecord(*specification.with_gradients(case, tensors, upstream), []), case
         )
 
-    return record(run, [*tensors.values(), *upstream.values()])
+    graph = record(run, [*tensors.values(), *upstream.values()])
+    graph.upstream = graph.inputs[len(tensors) :]
+    return graph
 
 
 @contextlib.contextmanager

@@ -60,6 +60,9 @@ class Noise:
         nominal = self._graph.forms[rounded[0]].dtype
         # Half types are computed in float32, and rounded afterwards.
         self._unit = min(unit(nominal), unit(torch.float32))
+        at, half = self._roundings.saved_factors.get(rounded[0]), self._roundings.half
+        if at is not None and half:
+            args = [*args[:at], self._scaled(args[at], unit(half)), *args[at + 1 :]]
         result = self._rule(step.name)(step, call, args)
         for number, y in zip(step.results, tensors_in(result), strict=True):
             if number in rounded:

@@ -1,5 +1,6 @@
 """Where in a graph a sound kernel may round, and to what. This follows from the graph alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -36,6 +37,8 @@ class Roundings:
     """For each value that is rounded, the narrowest dtype that it may be rounded to."""
     fits_half: set[int]
     """The values that a cast to `half` leaves alone."""
+    saved_factors: dict[int, int]
+    """By a product's value, the position of a factor that a kernel may have saved in `half`."""
     has_jumps: bool
     without_rule: list[GraphStep]
 
@@ -64,7 +67,24 @@ class Roundings:
             for step in graph.steps
             if step.name not in op_kinds.KNOWN and rounds_to.keys() & step.results
         ]
-        return Roundings(half, rounds_to, fits, has_jumps, unknown)
+        saved = dict(_saved_factors(graph)) if half else {}
+        return Roundings(half, rounds_to, fits, saved, has_jumps, unknown)
+
+
+def _saved_factors(graph: Graph) -> Iterator[tuple[int, int]]:
+    """Where a gradient is multiplied by a whole tensor of the forward pass.
+
+    A kernel may get that tensor back from its rounded result, as memory-efficient norms do.
+    """
+    backward = set(graph.upstream)
+    for step in graph.steps:
+        if backward.isdisjoint(step.reads):
+            continue
+        backward.update(step.results)
+        for at, number in enumerate(step.reads if step.name == "mul" else ()):
+            form, product = graph.forms[number], graph.forms[step.results[0]]
+            if number not in backward and (form.dtype, form.size) == (torch.float32, product.size):
+                yield step.results[0], at
 
 
 def _grain(dtype: torch.dtype) -> float:
