@@ -4,8 +4,8 @@
 
 A wrong kernel counts as caught only if it fails on every seed, a sound one as passed only if it
 passes on every seed. The exit status is 1 unless opwire gets every kernel right. The kernels are
-for opwire's own ops, or with `--pytorch` for PyTorch functions, in the sets `unseen`,
-`second_round`, `first_round` and `tuned`.
+for opwire's own ops, or with `--pytorch` for PyTorch functions, in the sets `tuned`,
+`first_round`, `second_round` and `third_round`.
 """
 
 import argparse

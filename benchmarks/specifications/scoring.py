@@ -6,12 +6,12 @@ from typing import NamedTuple
 import opwire as ow
 
 from ..harness import table
-from . import first_round, second_round, tuned, unseen
+from . import first_round, second_round, third_round, tuned
 from .records import Emulation, Specification
 from .usual_checks import assert_close_passes, kernelbench_passes
 
 SETS = {
-    "unseen": unseen.SPECIFICATIONS,
+    "third_round": third_round.SPECIFICATIONS,
     "second_round": second_round.SPECIFICATIONS,
     "first_round": first_round.SPECIFICATIONS,
     "tuned": tuned.SPECIFICATIONS,

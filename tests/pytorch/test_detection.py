@@ -1,4 +1,4 @@
-"""The kernels of the benchmark's tuned set get the verdicts that their labels call for."""
+"""The kernels of the benchmark's set `tuned` get the verdicts that their labels call for."""
 
 import pytest
 
