@@ -53,29 +53,41 @@ def systematic_errors(
     values, errors = (np.where(usable, x, 0.0) for x in (expected.values, found - expected.values))
     if is_narrow(expected.dtype) and slack <= 1:
         yield from _truncation(values, errors, expected)
-    # The limit on a slope is weighted by the largest values, so it holds only if those are judged.
-    if np.abs(values).max() >= np.abs(np.nan_to_num(expected.values, posinf=0, neginf=0)).max() / 2:
-        yield from _scale(values, errors, usable, statistics, slack)
+    yield from _scale(values, errors, usable, expected.values, statistics, slack)
     yield from _size(np.where(usable, errors / statistics.spread, 0.0), usable, statistics, slack)
 
 
 def _scale(
-    values: Array, errors: Array, usable: Array, statistics: ErrorStatistics, slack: float
+    values: Array,
+    errors: Array,
+    usable: Array,
+    every_value: Array,
+    statistics: ErrorStatistics,
+    slack: float,
 ) -> Iterator[SystematicError]:
-    """The regression of the errors on the right values shows a factor that all of them share."""
+    """The regression of the errors on the right values shows a factor that all of them share.
+
+    A limit is weighted by the largest values, so it holds only where those are `usable`.
+    """
+    peaks, due = _row_peaks(values), _row_peaks(every_value) / 2
     # Scaled, so that the squares of float64 values cannot overflow.
-    scaled = values / (np.abs(values).max() or 1.0)
+    scaled = values / (peaks.max() or 1.0)
     along, weight = row_sums(errors * scaled), row_sums(values * scaled)
     slope = along.sum() / weight.sum()
-    if abs(slope) > statistics.slope * slack:
+    if peaks.max() >= due.max() and abs(slope) > statistics.slope * slack:
         yield SystematicError("systematic", f"the result is {_off(slope)} as a whole", usable)
     elif values.ndim > 1 and values.shape[-1] >= LEAST_ROW:
-        slopes = along / weight
+        slopes = np.where(peaks >= due, along / weight, 0.0)
         # A row of zeros, or of values whose squares underflow, has no slope.
         excess = np.nan_to_num(np.abs(slopes) / (statistics.row_slopes * slack), posinf=0)
         if excess[row := int(excess.argmax())] > 1:
             text = f"a whole row is {_off(slopes[row])}"
             yield SystematicError("systematic", text, _only_row(usable, row))
+
+
+def _row_peaks(x: Array) -> Array:
+    """Each row's largest finite size."""
+    return np.ravel(np.atleast_1d(np.where(np.isfinite(x), np.abs(x), 0.0)).max(-1))
 
 
 def _size(

@@ -50,3 +50,11 @@ def test_a_backward_pass_may_start_from_the_rounded_result():
     inputs, options = (torch.randn(64, 64),), {"dtypes": ["bfloat16"], "level": "quick"}
     passes(unit_rows, FromItsResult, inputs, **options)
     assert faults(unit_rows, with_gradient_times(1.01, unit_rows), inputs, **options)
+
+
+def test_a_row_whose_largest_gradient_is_not_judged_has_no_slope():
+    def bounded(x):
+        return (x / 2).tanh()
+
+    inputs = (torch.randn(300, 32) * 256,)
+    passes(bounded, with_gradient_times(1, bounded), inputs, dtypes=["bfloat16"], level="quick")
