@@ -4,7 +4,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 PINNED := $(INSTALL) --constraint constraints.txt
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 # One maths thread each: the test processes already fill the cores.
-TEST_ENV := OPENBLAS_NUM_THREADS=1
+TEST_ENV := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 PEERS := .venv-peers
 
 .PHONY: demo test test-full test-peers test-deploy lint generate bench gpu-check nvrtc torch
