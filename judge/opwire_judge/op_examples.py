@@ -20,9 +20,9 @@ from .catalogue.samples.layouts import relaid
 from .examples import ExampleKey, Examples, check_fixed
 from .tensors import StridedTensor, host_copy
 from .text import input_name
-from .variations import EXAMPLE, ExampleInput, InputUse, Variation, how_many, variations
+from .variations import EXAMPLE, ExampleInput, InputUse, Variation, next_turn, variations
 
-# What a case costs for each of its elements, in the units of `how_many`.
+# What a case costs for each of its elements, in the units of `next_turn`.
 _WORK_PER_ELEMENT = 100
 
 
@@ -44,9 +44,8 @@ class OpExamples:
             inputs = self._inputs(op, tensors, attrs)
             harder = variations(inputs, self.layouts)
             work = _WORK_PER_ELEMENT * sum(each.values.size for each in inputs.values())
-            count = how_many(len(harder), work, len(keys), self.level)
-            chosen = [harder[(taken + at) % len(harder)] for at in range(count)]
-            taken += count
+            chosen = next_turn(harder, taken, work, len(keys), self.level)
+            taken += len(chosen)
             dtype = next(x.dtype for x in tensors[catalogue.lookup(name).data] if x is not None)
             for variation in (Variation(EXAMPLE), *chosen):
                 yield self._case(op, tensors, attrs, inputs, variation, key), dtype

@@ -6,7 +6,7 @@ everywhere. Such an error shows against the size that errors usually have.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from opwire_kernels.dtypes import Array, is_narrow
 
 from .catalogue.precision import format_of, ulp
 from .catalogue.records import ErrorStatistics, Expected
+from .catalogue.statistics import row_sums
 
 LEAST_ROW = 16
 """Shorter rows say too little to be judged by themselves."""
@@ -34,11 +35,6 @@ class SystematicError(NamedTuple):
     text: str
     where: Array
     """The elements that it concerns."""
-
-
-def row_sums(x: Any) -> Any:
-    """Sums along the last axis of a NumPy array or a PyTorch tensor. A scalar is one row."""
-    return x.reshape(-1, x.shape[-1] if x.ndim else 1).sum(-1)
 
 
 def systematic_errors(

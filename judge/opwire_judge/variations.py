@@ -116,14 +116,18 @@ def variations(inputs: Mapping[str, ExampleInput], layouts: bool) -> list[Variat
     return found
 
 
-def how_many(available: int, work: float, examples: int, level: str) -> int:
-    """How many variations one of so many examples gets, if each costs `work`.
+def next_turn(
+    available: list[Variation], taken: int, work: float, examples: int, level: str
+) -> list[Variation]:
+    """The variations for one of so many examples, if each costs `work`.
 
-    It follows from sizes and never from a clock, so a seed gives the same cases on any machine.
+    Where the examples cannot each take all, they take turns: earlier ones have `taken` so many.
+    The number follows from sizes and never from a clock, so a seed gives the same cases anywhere.
     """
     total, least, most = _EFFORT[level]
     affordable = min(total / max(work, 1), most) / examples
-    return min(available, max(int(affordable), -(-least // examples)))
+    count = min(len(available), max(int(affordable), -(-least // examples)))
+    return [available[(taken + at) % len(available)] for at in range(count)]
 
 
 def _of_all_inputs() -> Iterator[Variation]:

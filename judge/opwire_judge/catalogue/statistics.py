@@ -4,6 +4,8 @@ A budget adds up the worst that each rounding can do, which comes to several per
 gradient. On independent values of modest size, most roundings average out along a row instead.
 """
 
+from typing import Any
+
 import numpy as np
 
 from opwire_kernels.dtypes import Array
@@ -18,13 +20,15 @@ _ROW_SIZE = 8.0
 _LEAST_NEIGHBOURS = 64
 
 
+def row_sums(x: Any) -> Any:
+    """Sums along the last axis of a NumPy array or a PyTorch tensor. A scalar is one row."""
+    return x.reshape(-1, x.shape[-1] if x.ndim else 1).sum(-1)
+
+
 def error_statistics(expected: Expected, shared: Bound) -> ErrorStatistics:
     """`shared` bounds each element's further error that need not average out along its row."""
     form = format_of(expected.dtype)
     judged = np.isfinite(expected.values) & ~(expected.unspecified | expected.places_only)
-
-    def row_sums(x: Array) -> Array:
-        return np.ravel(np.atleast_1d(x).sum(-1))
 
     size = np.where(judged, np.abs(expected.values), 0.0)
     shared = np.where(judged, shared, 0.0)

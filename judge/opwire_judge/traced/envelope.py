@@ -11,7 +11,7 @@ from torch import Tensor
 from opwire_kernels.dtypes import as_dtype
 
 from ..catalogue.records import ErrorStatistics, Expected
-from ..systematic import row_sums
+from ..catalogue.statistics import row_sums
 from . import op_kinds
 from .choices import CrowdWatch, followed_choices
 from .graph import Graph, GraphStep

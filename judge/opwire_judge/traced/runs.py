@@ -20,7 +20,7 @@ from ..reports.report import Report
 from ..scores import Scores
 from ..sizes import combinations
 from ..text import printable
-from ..variations import EXAMPLE, Variation, how_many
+from ..variations import EXAMPLE, Variation, next_turn
 from ..verdicts import Verdict
 from .cases import place_state
 from .describe import describe
@@ -174,14 +174,12 @@ class _FunctionRun:
             return
         dtype, harder = example.cases.dtype, example.variations
         self._add_notes(example)
-        # Where the examples cannot each take every variation, they take turns.
-        count = how_many(len(harder), example.work, examples, self._level)
-        chosen = [harder[(self._taken + at) % len(harder)] for at in range(count)]
-        self._taken += count
+        chosen = next_turn(harder, self._taken, example.work, examples, self._level)
+        self._taken += len(chosen)
         for at, variation in enumerate([Variation(EXAMPLE), *chosen]):
             if at and self.scores.cell(self._name, dtype).counts[Status.FAILED] >= _ENOUGH_FAILURES:
                 return
-            yield at / (count + 1), f"{dtype}: {key.label(variation.name)}"
+            yield at / (len(chosen) + 1), f"{dtype}: {key.label(variation.name)}"
             with (
                 self._or_not_run(dtype, key.label(variation.name)),
                 contextlib.suppress(Unjudgeable),
