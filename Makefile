@@ -10,7 +10,7 @@ PEERS := .venv-peers
 .PHONY: demo test test-full test-peers test-deploy lint generate bench gpu-check nvrtc torch
 
 demo: .venv/.server  ## validate every op through a server on loopback
-	$(BIN)/opwire validate --level quick
+	$(BIN)/opwire validate --level quick --judge client
 
 test: .venv/.dev  ## the tests; the simulator and NVRTC run on a sample
 	$(TEST_ENV) $(BIN)/python $(PYTEST)

@@ -8,25 +8,25 @@ from typing import Any, Literal, ParamSpec, cast
 import numpy as np
 
 from opwire_judge.examples import Examples
+from opwire_judge.function_validation import FunctionValidation
 from opwire_judge.loading import load_named, names_code
-from opwire_judge.op_examples import OpExamples
 from opwire_judge.options import JudgeOptions, checked_rules
 from opwire_judge.programs.feeds import NamedFeeds
 from opwire_judge.reports.failure import Failure
 from opwire_judge.reports.report import Report, ValidationFailed
-from opwire_judge.runs import judge_op_examples, judge_ops, judge_program
 from opwire_judge.sizes import Dim, checked_dims
-from opwire_judge.subjects import DeviceSubject, Function, FunctionSubject
+from opwire_judge.subjects import Function, FunctionSubject
+from opwire_judge.tasks import ExamplesTask, JudgingTask, example_forms, op_tasks, program_task
 from opwire_judge.tensors import host_copy
-from opwire_kernels.dtypes import Array, as_dtype
+from opwire_kernels.dtypes import NAMES, Array, as_dtype
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.ops import lookup
 from opwire_kernels.program import Program
 
 from .convert import as_tensor
+from .judging import as_place, checked_judge, judge_here, judge_place
 from .places import Place
-from .places import place as local_place
-from .pytorch import validate_function
+from .pytorch import dtype_names, validate_function
 
 __all__ = ["Dim", "Failure", "Report", "ValidationFailed", "assert_valid", "validate"]
 
@@ -54,6 +54,9 @@ def validate(
     fixed: Iterable[str] = (),
     layouts: bool = False,
     grad: bool | None = None,
+    time: bool = False,
+    files: Iterable[str | os.PathLike[str]] = (),
+    judge: Literal["auto", "server", "client"] = "auto",
 ) -> Report:
     """Judges a place or a function of yours against opwire's references or a PyTorch function.
 
@@ -83,6 +86,10 @@ def validate(
         fixed: The names of arguments whose values must stay as given.
         layouts: Whether to try transposed, strided, offset and expanded tensors too.
         grad: Whether to judge gradients. None judges them if the candidate has them.
+        time: Whether to time a PyTorch candidate that passes, and fill `report.timings`.
+        files: Files or folders that a PyTorch candidate needs on a server, such as headers.
+        judge: Where a remote place is judged. `"auto"` takes the server if it can, and `"client"`
+            sends every tensor.
 
     Example:
         >>> ow.validate("softmax", dtypes=["float16"], level="quick", seed=1).ok
@@ -93,16 +100,18 @@ def validate(
         >>> "value" in {failure.kind for failure in report.failures}
         True
     """
-    fixed, sizes = _listed(fixed), checked_dims(dims)
+    fixed, sizes, where = _listed(fixed), checked_dims(dims), checked_judge(judge)
+    rules = checked_rules(_listed(allow), slack, reference, reference_vjp)
+    options = JudgeOptions.checked(seed, level, replace(rules, wants_gradients=grad), progress)
     if callable(ops) or names_code(ops):
         unused = {"candidate_vjp": candidate_vjp, "reference": reference, "feeds": feeds}
         _refuse("a PyTorch specification", **unused, reference_vjp=reference_vjp)
-        options = JudgeOptions.checked(seed, level, checked_rules(_listed(allow), slack), progress)
-        asked = None if dtypes is None else _listed(dtypes)
-        return validate_function(
-            ops, candidate, place, asked, inputs, sizes, fixed, layouts, grad, options
-        )
+        named = None if dtypes is None else dtype_names(_listed(dtypes))
+        asked = FunctionValidation(ops, candidate, inputs, sizes, named, fixed, layouts, time)
+        return validate_function(asked, place, _listed(files), where, options)
 
+    if time or files:
+        raise InvalidArgument("validate: time and files need a PyTorch specification")
     function = load_named(str(candidate)) if names_code(candidate) else candidate
     _check_functions(
         candidate=function,
@@ -110,8 +119,6 @@ def validate(
         reference=reference,
         reference_vjp=reference_vjp,
     )
-    rules = checked_rules(_listed(allow), slack, reference, reference_vjp)
-    options = JudgeOptions.checked(seed, level, replace(rules, wants_gradients=grad), progress)
     if candidate is not None and place is not None:
         raise InvalidArgument("validate: expected a place or a candidate, got both")
 
@@ -119,26 +126,32 @@ def validate(
         if any(each is not None for each in (candidate, reference, dtypes)):
             raise InvalidArgument("validate: a program takes no candidate, reference or dtypes")
         _refuse("a program", inputs=inputs, dims=dims, fixed=fixed or None, grad=grad)
-        given = None if feeds is None else _named_feeds(ops, feeds)
-        return judge_program(device_subject(place), ops, given, options)
+        task = program_task(ops, None if feeds is None else _named_feeds(ops, feeds))
+        return judge_place(as_place(place), [task], (), where, options)
 
     if feeds is not None:
         raise InvalidArgument("validate: feeds are for a program, and ops were given")
     names = _op_names(ops, needed=any(each is not None for each in (candidate, reference, inputs)))
     wanted = None if dtypes is None else list(map(as_dtype, _listed(dtypes)))
-    subject = (
-        device_subject(place)
-        if candidate is None
-        else FunctionSubject(cast(Function, function), candidate_vjp)
-    )
-    if grad and not (subject.has_gradients and rules.gradients):
+    named = None if wanted is None else [NAMES[dtype] for dtype in wanted]
+    own = None if candidate is None else FunctionSubject(cast(Function, function), candidate_vjp)
+    if grad and not (rules.gradients and (own is None or own.has_gradients)):
         raise InvalidArgument("validate: grad is True, but the candidate or reference has no vjp")
+    tasks: Sequence[JudgingTask]
     if inputs is None:
         _refuse("an op without inputs", dims=dims, fixed=fixed or None)
-        return judge_ops(subject, names, wanted, options)
-    examples = Examples.checked(load_named(inputs) if isinstance(inputs, str) else inputs, sizes)
-    own = OpExamples(examples, fixed, layouts, options.seed, options.level)
-    return judge_op_examples(subject, names, wanted, own, options)
+        tasks = op_tasks(names, wanted)
+    else:
+        examples = Examples.checked(
+            load_named(inputs) if isinstance(inputs, str) else inputs, sizes
+        )
+        tasks = [
+            ExamplesTask(name, example_forms(name, examples, named, options), fixed, bool(layouts))
+            for name in dict.fromkeys(names)
+        ]
+    if own is None:
+        return judge_place(as_place(place), tasks, named or (), where, options)
+    return judge_here(own, tasks, named or (), where, options)
 
 
 def _refuse(what: str, **arguments: object) -> None:
@@ -173,17 +186,6 @@ def _raising(run: Callable[Parameters, Report]) -> Callable[Parameters, Report]:
 
 
 assert_valid = _raising(validate)
-
-
-def device_subject(place: Place | str | None) -> DeviceSubject:
-    """The judge's subject for a place, or for the local place of that name."""
-    if place is None or isinstance(place, str):
-        place = local_place(place or "auto")
-    if not isinstance(place, Place):
-        raise InvalidArgument(
-            f"validate: expected a place from `place` or `connect`, got {brief(place)}"
-        )
-    return DeviceSubject(place._executor)
 
 
 def _op_names(ops: object, needed: bool) -> list[str]:

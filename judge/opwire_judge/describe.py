@@ -38,6 +38,7 @@ def describe(check: CaseCheck, verdict: Verdict, judge: Judge, seed: int) -> Fai
         budget=mismatch.budget,
         seed=seed,
         device=judge.subject.name,
+        traceback=verdict.traceback,
         _file=b"",
     )
     return replace(failure, _file=saved.encode(failure, check.program or run, judge))

@@ -25,11 +25,16 @@ def names_code(target: object) -> bool:
     return is_bare_file(target) or (isinstance(target, str) and ":" in target)
 
 
-def load_named(target: str) -> Any:
-    """What `module:name` names. The module may be given as a file's path."""
+def split_target(target: str) -> tuple[str, str]:
     source, _, attribute = (part.strip() for part in target.rpartition(":"))
     if not source or not attribute:
         raise InvalidArgument(f"expected module:function, got {brief(target)}")
+    return source, attribute
+
+
+def load_named(target: str) -> Any:
+    """What `module:name` names. The module may be given as a file's path."""
+    source, attribute = split_target(target)
     module = load_with_sizes(source, {}) if is_bare_file(source) else _imported(source)
     try:
         return functools.reduce(getattr, attribute.split("."), module)
@@ -48,8 +53,13 @@ def _imported(name: str) -> ModuleType:
 
 
 def _search_first(folder: Path) -> None:
-    if sys.path[:1] != [str(folder)]:
-        sys.path.insert(0, str(folder))
+    sys.path[:] = [str(folder), *(each for each in sys.path if each != str(folder))]
+
+
+def module_of(file: Path) -> tuple[Path, str]:
+    """The folder from which a file is imported, and its name there, which may be in a package."""
+    root = next((x for x in file.parents if not (x / "__init__.py").is_file()), file.parent)
+    return root, ".".join(file.relative_to(root).with_suffix("").parts)
 
 
 def assigned_names(path: str) -> set[str]:
@@ -71,7 +81,8 @@ def load_with_sizes(path: str, sizes: Mapping[str, int]) -> ModuleType:
     tree.body = body
     version = hashlib.sha256(repr((str(file), text, sorted(used.items()))).encode()).hexdigest()
     # Under its own name where that is free, so that files which import it get this very module.
-    for name in (file.stem, f"{file.stem}_{version[:12]}")[bool(used) :]:
+    _, own = module_of(file)
+    for name in (own, f"{own}_{version[:12]}")[bool(used) :]:
         known = sys.modules.get(name)
         if known is None:
             return _executed(name, file, tree, version)
@@ -84,9 +95,10 @@ def load_with_sizes(path: str, sizes: Mapping[str, int]) -> ModuleType:
 
 
 def _executed(name: str, file: Path, tree: ast.Module, version: str) -> ModuleType:
-    _search_first(file.parent)
+    for folder in (Path.cwd(), file.parent, module_of(file)[0]):
+        _search_first(folder)
     module = sys.modules[name] = ModuleType(name)
-    vars(module).update(__file__=str(file), __opwire__=version)
+    vars(module).update(__file__=str(file), __package__=name.rpartition(".")[0], __opwire__=version)
     try:
         call_user(exec, compile(tree, file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:

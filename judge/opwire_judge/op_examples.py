@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,55 +26,62 @@ from .variations import EXAMPLE, ExampleInput, InputUse, Variation, next_turn, v
 _WORK_PER_ELEMENT = 100
 
 
-@dataclass(frozen=True, slots=True)
-class OpExamples:
-    """Examples whose arguments are an op's, by position."""
+class ExampleCall(NamedTuple):
+    """One example, as a valid call of an op."""
 
-    examples: Examples
+    key: ExampleKey
+    tensors: Sequence[Array | None]
+    attrs: dict[str, Any]
+
+
+def example_call(name: str, examples: Examples, key: ExampleKey, seed: int) -> ExampleCall:
+    """The example's tensors and attributes, checked as a call of the op checks them."""
+    op, dtype = lookup(name), key.dtype and as_dtype(key.dtype)
+    before = np.random.get_state()
+    np.random.seed(seed % 2**32)
+    try:
+        arguments = examples.arguments(key, dtype)
+    finally:
+        np.random.set_state(before)
+    if len(arguments) > len(op.tensors) + len(op.attributes):
+        raise InvalidArgument(
+            f"validate: expected inputs for {op.signature}, got {len(arguments)} arguments"
+        )
+    given, rest = list(arguments[: len(op.tensors)]), arguments[len(op.tensors) :]
+    if op.variadic and not isinstance(given[0], list | tuple):
+        raise InvalidArgument(f"{op.name}: expected a list of tensors, got {brief(given[0])}")
+    tensors = _as_tensors(op, list(given[0]) if op.variadic else given)
+    if dtype and not examples.makes_dtypes:
+        tensors = [
+            x if x is None or at in op.own_dtypes else x.astype(dtype)
+            for at, x in enumerate(tensors)
+        ]
+    attrs = op.check_attrs(dict(zip(op.attributes, rest, strict=False)))
+    infer(op.name, [None if x is None else Spec(x.shape, x.dtype) for x in tensors], attrs)
+    return ExampleCall(key, tensors, catalogue.lookup(op.name).without_defaults(attrs))
+
+
+@dataclass(frozen=True, slots=True)
+class DerivedCases:
+    """Derives cases from examples whose arguments are an op's, by position."""
+
     fixed: Collection[str]
     layouts: bool
     seed: int
     level: str
 
-    def cases(self, name: str, keys: Sequence[ExampleKey]) -> Iterator[tuple[Case, DType]]:
+    def cases(self, name: str, calls: Sequence[ExampleCall]) -> Iterator[tuple[Case, DType]]:
         """Each case, with the dtype of its data."""
         op, taken = lookup(name), 0
-        for key in keys:
-            tensors, attrs = self._call(op, key)
+        for key, tensors, attrs in calls:
             inputs = self._inputs(op, tensors, attrs)
             harder = variations(inputs, self.layouts)
             work = _WORK_PER_ELEMENT * sum(each.values.size for each in inputs.values())
-            chosen = next_turn(harder, taken, work, len(keys), self.level)
+            chosen = next_turn(harder, taken, work, len(calls), self.level)
             taken += len(chosen)
             dtype = next(x.dtype for x in tensors[catalogue.lookup(name).data] if x is not None)
             for variation in (Variation(EXAMPLE), *chosen):
                 yield self._case(op, tensors, attrs, inputs, variation, key), dtype
-
-    def _call(self, op: Op, key: ExampleKey) -> tuple[list[Array | None], dict[str, Any]]:
-        """The example's tensors and attributes, checked as a call of the op checks them."""
-        dtype = key.dtype and as_dtype(key.dtype)
-        before = np.random.get_state()
-        np.random.seed(self.seed % 2**32)
-        try:
-            arguments = self.examples.arguments(key, dtype)
-        finally:
-            np.random.set_state(before)
-        if len(arguments) > len(op.tensors) + len(op.attributes):
-            raise InvalidArgument(
-                f"validate: expected inputs for {op.signature}, got {len(arguments)} arguments"
-            )
-        given, rest = list(arguments[: len(op.tensors)]), arguments[len(op.tensors) :]
-        if op.variadic and not isinstance(given[0], list | tuple):
-            raise InvalidArgument(f"{op.name}: expected a list of tensors, got {brief(given[0])}")
-        tensors = _as_tensors(op, list(given[0]) if op.variadic else given)
-        if dtype and not self.examples.makes_dtypes:
-            tensors = [
-                x if x is None or at in op.own_dtypes else x.astype(dtype)
-                for at, x in enumerate(tensors)
-            ]
-        attrs = op.check_attrs(dict(zip(op.attributes, rest, strict=False)))
-        infer(op.name, [None if x is None else Spec(x.shape, x.dtype) for x in tensors], attrs)
-        return tensors, catalogue.lookup(op.name).without_defaults(attrs)
 
     def _inputs(
         self, op: Op, tensors: Sequence[Array | None], attrs: dict[str, Any]

@@ -1,6 +1,6 @@
 """Runs the checks of ops in batches, and keeps their score."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from . import catalogue
@@ -8,8 +8,8 @@ from .checks import CaseCheck
 from .describe import describe
 from .judge import Judge
 from .reports.failure import Failure
+from .reports.parts import ReportPart
 from .reports.records import Status
-from .reports.report import Report
 from .scores import Scores
 from .shrink import shrink
 from .tensors import total_bytes
@@ -23,11 +23,9 @@ _BATCH_CHECKS = 1000
 class OpScores(Scores[CaseCheck]):
     """The scores of ops and programs. It leaves out the checks that could tell nothing."""
 
-    def __init__(
-        self, judge: Judge, seed: int, level: str, named: Collection[str] | None = ()
-    ) -> None:
-        super().__init__(judge.comparison, named)
-        self.judge, self._seed, self._level = judge, seed, level
+    def __init__(self, judge: Judge, seed: int) -> None:
+        super().__init__(judge.comparison)
+        self.judge, self._seed = judge, seed
         self._abandoned: set[tuple[str, str]] = set()
         self._last_unsupported: catalogue.Case | None = None
 
@@ -61,15 +59,16 @@ class OpScores(Scores[CaseCheck]):
         if verdict.hopeless:
             self._abandoned.add(check.cell)
 
-    def report(self, shrinking: bool = True) -> Report:
+    def finished(self, shrinking: bool = True) -> ReportPart:
+        """The findings, with each fault shrunk and described."""
+
         def failure(check: CaseCheck, verdict: Verdict) -> Failure:
             if shrinking and check.program is None:
                 run, verdict = shrink(self.judge, check.run, verdict)
                 check = replace(check, run=run)
             return describe(check, verdict, self.judge, self._seed)
 
-        subject = self.judge.subject
-        return self.reported(subject.name, subject.device, self._seed, self._level, failure)
+        return replace(self.found, failures=[failure(*each) for each in self.faults])
 
 
 def _batches(checks: Iterable[CaseCheck], most: int) -> Iterator[list[CaseCheck]]:

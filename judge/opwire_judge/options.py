@@ -4,13 +4,15 @@ import math
 import numbers
 import secrets
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 
 from . import catalogue
 from .allowances import ALLOWANCES
 from .judge import Rules, own_oracle
+from .messages.requests import ValidationRequest
+from .reports.report import ReportHeading
 from .subjects import Function
 
 _SEED_LIMIT = 2**63
@@ -31,6 +33,15 @@ class JudgeOptions:
         """Checks a caller's values. A seed of None is replaced by a fresh one."""
         _check_choice("level", level, catalogue.LEVELS)
         return JudgeOptions(_seed(seed), level, rules, progress)
+
+    @staticmethod
+    def requested(request: ValidationRequest) -> "JudgeOptions":
+        rules = replace(checked_rules(request.allow, request.slack), wants_gradients=request.grad)
+        return JudgeOptions.checked(request.seed, request.level, rules)
+
+    def heading(self, named: Collection[str] | None) -> ReportHeading:
+        """Starts the report, in which each of the `named` dtypes must have a real pass."""
+        return ReportHeading(self.seed, self.level, self.rules.allow, self.rules.slack, named)
 
 
 def checked_rules(

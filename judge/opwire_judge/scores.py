@@ -1,28 +1,24 @@
-"""Counts the verdicts of one validation, and turns them into its report."""
+"""Counts the verdicts of one validation, and keeps its faults."""
 
-import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from opwire_kernels.dtypes import Array
-from opwire_kernels.jobs import Device
 from opwire_kernels.program import Shape
 
 from .catalogue import Expected
 from .compare import error_ratios
-from .reports.failure import Failure
+from .reports.parts import ReportPart
 from .reports.records import Cell, Status, Tally
-from .reports.report import Report
 from .text import printable
 from .verdicts import Comparison, Verdict
 
 # Plotting every element of the large results that passed would add half to the time.
 _MOST_PLOTTED = 2048
-_MOST_NOTES = 20
-_MOST_CELLS_NAMED = 3
+_MOST_CAUSES = 5
 
 
 class Scorable(Protocol):
@@ -51,26 +47,18 @@ Check = TypeVar("Check", bound=Scorable)
 
 
 class Scores(Generic[Check]):
-    """Keeps count, and keeps the clearest example of each fault.
+    """Keeps count, and keeps the clearest example of each fault."""
 
-    Each of the `named` dtypes must have a pass that means something, or the report is not ok.
-    With None, as in a replay, any pass will do.
-    """
-
-    def __init__(self, comparison: Comparison, named: Collection[str] | None) -> None:
-        self._comparison, self._named = comparison, named
-        self._started = time.monotonic()
-        self._cells: dict[tuple[str, str], Cell] = {}
+    def __init__(self, comparison: Comparison, found: ReportPart | None = None) -> None:
+        self._comparison = comparison
+        self.found = found or ReportPart()
+        """All that has been found so far, apart from the faults."""
         self._faults: dict[tuple[object, ...], tuple[Check, Verdict]] = {}
-        self._notes: dict[tuple[str, str], str] = {}
-        self._passed_in: set[str] = set()
-        self._zeros_would_fail = False
-        self._doubt = ""
 
     def cell(self, op: str, dtype: str) -> Cell:
-        if (op, dtype) not in self._cells:
-            self._cells[op, dtype] = Cell(op, dtype)
-        return self._cells[op, dtype]
+        if (op, dtype) not in self.found.cells:
+            self.found.cells[op, dtype] = Cell(op, dtype)
+        return self.found.cells[op, dtype]
 
     def record(self, check: Check, verdict: Verdict) -> None:
         cell = self.cell(*check.cell)
@@ -78,28 +66,38 @@ class Scores(Generic[Check]):
         tally.counts[verdict.status] += 1
         self._plot(tally, check, verdict)
         if verdict.is_undecided:
-            self._doubt = self._doubt or printable(verdict.note)
+            self.found.doubt = self.found.doubt or printable(verdict.note)
         elif verdict.note:
             self.note(cell, verdict.status, verdict.note)
         if verdict.status is Status.PASSED:
             self._weigh(check, verdict)
-        if verdict.mismatch:
-            key = (*check.cell, check.backward, verdict.mismatch.kind)
-            if key not in self._faults or _rank(check, verdict) < _rank(*self._faults[key]):
-                self._faults[key] = check, verdict
+        self.keep_fault(check, verdict)
+
+    def keep_fault(self, check: Check, verdict: Verdict) -> None:
+        """Keeps the check if it is the clearest of its kind of fault, or of its cause of error."""
+        if verdict.mismatch is None:
+            return
+        kind = (*check.cell, check.backward, verdict.mismatch.kind)
+        key = (*kind, verdict.cause)
+        if key in self._faults:
+            is_kept = _rank(check, verdict) < _rank(*self._faults[key])
+        else:
+            is_kept = sum(each[:-1] == kind for each in self._faults) < _MOST_CAUSES
+        if is_kept:
+            self._faults[key] = check, verdict
 
     def note(self, cell: Cell, topic: str, text: str) -> None:
         """A cell keeps its first note on each topic."""
-        self._notes.setdefault((f"{cell.op} {cell.dtype}", topic), text)
+        self.found.notes.setdefault((cell.op, cell.dtype, str(topic)), text)
 
     def _weigh(self, check: Check, verdict: Verdict) -> None:
         """Keeps track of whether the passes so far mean anything."""
         if max([0, *check.elements, *(got.size for _, got, _ in verdict.compared)]) > 1:
-            self._passed_in.add(check.cell[1])
-        if not self._zeros_would_fail:
+            self.found.passed_in.add(check.cell[1])
+        if not self.found.zeros_would_fail:
             zeros = [np.zeros_like(got) for _, got, _ in verdict.compared]
             found = self._comparison.on_results(zeros, [right for *_, right in verdict.compared])
-            self._zeros_would_fail = found.status is Status.FAILED
+            self.found.zeros_would_fail = found.status is Status.FAILED
 
     def _plot(self, tally: Tally, check: Check, verdict: Verdict) -> None:
         strict, slack = self._comparison.strict, self._comparison.slack
@@ -118,53 +116,11 @@ class Scores(Generic[Check]):
             with np.errstate(invalid="ignore"):
                 tally.profile.add(across.astype(np.float64).ravel(), ratios.ravel())
 
-    def reported(
-        self,
-        subject: str,
-        device: Device | None,
-        seed: int,
-        level: str,
-        describe: Callable[[Check, Verdict], Failure],
-    ) -> Report:
-        """The report. `describe` shrinks a fault, and tells it."""
-        rows = {key: row for row, key in enumerate(self._cells)}
-        faults = sorted(self._faults.values(), key=lambda fault: _order(fault[0], rows))
-        inconclusive = "" if faults else self._inconclusive()
-        return Report(
-            subject=subject,
-            device=device,
-            seed=seed,
-            level=level,
-            allow=self._comparison.allow,
-            slack=self._comparison.slack,
-            cells=list(self._cells.values()),
-            failures=[describe(check, verdict) for check, verdict in faults],
-            notes=[inconclusive] * bool(inconclusive) + self._gathered_notes(),
-            seconds=time.monotonic() - self._started,
-            inconclusive=inconclusive,
-        )
-
-    def _inconclusive(self) -> str:
-        if self._doubt:
-            return self._doubt
-        if self._named is None or not any(x.counts[Status.PASSED] for x in self._cells.values()):
-            return ""
-        if lacking := [dtype for dtype in self._named if dtype not in self._passed_in]:
-            return f"no case of more than one element passed in {', '.join(lacking)}"
-        if not self._passed_in:
-            return "no case of more than one element passed"
-        return "" if self._zeros_would_fail else "a result of zeros would have passed every case"
-
-    def _gathered_notes(self) -> list[str]:
-        cells_by_note: dict[str, list[str]] = {}
-        for (cell, _), note in self._notes.items():
-            cells_by_note.setdefault(note, []).append(cell)
-        notes = [
-            printable(f"{note} ({_some(cells, _MOST_CELLS_NAMED)})")
-            for note, cells in cells_by_note.items()
-        ]
-        hidden = len(notes) - _MOST_NOTES
-        return notes[:_MOST_NOTES] + [f"and {hidden} more notes"] * (hidden > 0)
+    @property
+    def faults(self) -> list[tuple[Check, Verdict]]:
+        """In the order in which the report lists them."""
+        rows = {key: row for row, key in enumerate(self.found.cells)}
+        return sorted(self._faults.values(), key=lambda fault: _order(fault[0], rows))
 
 
 def _rank(check: Scorable, verdict: Verdict) -> tuple[Any, ...]:
@@ -187,8 +143,3 @@ def _picked(expected: Expected, picks: tuple[Array, ...]) -> Expected:
         name: part[picks] for name, part in parts.items() if isinstance(part, np.ndarray)
     }
     return replace(expected, **arrays)
-
-
-def _some(names: list[str], most: int) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -270,6 +270,18 @@ def is_plain_float(x: Array) -> bool:
     return x.dtype.kind == "f" and x.size > 0 and not _is_mask(x) and not _are_probabilities(x)
 
 
+def may_be_reordered(given: ExampleInput) -> bool:
+    """Whether any order of its elements is as valid as the example's."""
+    x = given.values
+    if given.use not in (InputUse.VALUES, InputUse.LABELS) or not x.size or _is_mask(x):
+        return False
+    return is_plain_float(x) if x.dtype.kind == "f" else x.ndim > 0 and not _is_sorted(x)
+
+
+def _is_sorted(x: Array) -> bool:
+    return x.shape[-1] > 2 and bool((x[..., 1:] >= x[..., :-1]).all())
+
+
 def _are_probabilities(x: Array) -> bool:
     return x.ndim > 0 and x.shape[-1] > 1 and x.min() >= 0 and np.allclose(x.sum(-1), 1, atol=0.01)
 
@@ -327,7 +339,7 @@ def _raised(factor: int) -> Callable[..., Array]:
 
 def _like_example(new: Array, given: ExampleInput, random: np.random.Generator) -> Array:
     old = given.values
-    if old.ndim and old.shape[-1] > 2 and (old[..., 1:] >= old[..., :-1]).all():
+    if old.ndim and _is_sorted(old):
         new = np.sort(new, axis=-1)
         if given.use is InputUse.BOUNDARIES:
             new = np.clip(new, old[..., :1], old[..., -1:])

@@ -1,5 +1,6 @@
 """The verdict on one check, from its results and what was expected of them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +10,9 @@ from opwire_kernels.dtypes import Array
 from .catalogue import Expected
 from .compare import Mismatch, compare
 from .reports.records import Status
-from .user_code import error_with_line
+from .user_code import error_with_line, raising_line, user_traceback
+
+_NUMBERS = re.compile(r"\b(nan|inf)\b|\d[\w.+-]*|[-\[\](), ]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,10 @@ class Verdict:
     """Whether to give up on the op: the failure takes long, and every case would meet it."""
     is_undecided: bool = False
     """Whether the results differ in a way that may or may not be a fault. The note says why."""
+    cause: str = ""
+    """For an error, what tells it from errors with other causes."""
+    traceback: str = ""
+    output: str = ""
     compared: Sequence[tuple[int, Array, Expected]] = field(default=(), repr=False)
     """The first run's results by position, each with what it was held against."""
 
@@ -33,8 +40,7 @@ class Verdict:
         """What two failures share if they are the same one."""
         if self.mismatch is None:
             return None
-        kind, message = self.mismatch.kind, self.mismatch.message
-        return kind, self.position, message.partition(":")[0] if kind == "error" else ""
+        return self.mismatch.kind, self.position, self.cause
 
     def prefixed(self, context: str) -> "Verdict":
         """This verdict, with `context` in front of its fault's message."""
@@ -88,4 +94,12 @@ class Comparison:
         if self.strict and isinstance(error, errors.TooLarge | errors.OutOfMemory | errors.Busy):
             return Verdict(Status.NOT_RUN, note=f"not run: {text}")
         hopeless = isinstance(error, errors.Timeout | errors.CompileError | errors.Unreachable)
-        return Verdict(Status.FAILED, Mismatch("error", text), hopeless=hopeless)
+        # One cause gives other numbers and shapes on other cases.
+        cause = _NUMBERS.sub("", text.partition("\n")[0]) + (raising_line(error) or "")
+        return Verdict(
+            Status.FAILED,
+            Mismatch("error", text),
+            hopeless=hopeless,
+            cause=type(error).__name__ if self.strict else cause,
+            traceback="" if self.strict else user_traceback(error),
+        )

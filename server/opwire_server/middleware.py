@@ -76,6 +76,9 @@ def _log_request(exchange: Exchange, seconds: float) -> None:
         for _, outcome, count in exchange.job_counts:
             outcomes[outcome] += count
         fields |= {"device": exchange.device, "jobs": outcomes}
+    if exchange.validation:
+        fields["judges"] = exchange.validation
     if exchange.error is not None:
-        fields |= {"code": exchange.error.code, "cause": exchange.error.message}
+        # Further lines may be the output of a client's code.
+        fields |= {"code": exchange.error.code, "cause": exchange.error.message.partition("\n")[0]}
     log(logging.DEBUG if exchange.path in _PROBES else logging.INFO, "request", **fields)

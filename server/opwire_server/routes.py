@@ -1,6 +1,6 @@
 """Every route. FastAPI derives the OpenAPI document from what is declared here."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from typing import Any
 
 import msgspec
@@ -10,6 +10,8 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from prometheus_client.exposition import choose_encoder
 
+from opwire_judge.messages.requests import ValidationRequest
+from opwire_judge.messages.stream import STREAM_MESSAGES
 from opwire_kernels import wire
 from opwire_kernels.ops import OPS
 
@@ -18,6 +20,7 @@ from .execution import Execution
 from .http.bodies import ArenaResponse
 from .http.exchange import Exchange
 from .http.refusals import STATUSES
+from .http.streams import ReportStream
 from .service import Service
 
 _SCHEME = "token"
@@ -72,6 +75,15 @@ def add_api(app: FastAPI, service: Service) -> None:
         **_messages(),
     )
 
+    @app.post("/v1/validate", operation_id="validate", response_class=Response, **_validations())
+    async def validate(request: Request) -> Response:
+        """Judges a device, or a candidate against its PyTorch specification, on this machine."""
+        exchange = Exchange.of(request)
+        body = await admission.receive(exchange, wire.MEDIA_TYPES)
+        stream = ReportStream(exchange, admission.hold_response)
+        stream.work = service.validations.start(exchange, body.view, stream.show)
+        return stream
+
     @app.get("/v1/ops", dependencies=needs_token)
     async def ops() -> Response:
         """Every op's signature and dtypes."""
@@ -107,15 +119,25 @@ def add_probes(app: FastAPI, service: Service) -> None:
 def _messages() -> dict[str, Any]:
     """Declares the bodies of `/v1/execute`, which FastAPI cannot infer since they are msgpack."""
     schemas = wire.openapi_schemas()
-
-    def content(media_type: str, name: str) -> dict[str, Any]:
-        return {"content": {media_type: {"schema": schemas[name]}}}
-
     results = "One result per job, in order. A failed job has an error in place of its outputs."
-    responses = {200: {"description": results, **content(wire.MEDIA_TYPE, "Response")}}
+    return _bodies(schemas["Request"], schemas["Response"], results, never=(403, 404, 405))
+
+
+def _validations() -> dict[str, Any]:
+    messages = "Messages, one after another: progress or heartbeats, then the report or an error."
+    stream = {"oneOf": list(map(wire.schema_of, STREAM_MESSAGES))}
+    return _bodies(wire.schema_of(ValidationRequest), stream, messages, never=(404, 405))
+
+
+def _bodies(request: Any, response: Any, meaning: str, never: Collection[int]) -> dict[str, Any]:
+    def content(media_type: str, schema: Any) -> dict[str, Any]:
+        return {"content": {media_type: {"schema": schema}}}
+
+    refusal = content("application/json", wire.openapi_schemas()["Refusal"])
+    responses = {200: {"description": meaning, **content(wire.MEDIA_TYPE, response)}}
     for code, status in STATUSES.items():
-        if status not in (404, 405):
-            responses[status] = {"description": code, **content("application/json", "Refusal")}
-    request = {"required": True, **content(wire.MEDIA_TYPE, "Request")}
-    extra = {"requestBody": request, "security": [{_SCHEME: []}]}
+        if status not in never:
+            responses.setdefault(status, {"description": code, **refusal})
+    body = {"required": True, **content(wire.MEDIA_TYPE, request)}
+    extra = {"requestBody": body, "security": [{_SCHEME: []}]}
     return {"responses": responses, "openapi_extra": extra}

@@ -84,7 +84,7 @@ def _make_server(service: Service, on_listening: Callable[[], None]) -> Draining
             settings,
             on_listening=on_listening,
             on_signal=service.admission.start_draining,
-            end_requests=service.pool.close,
+            end_requests=service.end_requests,
         )
     except OSError as error:
         files = f"--tls-cert {settings.tls_cert} and --tls-key {settings.tls_key}"

@@ -1,5 +1,7 @@
 """Every setting. Field `max_jobs` is the flag `--max-jobs` and the variable `OPWIRE_MAX_JOBS`."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +10,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1 << 30
 _DAY = 86_400
+# Each runner holds a CUDA context, and may need gigabytes for the largest cases.
+_MOST_RUNNERS = 8
 
 # Limits travel to workers and clients as 64-bit integers.
 _Limit = Annotated[int, Field(gt=0, lt=1 << 63)]
@@ -51,7 +55,7 @@ class Settings(BaseSettings):
     no_auth: bool = Field(default=False, description="Start without a token on any address.")
     allow_kernels: bool = Field(
         default=False,
-        description="Run clients' own CUDA source. Amounts to shell access; needs a token.",
+        description="Run clients' own CUDA and Python. Amounts to shell access; needs a token.",
     )
     tls_cert: Path | None = Field(default=None, description="PEM certificate chain; turns TLS on.")
     tls_key: Path | None = Field(
@@ -69,10 +73,43 @@ class Settings(BaseSettings):
         default=300, gt=0, le=30 * _DAY, description="Seconds one job may run."
     )
 
+    runners: int | None = Field(
+        default=None,
+        ge=1,
+        le=256,
+        description="Processes that judge at once. Default: one for each core, up to 8.",
+    )
+    case_timeout: float = Field(
+        default=180,
+        gt=0,
+        le=_DAY,
+        description="Seconds one call or import of a candidate may take.",
+    )
+    validation_timeout: float = Field(
+        default=3600, gt=0, le=30 * _DAY, description="Seconds one candidate's validation may take."
+    )
+    max_source_bytes: _Limit = Field(
+        default=16 << 20, description="Bytes of the files that come with a candidate."
+    )
+    max_runner_memory_bytes: _Limit = Field(
+        default=16 * GIB, description="Host memory of one runner, with its children."
+    )
+    max_runner_file_bytes: _Limit = Field(
+        default=2 * GIB, description="Bytes of one runner's files, with its builds."
+    )
+    max_output_bytes: int = Field(
+        default=16 << 10, gt=0, le=16 << 20, description="Bytes kept of what one case prints."
+    )
+    max_build_cache_bytes: _Limit = Field(
+        default=2 * GIB, description="Bytes of candidates' builds that are kept for next time."
+    )
+
     max_buffered_bytes: _Limit = Field(
         default=4 * GIB, description="Bytes of requests held at once, and again of responses."
     )
-    max_queue: int = Field(default=256, ge=0, description="Requests that may wait for one device.")
+    max_queue: int = Field(
+        default=256, ge=0, description="Requests that may wait for one device, or for runners."
+    )
     max_connections: _Limit = Field(default=1024, description="Open connections.")
     header_timeout: float = Field(
         default=10, gt=0, le=_DAY, description="Seconds to send a request's headers."
@@ -96,6 +133,11 @@ class Settings(BaseSettings):
         """Kubernetes sets `OPWIRE_PORT=tcp://...` in every pod beside a Service named opwire."""
         is_link = isinstance(value, str) and value.startswith("tcp://")
         return cls.model_fields["port"].default if is_link else value
+
+    @property
+    def runner_count(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+        return self.runners or min(cores, _MOST_RUNNERS)
 
     @property
     def max_body_bytes(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire.validation import device_subject
+from opwire.judging import device_subject
 from opwire_judge import saved
 from opwire_judge.runs import replay
 from opwire_judge.subjects import FunctionSubject

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import opwire as ow
+from opwire.judging import device_subject
 from opwire.testing import OpTest
-from opwire.validation import device_subject
 from opwire_judge import catalogue, saved
 from opwire_judge.catalogue.families.common import elementwise
 from opwire_judge.catalogue.records import Reference

@@ -25,6 +25,7 @@ _SERVER_MODULES = (
     "httptools",
     "pydantic_settings",
     "prometheus_client",
+    "psutil",
 )
 
 Url = Annotated[

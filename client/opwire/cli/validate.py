@@ -38,6 +38,10 @@ Inputs = Annotated[
     str | None,
     typer.Option(metavar="FILE:NAME", help="Example arguments, or a function that makes them."),
 ]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--file", metavar="PATH", help="Also send this to the server. May be repeated."),
+]
 CandidateVjp = Annotated[str | None, _function_option("Its gradients. Default: its .vjp.")]
 
 
@@ -85,13 +89,19 @@ def validate(
     grad: Annotated[
         bool | None, typer.Option(help="Demand or skip gradients. Default: if there are any.")
     ] = None,
+    time: Annotated[bool, typer.Option("--time", help="Time a candidate that passes.")] = False,
+    files: Files = None,
+    judge: Annotated[
+        str, typer.Option(metavar="WHERE", help="auto, server, or client to send every tensor.")
+    ] = "auto",
 ) -> None:
     """Judge a device, or a function of yours, against the references or a PyTorch function.
 
     With no URL and no candidate, it starts a server on loopback and goes through that.
     """
-    _refuse_both(candidate, url, None if spec else device)
-    if spec and ops:
+    if not spec:
+        _refuse_both(candidate, url, device)
+    elif ops:
         raise InvalidArgument("expected ops or a --spec, got both")
     # A slip in a name should not have to wait for a server to start.
     names = [lookup(name).name for name in _split(ops)]
@@ -110,11 +120,15 @@ def validate(
         "fixed": _split(fixed),
         "layouts": layouts,
         "grad": grad,
+        "time": time,
+        "files": files or (),
+        "judge": judge,
     }
+    opened = _place_of_a_function if spec else _place
     with (
-        contextlib.nullcontext(device)
-        if candidate or spec
-        else _place(url, device, token_file) as place
+        contextlib.nullcontext()
+        if candidate and not spec
+        else opened(url, device, token_file) as place
     ):
         options |= {"place": place, "seed": seed, "slack": slack, "allow": _split(allow)}
         report = opwire.validate(spec or names, dtypes=dtypes, **options)
@@ -139,28 +153,29 @@ def replay(
     candidate_vjp: CandidateVjp = None,
     spec: Specification = None,
     inputs: Inputs = None,
+    files: Files = None,
 ) -> None:
     """Run a saved failure again.
 
     It runs on the kind of device that failed, unless --device or --candidate says otherwise.
     """
+    from opwire.judging import device_subject
     from opwire.pytorch import replay_function
-    from opwire.validation import device_subject
     from opwire_judge import runs, saved
     from opwire_judge.subjects import FunctionSubject
 
     if candidate_vjp is not None and candidate is None:
         raise InvalidArgument("--candidate-vjp needs a --candidate")
     if saved.version_of(file) == saved.FUNCTION_VERSION:
-        if candidate is None or candidate_vjp or url:
+        if candidate is None or candidate_vjp:
             raise InvalidArgument(
-                "this case failed on a PyTorch candidate: give --candidate, and no --candidate-vjp "
-                "or --url"
+                "this case failed on a PyTorch candidate: give --candidate, and no --candidate-vjp"
             )
-        _show(report := replay_function(file, spec, candidate, inputs, device))
+        with _place_of_a_function(url, device, token_file) as where:
+            _show(report := replay_function(file, spec, candidate, inputs, where, files or ()))
         return _finish(report)
-    if spec or inputs:
-        raise InvalidArgument("this file holds an op's case, which takes no --spec or --inputs")
+    if spec or inputs or files:
+        raise InvalidArgument("an op's case takes no --spec, --inputs or --file")
     _refuse_both(candidate, url, device)
     function, vjp = _load(candidate), _load(candidate_vjp)
     failure = saved.load(file)
@@ -179,7 +194,7 @@ def replay(
 def _refuse_both(candidate: str | None, url: str | None, device: str | None) -> None:
     if candidate is not None and (url or device):
         raise InvalidArgument(
-            "--candidate runs in this process and takes no --url or --device; "
+            "with no --spec, --candidate runs in this process and takes no --url or --device; "
             "a candidate that calls `connect()` reads OPWIRE_URL"
         )
 
@@ -191,6 +206,15 @@ def _place(
         if common.has_server():
             return own_server(device)
         say("the server extra is not installed, so this runs in process, not over HTTP")
+    return common.open_place(url, device, token_file)
+
+
+def _place_of_a_function(
+    url: str | None, device: str | None, token_file: Path | None
+) -> contextlib.AbstractContextManager[Place | str | None]:
+    """With no server, PyTorch opens the device, which needs no CuPy."""
+    if common.server_url(url) is None:
+        return contextlib.nullcontext(device)
     return common.open_place(url, device, token_file)
 
 

@@ -31,6 +31,7 @@ class _RemoteBase(Generic[_Sender]):
 
     def _open(self, options: ConnectOptions, device: str | None) -> None:
         self._settings = options.arguments, device
+        self.options, self.device_name = options, device or "auto"
         self.url = options.url
         """The server's URL, without credentials."""
         self._sender: _Sender = self._sender_type(options)

@@ -78,7 +78,7 @@ class BlockingSender:
             self._transport.close()
 
     def _open(self) -> None:
-        self._client, self._transport = _new_client(httpx.Client, self._options, self._direct)
+        self._client, self._transport = new_client(httpx.Client, self._options, self._direct)
         self._process = os.getpid()
 
 
@@ -130,12 +130,14 @@ class AsyncSender:
 
     def _open(self) -> _LoopClient:
         direct = ThreadedTransport(self._direct, _CALLS_IN_FLIGHT)
-        client, transport = _new_client(httpx.AsyncClient, self._options, direct)
+        client, transport = new_client(httpx.AsyncClient, self._options, direct)
         return _LoopClient(client, transport, asyncio.Semaphore(_CALLS_IN_FLIGHT))
 
 
-def _new_client(kind: type[_Client], options: ConnectOptions, direct: Any) -> tuple[_Client, Any]:
-    """A client, and the transport that it picks for the server: `direct`, or a proxy's."""
+def new_client(
+    kind: type[_Client], options: ConnectOptions, direct: Any = None
+) -> tuple[_Client, Any]:
+    """A client, and the transport that it picks for the server: `direct`, its own or a proxy's."""
     try:
         client = kind(
             auth=options.auth,
@@ -156,7 +158,7 @@ def _new_client(kind: type[_Client], options: ConnectOptions, direct: Any) -> tu
     # No cookie is ever sent, and looking for them takes a fifth of a small call's time here.
     client.cookies.extract_cookies = lambda response: None  # type: ignore[method-assign]
     # These two names are private, but `transport=` would turn off the environment's proxies.
-    client._transport = direct
+    client._transport = direct or client._transport
     return client, client._transport_for_url(httpx.URL(options.url))
 
 

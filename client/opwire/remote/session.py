@@ -58,6 +58,15 @@ class Session:
         request.headers["Content-Length"] = str(jobs.nbytes)
         return await self._answer(request, has_jobs=jobs.count > 0)
 
+    async def post(self, route: str, body: bytes) -> Reply:
+        """Sends a request that sets work going, other than a batch of jobs."""
+        url, headers = self._options.url + route, self._options.headers
+        request = httpx.Request(
+            "POST", url, headers=headers, content=body, extensions=self._extensions
+        )
+        request.headers["Content-Type"] = MEDIA_TYPE
+        return await self._answer(request, has_jobs=True)
+
     def bad_response(self, reason: str, reply: Reply) -> OpwireError:
         return failures.with_request_id(failures.bad_response(self._server, reason), reply)
 

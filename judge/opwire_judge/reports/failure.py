@@ -41,6 +41,8 @@ class Failure:
         budget: The error that it was allowed.
         seed: The seed of the validation.
         device: What ran, in words.
+        traceback: Where a candidate raised, crashed or hung; otherwise empty.
+        output: The end of what a candidate on a server printed during this case.
 
     Example:
         >>> report = ow.validate("neg", candidate=np.abs, dtypes=["int8"], seed=1)
@@ -67,6 +69,8 @@ class Failure:
     budget: float | None
     seed: int
     device: str
+    traceback: str = ""
+    output: str = ""
     _file: bytes = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -99,6 +103,8 @@ class Failure:
         for name, tensor in self.inputs.items():
             shown = tensor.size == 1 and name in self.input
             lines.append(f"{name}: {_form(tensor)}{'' if shown else _values(tensor)}")
+        for title, text in (("traceback", self.traceback), ("output", self.output)):
+            lines += [f"{title}:", textwrap.indent(text.rstrip(), "  ")] * bool(text.strip())
         lines.append(f'from the case "{self.case}"; seed {self.seed}; on {self.device}')
         return printable("\n".join(lines))
 

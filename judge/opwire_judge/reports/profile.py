@@ -41,6 +41,13 @@ class ErrorProfile:
             if band not in self._worst or worst[band] > self._worst[band][1]:
                 self._worst[band] = float(inputs[chosen[band]]), float(worst[band])
 
+    def to_bytes(self) -> bytes:
+        """The points, as pairs of little-endian float64."""
+        return np.array(self.points, "<f8").tobytes()
+
+    def add_bytes(self, points: bytes) -> None:
+        self.add(*np.frombuffer(points, "<f8").reshape(-1, 2).T)
+
     @property
     def points(self) -> list[tuple[float, float]]:
         """(input, error over budget), in order of input."""

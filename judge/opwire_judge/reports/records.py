@@ -60,6 +60,28 @@ def _gravest(counts: Counter[Status]) -> Status:
     return next((status for status in Status if counts[status]), Status.NOT_RUN)
 
 
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """How long the candidate took on one example."""
+
+    label: str
+    """The example's dtype and sizes."""
+    stage: str
+    """Either "forward", or "gradient" for the forward and the backward pass together."""
+    seconds: float
+    """The median of the timed runs."""
+    spread: float
+    """The distance between their quartiles, in seconds."""
+    reference_seconds: float
+    """The median of the specification's runs, which took turns with the candidate's."""
+    bytes_per_second: float
+    """The least bytes that the work can move, over `seconds`."""
+
+    @property
+    def speedup(self) -> float:
+        return self.reference_seconds / self.seconds
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Findings:
     """The data of a report."""
@@ -79,6 +101,7 @@ class Findings:
     seconds: float
     inconclusive: str = ""
     """Why the passes prove nothing, where none of the checks failed; otherwise empty."""
+    timings: Sequence[Timing] = ()
 
     @property
     def counts(self) -> dict[str, int]:

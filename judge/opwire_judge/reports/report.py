@@ -2,11 +2,16 @@
 
 import os
 import re
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opwire_kernels.errors import OpwireError
+from opwire_kernels.jobs import Device
 
 from .failure import Failure, write_file
+from .parts import ReportPart
 from .records import Findings
 from .render import json_report, junit, page, terminal
 
@@ -28,6 +33,7 @@ class Report(Findings):
         notes: Remarks, such as why some checks did not run.
         seconds: How long the validation took.
         inconclusive: Why the passes prove nothing, if that is so.
+        timings: With `time=True`, and only if the report is ok, one for each example and stage.
 
     Example:
         >>> report = ow.validate("neg", candidate=np.negative, dtypes=["int8"], seed=1)
@@ -97,6 +103,36 @@ class Report(Findings):
     def __bool__(self) -> bool:
         # So that a careless `assert validate(...)` cannot pass a wrong kernel.
         return self.ok
+
+
+@dataclass(frozen=True, slots=True)
+class ReportHeading:
+    """What is known of a report when its validation starts, which is when this is made."""
+
+    seed: int
+    level: str
+    allow: Sequence[str]
+    slack: float
+    named: Collection[str] | None = ()
+    """The dtypes that must each have a pass that means something. None takes any pass."""
+    started: float = field(default_factory=time.monotonic)
+
+    def report(self, found: ReportPart, subject: str, device: Device | None) -> Report:
+        inconclusive = found.inconclusive(self.named)
+        report = Report(
+            subject=subject,
+            device=device,
+            seed=self.seed,
+            level=self.level,
+            allow=self.allow,
+            slack=self.slack,
+            cells=list(found.cells.values()),
+            failures=found.failures,
+            notes=[inconclusive] * bool(inconclusive) + found.gathered_notes(),
+            seconds=time.monotonic() - self.started,
+            inconclusive=inconclusive,
+        )
+        return replace(report, timings=found.timings if report.ok else [])
 
 
 class ValidationFailed(OpwireError, AssertionError):

@@ -73,8 +73,7 @@ class FunctionSubject:
                 returned = self._call(each, copies.tensors)
                 results = [None if value is None else _snapshot(value) for value in returned]
             except (Exception, SystemExit) as error:
-                # Without its traceback, the error does not keep the case's tensors alive.
-                return [*runs, error.with_traceback(None)]
+                return [*runs, error]
             reused = any(map(overlap, returned, earlier))
             runs.append(Observation(results, copies.first_changed(), reused))
             earlier = returned

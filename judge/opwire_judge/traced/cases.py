@@ -25,7 +25,15 @@ from .graph import Graph, mapped
 from .memory import check_room, is_out_of_memory
 from .pairing import Pairing, seeded
 from .roundings import is_discrete, is_inexact
-from .tensors import as_wide_array, dtype_name, refilled, relaid, same_buffers, with_layout
+from .tensors import (
+    as_wide_array,
+    dtype_name,
+    from_numpy,
+    refilled,
+    relaid,
+    same_buffers,
+    with_layout,
+)
 from .uses import integer_use
 
 _FORWARD_ONLY = "only the forward pass was judged: "
@@ -73,7 +81,7 @@ class ExampleCases:
         """An example's arguments, and its tensors by name, as the caller made them."""
         with seeded(seed):
             given = self._pairing.examples.arguments(key, key.dtype and getattr(torch, key.dtype))
-        named = self.specification.named_arguments(given)
+        named = mapped(from_numpy, self.specification.named_arguments(given))
         found = (leaf for name, each in named.items() for leaf in leaves(name, each))
         tensors = {path: x for path, x in found if isinstance(x, Tensor)}
         paths = iter(tensors)
@@ -168,7 +176,8 @@ class ExampleCases:
         None means that it broke, which the verdict will show.
         """
         try:
-            names, reached = _with_gradients(self.candidate, case)
+            with self.candidate.supervisor.watching():
+                names, reached = _with_gradients(self.candidate, case)
         except _REFUSALS as error:
             cause = error_with_line(error).splitlines()[0]
             self.notes["gradients"] = f"{_FORWARD_ONLY}asked for gradients, it raised {cause}"

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..arguments import is_plain
 from ..reports.failure import Failure
 from ..text import printable
 from ..verdicts import Verdict
@@ -26,7 +27,7 @@ def describe(check: FunctionCheck, verdict: Verdict, setup: FunctionSetup, subje
         else {}
     )
     plain = {
-        name: each if isinstance(each, bool | int | float | str | None) else repr(each)
+        name: each if is_plain(each) else repr(each)
         for name, each in case.arguments.items()
         if not any(isinstance(leaf, TensorName) for _, leaf in leaves(name, each))
     }
@@ -49,6 +50,8 @@ def describe(check: FunctionCheck, verdict: Verdict, setup: FunctionSetup, subje
         budget=fault.budget,
         seed=setup.options.seed,
         device=subject,
+        traceback=printable(verdict.traceback),
+        output=printable(verdict.output),
         _file=b"",
     )
     return replace(failure, _file=saved.encode(failure, check, setup))

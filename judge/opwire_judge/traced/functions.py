@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from opwire_kernels.errors import InvalidArgument, brief
 
 from ..examples import ExampleKey
+from ..supervision import Supervisor
 from ..text import function_name
 from ..user_code import call_user
 from .graph import mapped
@@ -20,6 +21,10 @@ from .tensors import buffer_of, same_buffers, with_layout
 
 STATE = "self."
 """What the names of a module's parameters and buffers begin with, among a case's tensors."""
+WRITTEN = " as written"
+"""What follows an input's name where it counts among the results."""
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +76,8 @@ class TorchFunction:
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         self._function = function
+        self.supervisor = Supervisor()
+        """A candidate's watches its calls."""
         self._module = function if isinstance(function, torch.nn.Module) else None
         self.name = name or function_name(getattr(function, "_orig_mod", function))
         if isinstance(function, torch.jit.ScriptModule):
@@ -114,37 +121,46 @@ class TorchFunction:
 
     def results(self, case: FunctionCase, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Calls it on `tensors` themselves. Those that the case says are written come last."""
+        return self.using(case, tensors, lambda call: call()) | written_results(case, tensors)
+
+    def using(
+        self,
+        case: FunctionCase,
+        tensors: dict[str, Tensor],
+        body: Callable[[Callable[[], dict[str, Tensor]]], Value],
+    ) -> Value:
+        """Runs `body` on a function that makes the call, once all else is ready for that."""
         args = mapped(
             lambda x: tensors[x.name] if isinstance(x, TensorName) else x,
             tuple(case.arguments.values()),
         )
-        with torch.enable_grad(), _always_compiled():
-            returned = self._call(args, tensors)
-        found = {name: _as_result(x) for name, x in leaves("result", returned) if x is not None}
-        return found | {f"{name} as written": tensors[name] for name in case.written}
 
-    def _call(self, args: tuple[Any, ...], tensors: dict[str, Tensor]) -> Any:
-        if self._module is None:
-            return call_user(self._function, *args)
+        def call() -> dict[str, Tensor]:
+            returned = leaves("result", call_user(self._function, *args))
+            return {name: _as_result(x) for name, x in returned if x is not None}
+
+        with torch.enable_grad(), _always_compiled():
+            return body(call) if self._module is None else self._with_state(tensors, body, call)
+
+    def _with_state(self, tensors: dict[str, Tensor], *work: Any) -> Any:
         state = {
             own: tensors[name] if name in tensors else self._own_state[name].clone()
             for name, (own, _) in self._state.items()
         }
         # Tensors that it keeps as plain attributes are its own, and start afresh in each call.
         state |= {name: x.detach().clone() for name, x in self._attributes.items()}
-        returned = call_user(torch.func.functional_call, self._module, state, args)
+        state = {f"module.{name}": x for name, x in state.items()}
+        value = torch.func.functional_call(_ModuleHolder(self._module), state, work)
         # A module may also replace a buffer, instead of writing to it.
-        tensors |= {name: state[own] for name, (own, _) in self._state.items() if name in tensors}
-        return returned
+        for name in self._state.keys() & tensors.keys():
+            tensors[name] = state[f"module.{self._state[name][0]}"]
+        return value
 
     def differentiated(
         self, case: FunctionCase, tensors: dict[str, Tensor]
     ) -> tuple[dict[str, Tensor], list[str]]:
         """The results with the wanted tensors as leaves, and which of them have gradients."""
-        passed = tensors | {name: tensors[name].requires_grad_() for name in case.wanted}
-        with torch.enable_grad():
-            # Autograd refuses a write to a leaf.
-            passed |= {name: passed[name].clone() for name in case.written if name in case.wanted}
+        passed = requiring_gradients(case, tensors)
         untouched = [None, *(x.grad_fn for x in passed.values())]
         results = self.results(case, passed)
         return results, [name for name, y in results.items() if y.grad_fn not in untouched]
@@ -196,14 +212,7 @@ class TorchFunction:
         device = next(iter(tensors.values())).device
         _dirty_free_memory(result_bytes or (), device)
         results, gradients = self._run(case, aliases(tensors), upstream, between)
-        changed = [name for name in tensors if not same_buffers(tensors[name], case.tensors[name])]
-        changed = [name for name in changed if name not in case.written]
-        changed += [
-            upstream_name(name)
-            for name, x in upstream.items()
-            if not same_buffers(x, case.upstream[name])
-        ]
-        return CallRecord(results, gradients, changed)
+        return CallRecord(results, gradients, changed_inputs(case, tensors, upstream))
 
     def _warm_up(self, case: FunctionCase, tensors: dict[str, Tensor], backward: bool) -> None:
         """A call whose results are of no account. Their shapes may differ from the case's."""
@@ -226,6 +235,41 @@ class TorchFunction:
             return {name: y.detach().clone() for name, y in self.results(case, tensors).items()}, {}
         results, found = self.with_gradients(case, tensors, upstream, between)
         return results, {name: g if g is None else g.detach().clone() for name, g in found.items()}
+
+
+class _ModuleHolder(torch.nn.Module):  # type: ignore[misc]
+    """Has `functional_call` put a module's state in place for longer than one forward pass."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, body: Callable[[Any], Value], call: Any) -> Value:
+        return body(call)
+
+
+def requiring_gradients(case: FunctionCase, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Makes the wanted `tensors` leaves, and gives what to pass in their place."""
+    passed = tensors | {name: tensors[name].requires_grad_() for name in case.wanted}
+    with torch.enable_grad():
+        # Autograd refuses a write to a leaf.
+        return passed | {name: passed[name].clone() for name in case.written if name in case.wanted}
+
+
+def written_results(case: FunctionCase, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name + WRITTEN: tensors[name] for name in case.written}
+
+
+def changed_inputs(
+    case: FunctionCase, tensors: Mapping[str, Tensor], upstream: Mapping[str, Tensor]
+) -> list[str]:
+    """Which of these copies of the case's tensors a call has written to, though it should not."""
+    kept = [name for name in tensors if name not in case.written]
+    return [name for name in kept if not same_buffers(tensors[name], case.tensors[name])] + [
+        upstream_name(name)
+        for name, x in upstream.items()
+        if not same_buffers(x, case.upstream[name])
+    ]
 
 
 def _always_compiled() -> contextlib.AbstractContextManager[Any]:

@@ -17,7 +17,7 @@ from ..catalogue import Expected
 from ..reports.records import Status
 from ..verdicts import Comparison, Verdict
 from .envelope import Envelope, OutputName
-from .functions import CallRecord, FunctionCase, NoGradient, TorchFunction, copies
+from .functions import WRITTEN, CallRecord, FunctionCase, NoGradient, TorchFunction, copies
 from .graph import Graph
 from .memory import check_room, is_out_of_memory
 from .recording import record
@@ -110,14 +110,19 @@ class CaseJudge:
     def has_infinite_results(self) -> bool:
         return any(self.envelope.exact(x).isinf().any() for x in self._forms if not x.is_gradient)
 
-    def verdict(self, candidate: TorchFunction, backward: bool) -> tuple[FunctionCheck, Verdict]:
+    def check(self, backward: bool) -> FunctionCheck:
         forms = {
             name: form for name, form in self._forms.items() if backward or not name.is_gradient
         }
-        check = FunctionCheck(self._name, self._case, backward, forms, not self.envelope.choices)
+        return FunctionCheck(self._name, self._case, backward, forms, not self.envelope.choices)
+
+    def verdict(self, candidate: TorchFunction, backward: bool) -> tuple[FunctionCheck, Verdict]:
+        check = self.check(backward)
         call = observe(candidate, check, self._comparison)
-        if isinstance(call, Verdict):
-            return check, call
+        verdict = call if isinstance(call, Verdict) else self.on_call(call, check)
+        return check, replace(verdict, output=candidate.supervisor.output())
+
+    def on_call(self, call: CallRecord, check: FunctionCheck) -> Verdict:
         self._follow(outputs_of(call, self._case))
         has_jumps = self.envelope.roundings.has_jumps
         for replays in _REPLAYS_WITH_JUMPS if has_jumps else _REPLAYS:
@@ -127,7 +132,7 @@ class CaseJudge:
                 if _is_settled(verdict, replays // (1 + has_jumps)):
                     break
         is_numeric = verdict.mismatch and verdict.mismatch.kind in _OF_ROUNDING
-        return check, self._with_doubts(verdict) if is_numeric else verdict
+        return self._with_doubts(verdict) if is_numeric else verdict
 
     def _with_doubts(self, failed: Verdict) -> Verdict:
         """Takes account of the roundings whose effects the replays cannot follow."""
@@ -168,7 +173,8 @@ def observe(
     """What the candidate does, or the verdict if it raises."""
     sizes = [math.prod(x.shape) * getattr(torch, x.dtype).itemsize for x in check.forms.values()]
     try:
-        return candidate.observed(check.case, check.backward, sizes)
+        with candidate.supervisor.watching():
+            return candidate.observed(check.case, check.backward, sizes)
     except NoGradient as error:
         return Verdict(Status.FAILED).failed("missing", str(error))
     except (Exception, SystemExit) as error:
@@ -203,7 +209,7 @@ def _wrong_form(
     outputs: Mapping[OutputName, Tensor], check: FunctionCheck
 ) -> tuple[int | None, str, str] | None:
     def returned(names: Mapping[OutputName, object]) -> list[str]:
-        return [x.name for x in names if not x.is_gradient and not x.name.endswith(" as written")]
+        return [x.name for x in names if not x.is_gradient and not x.name.endswith(WRITTEN)]
 
     wanted, given = returned(check.forms), returned(outputs)
     # What a function returns beside its writes is of no account if the specification returns none.

@@ -10,6 +10,14 @@ COPIES = 12
 """The judge needs at most this many times a case's live tensors, in float64."""
 
 
+_limits: list[int] = []
+
+
+def limit_host_memory(nbytes: int) -> None:
+    """Tells the judge that this process will be ended if it holds more."""
+    _limits.append(nbytes)
+
+
 def check_room(elements: int, device: torch.device) -> None:
     """Raises `MemoryError` unless a case with so many live elements fits."""
     needed, free = COPIES * 8 * elements, _free_bytes(device)
@@ -21,11 +29,10 @@ def _free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return int(torch.cuda.mem_get_info(device)[0] + cached)
-    free = int(psutil.virtual_memory().available)
+    limits, held = list(_limits), psutil.Process().memory_info().rss
     with contextlib.suppress(OSError, ValueError):  # A container's limit, which psutil leaves out.
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return free
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(min([psutil.virtual_memory().available, *(limit - held for limit in limits)]))
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

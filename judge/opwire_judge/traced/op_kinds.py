@@ -28,6 +28,12 @@ LOOKUPS = _names("embedding index _unsafe_index index_select gather")
 OVERWRITES = _names("index_put _index_put_impl _unsafe_index_put index_copy")
 """With a repeated index their result is unspecified, unless they accumulate."""
 
+FIRST_UNREAD = OVERWRITES | _names("""
+    copy fill zero scatter empty_like zeros_like ones_like full_like new_empty new_zeros new_ones
+    new_full
+""")
+"""They write to their first operand, or take only its shape."""
+
 SELECTIONS = OVERWRITES | _names("""
     nonzero index masked_select masked_scatter bincount repeat_interleave _unique2
     unique_consecutive

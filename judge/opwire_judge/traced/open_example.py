@@ -16,6 +16,7 @@ from .judging import CaseJudge, Unjudgeable
 from .memory import is_out_of_memory
 from .noise import multiplications
 from .pairing import Pairings
+from .timed_cases import TimedCases, timed_number
 
 _STEP_OVERHEAD = 4000
 _MULTIPLICATIONS_PER_ELEMENT = 10
@@ -34,7 +35,8 @@ class OpenExample:
                 raise
             raise specification_failed(key.label(EXAMPLE), self.cases.dtype, error) from error
         self.cases.learn(self._first.graph)
-        self.work = _work(self._first.graph)
+        self.graph = self._first.graph
+        self.work = _work(self.graph)
         """What one of its cases costs, in elements computed."""
         self.without_rule = self._first.envelope.roundings.without_rule
         self._may_be_infinite = self._first.has_infinite_results()
@@ -64,6 +66,12 @@ class OpenExample:
             if variation.name == name:
                 return variation
         raise Unjudgeable
+
+    def case_named(self, name: str) -> FunctionCase:
+        """Makes a case again, which may be that of a timed run."""
+        if (number := timed_number(name)) is not None:
+            return TimedCases(self.cases, self._setup.options.seed).case(number)
+        return self.cases.case(self.variation_named(name))
 
     def _judge(self, variation: Variation) -> CaseJudge:
         return self._setup.judge(self.cases.specification, self.cases.case(variation))

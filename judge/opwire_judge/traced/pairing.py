@@ -14,6 +14,7 @@ from opwire_kernels.errors import InvalidArgument, brief
 from ..examples import Examples
 from ..loading import assigned_names, is_bare_file, load_named, load_with_sizes
 from ..sizes import Dims, Sizes
+from ..supervision import Supervisor
 from ..user_code import call_user, error_with_line
 from .functions import TorchFunction
 
@@ -44,10 +45,18 @@ class Pairings:
     """
 
     def __init__(
-        self, specification: object, candidate: object, inputs: object, dims: Dims, seed: int
+        self,
+        specification: object,
+        candidate: object,
+        inputs: object,
+        dims: Dims,
+        seed: int,
+        supervisor: Supervisor,
     ) -> None:
         self._specification, self._candidate, self._seed = specification, candidate, seed
-        self._inputs = load_named(inputs) if isinstance(inputs, str) else inputs
+        self.supervisor = supervisor
+        with self._loading():
+            self._inputs = load_named(inputs) if isinstance(inputs, str) else inputs
         self.dims = dims
         self._at = functools.lru_cache(2)(self._built)
         if is_bare_file(specification) and inputs is None:
@@ -62,8 +71,20 @@ class Pairings:
         by_size = is_bare_file(self._specification) or is_bare_file(self._candidate)
         return self._at(tuple(sizes.items()) if by_size else ())
 
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        """A file may draw random numbers as it is imported, and any may import the candidate."""
+        with seeded(self._seed), self.supervisor.watching():
+            yield
+
     def _built(self, items: tuple[tuple[str, int], ...]) -> Pairing:
-        sizes, problem, specification = dict(items), None, None
+        with self._loading():
+            pairing = self._loaded(dict(items))
+        pairing.candidate.supervisor = self.supervisor
+        return pairing
+
+    def _loaded(self, sizes: Sizes) -> Pairing:
+        problem, specification = None, None
         if is_bare_file(self._specification):
             problem = load_with_sizes(str(self._specification), sizes)
             specification = self._model(problem, "Model", problem)

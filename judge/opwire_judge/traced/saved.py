@@ -11,10 +11,12 @@ from torch import Tensor
 
 from opwire_kernels.errors import brief
 
+from ..arguments import pack_argument, unpack_argument
 from ..catalogue import Expected
 from ..examples import ExampleKey
 from ..reports.failure import Failure
 from ..saved import FUNCTION_VERSION, FileBase, SavedAnswer, decoded, pack_answer, unpack_answer
+from ..stored import StoredTensor
 from ..text import printable
 from ..verdicts import Comparison
 from .cases import CaseOptions
@@ -22,18 +24,11 @@ from .envelope import OutputName
 from .functions import FunctionCase, TensorName
 from .judging import FunctionCheck, OutputForm
 from .open_example import FunctionSetup
-from .tensors import buffer_of, dtype_name, with_layout
+from .stored_tensors import dtype_named, loaded_tensor, stored_tensor
+from .tensors import dtype_name
 
 _MOST_ELEMENTS = 2**18
 """A larger case is saved as its seed and sizes, if a function can make it again."""
-
-
-class _SavedTorchTensor(msgspec.Struct):
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-    data: bytes
 
 
 class _SavedOutput(msgspec.Struct):
@@ -46,11 +41,11 @@ class _SavedOutput(msgspec.Struct):
 
 class _SavedValues(msgspec.Struct):
     arguments: dict[str, Any]
-    tensors: dict[str, _SavedTorchTensor]
+    tensors: dict[str, StoredTensor]
     written: tuple[str, ...]
     wanted: tuple[str, ...]
-    upstream: dict[str, _SavedTorchTensor]
-    earlier: dict[str, _SavedTorchTensor] | None
+    upstream: dict[str, StoredTensor]
+    earlier: dict[str, StoredTensor] | None
     outputs: list[_SavedOutput]
 
 
@@ -164,7 +159,7 @@ def _unpack_file(file: _FunctionFile, device: torch.device) -> SavedFunctionFail
         )
         outputs = {OutputName(each.name, each.is_gradient): each for each in values.outputs}
         forms = {
-            output: OutputForm(each.shape, dtype_name(_dtype(each.dtype)))
+            output: OutputForm(each.shape, dtype_name(dtype_named(each.dtype)))
             for output, each in outputs.items()
         }
         check = FunctionCheck(name, case, stored.backward, forms)
@@ -183,69 +178,23 @@ def _unpack_file(file: _FunctionFile, device: torch.device) -> SavedFunctionFail
 
 
 def _pack_argument(value: object) -> object:
-    """Plain values stay as they are. Any other is a map of one key, which names its kind."""
-    if isinstance(value, TensorName):
-        return {"tensor": value.name}
-    if isinstance(value, torch.dtype):
-        return {"dtype": dtype_name(value)}
-    if type(value) is dict and all(type(key) is str for key in value):
-        return {"dict": {key: _pack_argument(each) for key, each in value.items()}}
-    if isinstance(value, list) or type(value) in (tuple, torch.Size):
-        items = list(map(_pack_argument, value))  # type: ignore[call-overload]
-        return {"list" if isinstance(value, list) else "tuple": items}
-    if (
-        value is None
-        or type(value) in (bool, float, str)
-        or (type(value) is int and abs(value) < 2**63)
-    ):
-        return value
-    raise TypeError(f"{brief(value)} cannot be saved")
+    def other(value: object) -> dict[str, Any]:
+        if isinstance(value, TensorName):
+            return {"tensor": value.name}
+        if isinstance(value, torch.dtype):
+            return {"dtype": dtype_name(value)}
+        raise TypeError(f"{brief(value)} cannot be saved")
+
+    return pack_argument(value, other)
 
 
 def _unpack_argument(value: Any) -> object:
-    match value:
-        case {"tensor": str(name)}:
-            return TensorName(name)
-        case {"dtype": str(name)}:
-            return _dtype(name)
-        case {"dict": dict(items)}:
-            return {key: _unpack_argument(each) for key, each in items.items()}
-        case {"list": list(items)}:
-            return list(map(_unpack_argument, items))
-        case {"tuple": list(items)}:
-            return tuple(map(_unpack_argument, items))
-    return value
+    return unpack_argument(value, {"tensor": TensorName, "dtype": dtype_named})
 
 
-def _dtype(name: str) -> torch.dtype:
-    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
-        raise ValueError(f"PyTorch has no dtype {brief(name)}")
-    return dtype
+def _pack_all(tensors: Mapping[str, Tensor]) -> dict[str, StoredTensor]:
+    return {name: stored_tensor(x) for name, x in tensors.items()}
 
 
-def _pack_all(tensors: Mapping[str, Tensor]) -> dict[str, _SavedTorchTensor]:
-    def packed(x: Tensor) -> _SavedTorchTensor:
-        data = buffer_of(x).view(torch.uint8).numpy().tobytes()
-        return _SavedTorchTensor(
-            dtype_name(x.dtype), tuple(x.shape), x.stride(), int(x.storage_offset()), data
-        )
-
-    return {name: packed(with_layout(x, None, torch.device("cpu"))) for name, x in tensors.items()}
-
-
-def _unpack_all(
-    tensors: Mapping[str, _SavedTorchTensor], device: torch.device
-) -> dict[str, Tensor]:
-    def unpacked(x: _SavedTorchTensor) -> Tensor:
-        dtype = _dtype(x.dtype)
-        buffer = (
-            torch.frombuffer(bytearray(x.data), dtype=dtype)
-            if x.data
-            else torch.empty(0, dtype=dtype)
-        )
-        try:
-            return with_layout(buffer.as_strided(x.shape, x.strides, x.offset), None, device)
-        except RuntimeError:
-            raise ValueError(f"a tensor of shape {x.shape} does not fit its data") from None
-
-    return {name: unpacked(x) for name, x in tensors.items()}
+def _unpack_all(tensors: Mapping[str, StoredTensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: loaded_tensor(x, device) for name, x in tensors.items()}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opwire_kernels.dtypes import BY_NAME, Array
+from opwire_kernels.dtypes import BY_NAME, NAMES, Array, as_dtype
 from opwire_kernels.frameworks import to_numpy
 
 _ALIGNED_ELEMENTS = 64
@@ -72,6 +72,15 @@ def host_dtype(dtype: torch.dtype) -> torch.dtype:
     if dtype_name(dtype) in BY_NAME:
         return dtype
     return torch.float32 if dtype.is_floating_point else torch.int64
+
+
+def from_numpy(value: object) -> object:
+    """A NumPy array as a dense tensor, and any other value as it is."""
+    if not isinstance(value, np.ndarray):
+        return value
+    dtype = as_dtype(value.dtype)
+    bits = torch.from_numpy(np.array(value, dtype, order="C").view(f"i{dtype.itemsize}"))
+    return bits.view(getattr(torch, NAMES[dtype]))
 
 
 def as_array(x: Tensor) -> Array:

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-_LENGTH = struct.Struct("<Q")
+LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 16
 # The most that Linux passes in one message.
 _MAX_DESCRIPTORS = 253
@@ -32,7 +32,7 @@ class Channel:
         self._socket.close()
 
     def send(self, message: bytes, descriptors: Sequence[int] = ()) -> None:
-        frame = _LENGTH.pack(len(message)) + message
+        frame = LENGTH.pack(len(message)) + message
         try:
             if descriptors:
                 frame = frame[socket.send_fds(self._socket, [frame], descriptors) :]
@@ -70,11 +70,11 @@ class Channel:
 
     def take(self) -> bytes | None:
         """The next message, if all of it has been read."""
-        if len(self._unread) < _LENGTH.size:
+        if len(self._unread) < LENGTH.size:
             return None
-        stop = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
+        stop = LENGTH.size + LENGTH.unpack_from(self._unread)[0]
         if len(self._unread) < stop:
             return None
-        message = bytes(self._unread[_LENGTH.size : stop])
+        message = bytes(self._unread[LENGTH.size : stop])
         del self._unread[:stop]
         return message

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import weakref
+from collections.abc import Mapping
 
 from .channel import Channel
 
@@ -37,7 +38,7 @@ class Child:
     It never imports the parent's `__main__`, and does not inherit the access token.
     """
 
-    def __init__(self, entry: str) -> None:
+    def __init__(self, entry: str, environment: Mapping[str, str] = os.environ) -> None:
         ours, theirs = socket.socketpair()
         watched, lifeline = os.pipe()
         self.channel = Channel(ours)
@@ -48,7 +49,7 @@ class Child:
                 [sys.executable, "-P", "-m", f"{__package__}.boot", entry, *map(str, inherited)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=inherited,
-                env=_environment(),
+                env=_environment(environment),
                 # Its own group: Ctrl-C is the parent's to handle, and one signal ends them all.
                 start_new_session=True,
             )
@@ -84,10 +85,8 @@ class Child:
         self.channel.close()
 
 
-def _environment() -> dict[str, str]:
-    environment = {
-        name: value for name, value in os.environ.items() if name.upper() != "OPWIRE_TOKEN"
-    }
+def _environment(given: Mapping[str, str]) -> dict[str, str]:
+    environment = {name: value for name, value in given.items() if name.upper() != "OPWIRE_TOKEN"}
     # The child must find the same modules, even where opwire runs from a plain checkout.
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     return environment

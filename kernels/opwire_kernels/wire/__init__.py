@@ -5,7 +5,7 @@ after another, in which each tensor of `VIEW_BYTES` or more is a view and not a 
 """
 
 from .forms import MEDIA_TYPE, MEDIA_TYPES
-from .openapi import openapi_schemas
+from .openapi import openapi_schemas, schema_of
 from .reading import Request, decode_request, read_device
 from .responses import decode_response, encode_response, encode_results, response_head
 from .tensors import ALIGNMENT, VIEW_BYTES, Buffer, Chunk, address, aligning_offset
@@ -30,4 +30,5 @@ __all__ = [
     "openapi_schemas",
     "read_device",
     "response_head",
+    "schema_of",
 ]

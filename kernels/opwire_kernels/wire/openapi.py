@@ -24,6 +24,12 @@ def openapi_schemas() -> dict[str, Any]:
     return {name: _inline(schema, parts) | {"title": name} for name, schema in messages.items()}
 
 
+def schema_of(form: type) -> Any:
+    """The schema of any other form, complete with no reference."""
+    (schema,), parts = msgspec.json.schema_components([form], ref_template="{name}")
+    return _inline(schema, parts)
+
+
 def _parts() -> dict[str, Any]:
     """The schema of each form, by the name of its class."""
     roots = [*(kind.form for kind in KINDS), NodeForm, forms.ResultForm, forms.DeviceForm]

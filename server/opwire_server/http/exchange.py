@@ -55,6 +55,8 @@ class Exchange:
         self.body_read = False
         self.error: OpwireError | None = None
         self.device = ""
+        self.validation = ""
+        """What the request has the server judge, if it is an admitted validation."""
         self.job_counts: list[tuple[str, str, int]] = []
         """Each entry is an op, an outcome, and the number of jobs that had both."""
         self._receive = receive

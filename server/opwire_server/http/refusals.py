@@ -7,7 +7,9 @@ from opwire_kernels.errors import OpwireError
 
 STATUSES = {
     "invalid_request": 400,
+    "invalid_argument": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "method_not_allowed": 405,
     "timeout": 408,

@@ -19,6 +19,7 @@ VERSION = 1
 _FAILURE_FIELDS = (
     *("op", "dtype", "attrs", "kind", "message", "stage", "gradient_of", "node", "case"),
     *("index", "input", "got", "expected", "error", "budget", "seed", "device"),
+    *("traceback", "output"),
 )
 
 
@@ -40,6 +41,7 @@ def render(report: Findings) -> str:
         "results": list(map(_cell, report.cells)),
         "failures": list(map(_failure, report.failures)),
         "notes": report.notes,
+        "timings": [dataclasses.asdict(x) | {"speedup": x.speedup} for x in report.timings],
     }
     return json.dumps(_plain(document), indent=2, allow_nan=False) + "\n"
 

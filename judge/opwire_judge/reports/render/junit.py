@@ -5,6 +5,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from ..records import Findings, Status
 
+_TIMING_FIELDS = ("seconds", "spread", "reference_seconds", "speedup", "bytes_per_second")
+
 
 def render(report: Findings) -> str:
     root = Element("testsuites")
@@ -13,6 +15,10 @@ def render(report: Findings) -> str:
     for name in ("subject", "seed", "level", "slack"):
         SubElement(properties, "property", name=name, value=str(getattr(report, name)))
     SubElement(properties, "property", name="allow", value=" ".join(report.allow))
+    for timing in report.timings:
+        for name in _TIMING_FIELDS:
+            label = f"{timing.label}: {timing.stage} {name}"
+            SubElement(properties, "property", name=label, value=str(getattr(timing, name)))
     for cell in report.cells:
         for stage, tally in cell.stages.items():
             name = f"{cell.op} {cell.dtype} {stage}"

@@ -24,6 +24,7 @@ def render(report: Findings) -> str:
         f'<h1><span class="badge {_css(status)}">{word}</span> {escape(report.subject)}</h1>',
         f"<p>{summary.totals(report)}<br>{escape(_conditions(report))}</p>",
         *_table(report),
+        *_timings(report),
         *(f'<p class="note">Note: {escape(note)}</p>' for note in report.notes),
         *_failures(report),
         *_plots(report),
@@ -50,6 +51,15 @@ def _table(report: Findings) -> Iterator[str]:
     yield "</tbody></table></div>"
     if any(summary.word(cell).endswith(summary.PARTLY) for cell in report.cells):
         yield f'<p class="note">{summary.LEGEND}</p>'
+
+
+def _timings(report: Findings) -> Iterator[str]:
+    if rows := summary.timing_rows(report):
+        heads = "".join(f'<th scope="col">{name}</th>' for name in rows[0])
+        yield f'<h2>Timings</h2><div class="scroll"><table><thead><tr>{heads}</tr></thead><tbody>'
+        for row in rows[1:]:
+            yield f"<tr>{''.join(f'<td>{escape(entry)}</td>' for entry in row)}</tr>"
+        yield "</tbody></table></div>"
 
 
 def _entry(cell: Cell | None) -> str:

@@ -5,23 +5,26 @@ import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TypeVar
 
+from ...messages.stream import ProgressMessage
+from ...text import printable
+
 Item = TypeVar("Item")
 
 
 def tracked(
     items: Sequence[Item], describe: Callable[[Item], str], wanted: bool
 ) -> Generator[Item, None, None]:
-    with progress_bar(len(items), wanted) as show:
+    with progress_bar(wanted) as show:
         for done, item in enumerate(items):
-            show(done, describe(item))
+            show(ProgressMessage(done, len(items), describe(item)))
             yield item
 
 
 @contextlib.contextmanager
-def progress_bar(total: int, wanted: bool) -> Iterator[Callable[[float, str], None]]:
+def progress_bar(wanted: bool) -> Iterator[Callable[[ProgressMessage], None]]:
     """Gives a function that shows how much is done, and what is under way."""
     if not (wanted and sys.stderr is not None and sys.stderr.isatty()):
-        yield lambda done, text: None
+        yield lambda now: None
         return
 
     from rich import progress
@@ -35,5 +38,7 @@ def progress_bar(total: int, wanted: bool) -> Iterator[Callable[[float, str], No
     )
     console = Console(stderr=True)
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda done, text: bar.update(task, completed=done, description=text)
+        task = bar.add_task("", total=None)
+        yield lambda now: bar.update(
+            task, completed=now.done, total=now.total, description=printable(now.text)
+        )

@@ -36,6 +36,29 @@ def outcome(report: Findings) -> tuple[Status, str]:
     return (Status.PASSED, "PASSED") if report.ok else (Status.NOT_RUN, "NO CASE RAN")
 
 
+def timing_rows(report: Findings) -> list[list[str]]:
+    """The timings as a table with its heading, or nothing."""
+    rows = [
+        [
+            *(each.label, each.stage),
+            *map(_duration, (each.seconds, each.spread, each.reference_seconds)),
+            f"{each.speedup:.2f}×",
+            f"{_three_digits(each.bytes_per_second / 1e9)} GB/s",
+        ]
+        for each in report.timings
+    ]
+    return rows and [["example", "stage", "time", "spread", "reference", "speedup", "rate"], *rows]
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{_three_digits(seconds * scale)} {unit}"
+
+
+def _three_digits(number: float) -> str:
+    return f"{float(f'{number:.3g}'):g}"
+
+
 def totals(report: Findings) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in report.counts.items())
     gradients = sum(

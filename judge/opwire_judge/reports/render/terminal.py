@@ -26,7 +26,8 @@ def render(report: Findings) -> Text:
     notes = Text("\n".join(f"note: {note}" for note in report.notes))
     status, word = summary.outcome(report)
     verdict = Text.assemble((word, _STYLES[status]), f": {summary.totals(report)}")
-    return Text("\n\n").join(filter(None, [heading, _table(report), *failures, notes, verdict]))
+    parts = [heading, _table(report), *failures, _timings(report), notes, verdict]
+    return Text("\n\n").join(filter(None, parts))
 
 
 def _table(report: Findings) -> Text:
@@ -35,16 +36,25 @@ def _table(report: Findings) -> Text:
         return Text()
     rows = [[Text(name, "bold") for name in ("op", *dtypes)]]
     rows += [[Text(op), *map(_entry, row)] for op, row in cells.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     # All ten dtypes fit into 80 columns only with narrow gaps.
-    gap = Text("  " if len(dtypes) < 9 else " ")
-    for row in rows:
-        for entry, width in zip(row[:-1], widths, strict=False):
-            entry.align("left", width)
-    lines = [gap.join(row) for row in rows]
+    lines = _aligned(rows, "  " if len(dtypes) < 9 else " ")
     if any(summary.PARTLY in line.plain for line in lines):
         lines.append(Text(summary.LEGEND, "dim"))
     return Text("\n").join(lines)
+
+
+def _timings(report: Findings) -> Text:
+    rows = enumerate(summary.timing_rows(report))
+    styled = [[Text(entry, "" if at else "bold") for entry in row] for at, row in rows]
+    return Text("\n").join(_aligned(styled, "  "))
+
+
+def _aligned(rows: list[list[Text]], gap: str) -> list[Text]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        for entry, width in zip(row[:-1], widths, strict=False):
+            entry.align("left", width)
+    return [Text(gap).join(row) for row in rows]
 
 
 def _entry(cell: Cell | None) -> Text:
