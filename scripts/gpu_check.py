@@ -1,6 +1,6 @@
 """Checks all that only a GPU can check, in under 8 minutes. It fails where there is none.
 
-It runs from a plain checkout: opwire's dependencies and pytest must be installed, opwire need not.
+It runs from a plain checkout: the extras `dev` and `torch` must be installed, opwire need not.
 Exit status: 0 passed, 1 a check failed, 2 could not run.
 """
 
@@ -19,7 +19,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-NEEDED = ("pytest", "hypothesis", "mpmath", "yaml", "fastapi", "uvicorn")
+NEEDED = (
+    "pytest",
+    "hypothesis",
+    "mpmath",
+    "yaml",
+    "fastapi",
+    "uvicorn",
+    "psutil",
+    "torch",
+    "triton",
+)
 PYTEST = ("-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider")
 HUGE_TENSORS = "tests/cuda/test_huge_tensors.py"
 # A server compiles one op's kernels at a time: at level standard, 2 minutes for a float dtype.
@@ -70,8 +80,9 @@ class Stage(NamedTuple):
 
 def stages(level: str) -> list[Stage]:
     return [
-        Stage(correctness_checks(level), 0.65),
-        Stage([Check("tensors past 2^32 elements", [*PYTEST, HUGE_TENSORS])], 0.8),
+        Stage(correctness_checks(level), 0.6),
+        Stage([Check("tensors past 2^32 elements", [*PYTEST, HUGE_TENSORS])], 0.72),
+        Stage([Check("times against Triton's", ["-m", "benchmarks.timing"])], 0.84),
         Stage([Check("benchmark", ["-m", "benchmarks.gpu", "--no-compile"])], 1),
     ]
 
@@ -182,7 +193,7 @@ def main() -> int:
         print(f"gpu-check needs a working GPU: {card.output or card.failure}", file=sys.stderr)
         return 2
     if absent := [name for name in NEEDED if not importlib.util.find_spec(name)]:
-        print(f"gpu-check needs {', '.join(absent)}: see the dev extra", file=sys.stderr)
+        print(f"gpu-check needs {', '.join(absent)}: see the dev and torch extras", file=sys.stderr)
         return 2
     heading = f"card: {card.output}\ncommit: {commit()}"
     print(heading, flush=True)

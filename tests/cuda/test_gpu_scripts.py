@@ -198,7 +198,7 @@ def test_gpu_check_stops_a_check_at_its_deadline():
 
 def test_gpu_check_runs_the_huge_tensors_alone():
     assert (gpu_check.ROOT / gpu_check.HUGE_TENSORS).exists()
-    together, huge, _ = gpu_check.stages("standard")
+    together, huge, *_ = gpu_check.stages("standard")
     assert [check.arguments[-1] for check in huge.checks] == [gpu_check.HUGE_TENSORS]
     tests = [check.arguments for check in together.checks if "pytest" in check.arguments]
     assert [f"--ignore={gpu_check.HUGE_TENSORS}" in arguments for arguments in tests] == [True] * 2

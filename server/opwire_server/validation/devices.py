@@ -40,8 +40,8 @@ class _IdleRunner(NamedTuple):
 class DeviceValidator(Validator):
     """Its runners run none of a client's code, so one may serve many requests."""
 
-    def __init__(self, settings: Settings, pool: WorkerPool, runner_module: str = RUNNER) -> None:
-        super().__init__(settings, runner_module)
+    def __init__(self, settings: Settings, pool: WorkerPool) -> None:
+        super().__init__(settings, RUNNER)
         self._pool = pool
         self._idle: list[_IdleRunner] = []
         late = f"took more than {settings.job_timeout:g} s for one batch (--job-timeout)"

@@ -24,8 +24,8 @@ _JUDGES_SHARE = 5
 class FunctionValidator(Validator):
     """Each request gets runners of its own."""
 
-    def __init__(self, settings: Settings, runner_module: str = RUNNER) -> None:
-        super().__init__(settings, runner_module)
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, RUNNER)
 
     async def run(self, validation: AdmittedValidation) -> ReportMessage:
         assert validation.request.function is not None
