@@ -83,7 +83,7 @@ def split_product(a, b, out, K: tl.constexpr):
         tl.load(a + i[:, None] * 32 + k[None, :]),
         tl.load(b + k[:, None] * 16 + i[None, :]),
     )
-    tl.atomic_add(out + i[:, None] * 16 + i[None, :], tl.dot(left, right))
+    tl.atomic_add(out + i[:, None] * 16 + i[None, :], tl.dot(left, right, input_precision="ieee"))
 
 
 def test_products_atomics_and_autotune_work():
@@ -134,6 +134,7 @@ def test_blocks_of_memory_are_read_and_written(kernel):
         pytest.skip("Triton 3.9 has no block pointers")
 
     def candidate(x):
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
         kernel[(1,)](x, out := torch.empty_like(x), len(x))
         return out
 
@@ -181,7 +182,11 @@ def test_what_the_interpreter_cannot_run_is_unsupported():
 
 
 def test_an_interpreter_that_gives_wrong_answers_is_not_trusted(monkeypatch):
-    monkeypatch.setattr(known_answers, "_samples", {(1,): lambda x, out: None})
+    @triton.jit
+    def idle(x_pointer, out):
+        pass
+
+    monkeypatch.setattr(known_answers, "_samples", idle)
     report = judge(torch.neg, launcher(arithmetic), (torch.randn(8),), level="quick")
     assert not report.failures and "wrong answers to known questions" in str(report)
 

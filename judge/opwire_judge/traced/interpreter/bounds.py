@@ -11,21 +11,25 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from opwire_kernels.dtypes import Array
 
 from .arithmetic import numpy_dtype
+from .changes import Change
+from .faults import KernelFault
 
 
 class Bounds:
     """A stray write raises. A stray read gives NaN, or -1, and so fails only where it is used."""
 
-    def __init__(self) -> None:
-        self._spans: list[tuple[int, int]] | None = None
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        storages = [x.untyped_storage() for x in _tensors(arguments)]
+        for device in {str(each.device) for each in storages} - {"cpu"}:
+            raise NotImplementedError(f"Triton's interpreter cannot reach a tensor on {device}")
+        self._spans: list[tuple[int, int]] | None = [
+            (each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages
+        ]
         """None once the kernel has made a pointer from an integer, which may lead anywhere."""
 
-    def start(self, arguments: Sequence[Any]) -> None:
-        storages = [x.untyped_storage() for x in _tensors(arguments)]
-        self._spans = [(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages]
-
-    def mends(self) -> Iterator[tuple[Any, str, Any]]:
+    def mends(self) -> Iterator[Change]:
         kind, atomic = InterpreterBuilder, InterpreterBuilder.create_atomic_rmw
+        exchange = InterpreterBuilder.create_atomic_cas
 
         # Triton's own two functions take only NumPy's own dtypes, so these move plain bits.
         def loaded(_: Any, pointers: Any, mask: Any, other: Any, *hints: Any, **named: Any) -> Any:
@@ -44,6 +48,10 @@ class Bounds:
             self._refuse_stray(pointers, mask)
             return atomic(builder, op, pointers, x, mask, *rest)
 
+        def exchanged(builder: Any, pointers: Any, *rest: Any) -> Any:
+            self._refuse_stray(pointers, builder.get_int1(True))
+            return exchange(builder, pointers, *rest)
+
         def from_integers(builder: Any, *arguments: Any) -> Any:
             self._spans = None
             return builder.create_bitcast(*arguments)
@@ -51,6 +59,7 @@ class Bounds:
         yield kind, "create_masked_load", loaded
         yield kind, "create_masked_store", stored
         yield kind, "create_atomic_rmw", updated
+        yield kind, "create_atomic_cas", exchanged
         yield kind, "create_int_to_ptr", from_integers
 
     def _stray(self, pointers: Any, mask: Any) -> Array:
@@ -62,11 +71,11 @@ class Bounds:
 
     def _refuse_stray(self, pointers: Any, mask: Any) -> None:
         if count := np.count_nonzero(self._stray(pointers, mask)):
-            raise IndexError(f"the kernel writes {count} elements outside its tensors")
+            raise KernelFault(f"the kernel writes {count} elements outside its tensors")
 
 
 def _bits(x: Array) -> Array:
-    return x.view(f"u{x.itemsize}")
+    return np.ascontiguousarray(x).view(f"u{x.itemsize}")
 
 
 def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
@@ -74,5 +83,7 @@ def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, tuple):
             yield from _tensors(value)
-        elif isinstance(found := getattr(value, "base", value), Tensor):
-            yield found
+        elif isinstance(value, Tensor):
+            yield value
+        elif hasattr(value, "base"):
+            yield from _tensors([value.base])

@@ -6,6 +6,9 @@ import torch
 import triton
 import triton.language as tl
 
+from . import programs
+from .language import as_jit
+
 
 @triton.jit  # type: ignore[untyped-decorator]
 def _samples(x_pointer: Any, out: Any) -> None:
@@ -18,9 +21,15 @@ def _samples(x_pointer: Any, out: Any) -> None:
     tl.store(out + 48 + at, tl.extra.libdevice.rint(x.to(tl.float32)))
 
 
+def total(x):  # type: ignore[no-untyped-def]
+    """A kernel that any working compiler takes."""
+    tl.store(x, tl.sum(tl.load(x + tl.arange(0, 64))))
+
+
 def check() -> None:
     x = torch.arange(-8, 8, dtype=torch.bfloat16, device="cpu") * 1.37
     got = x.new_zeros(4, 16)
-    _samples[(1,)](x, got)
+    arguments = {"x_pointer": x, "out": got}
+    programs.run(programs.Launch(as_jit(_samples), arguments, ["*bf16"] * 2, (1, 1, 1)), print)
     if not torch.equal(got, torch.stack([x * x + x, x / 3, x * 16, x.round()])):
         raise ArithmeticError("it gives wrong answers to known questions")

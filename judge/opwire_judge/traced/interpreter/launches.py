@@ -1,95 +1,108 @@
-"""Sends the launches of Triton kernels to the interpreter, however the kernels were imported."""
+"""Compiles each launch of a Triton kernel for sm_90, and runs it in the interpreter."""
 
 import contextlib
-import functools
-from collections.abc import Iterator
+import importlib
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import triton
-from triton.runtime import interpreter
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.errors import InterpreterError
+from triton.compiler import make_backend
+from triton.runtime import cache, driver
+from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from ...text import exception_text
-from . import arithmetic, known_answers, libdevice
-from .bounds import Bounds
-
-_run = interpreter.InterpretedFunction.run
-_interpreted = functools.lru_cache(256)(interpreter.InterpretedFunction)
+from . import autotune, card, host, known_answers, programs
+from .changes import Change, changed
+from .compiler import Compiler, bind
+from .language import Language, as_jit
+from .programs import Launch
 
 
 class Interpreter:
-    """Changes Triton only once a kernel is launched, and undoes that when `changes` closes."""
+    """Takes the launches of Triton kernels, however the kernels were imported."""
 
-    def __init__(self, changes: contextlib.ExitStack) -> None:
+    def __init__(self) -> None:
         self.has_run = False
-        self._changes, self._bounds = changes, Bounds()
-        self._problem = ""
-        self._seen: set[int] = set()
+        self.notes: list[str] = []
+        """Sentences for the report."""
+        self._compiler, self._problem = Compiler(), ""
 
-    def replace(self, owner: Any, name: str, value: Any) -> None:
-        self._changes.enter_context(mock.patch.object(owner, name, value, create=True))
+    def launch(self, given: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
+        """As `JITFunction.run`, which gives the compiled kernel."""
+        self._check_known_answers()
+        kernel = as_jit(given)
+        if kernel is not given or triton.knobs.runtime.interpret:
+            self._compiler.problem = "TRITON_INTERPRET is set"
+        compiled = self._compiler.compiled(kernel, args, keywords)
+        if compiled is None:
+            self._go_without_compiler(given, args, keywords, warmup)
+        if not warmup:
+            arguments, specialization, _ = bind(kernel, args, keywords)
+            sizes = card.checked_grid(grid(arguments) if callable(grid) else grid)
+            if compiled is not None:
+                compiled._init_handles()  # It raises for too much shared memory, or threads.
+            types = [each[0] for each in specialization]
+            self._run(Launch(kernel, arguments, types, sizes, compiled and compiled.metadata))
+        return compiled
 
-    def launch(self, kernel: Any, args: Any, keywords: dict[str, Any]) -> None:
+    def launch_compiled(self, source: Any, metadata: Any, args: Any, grid: Sequence[int]) -> None:
+        """For a kernel that `warmup`, or an earlier launch, has given to the caller."""
+        self._check_known_answers()
+        arguments = dict(zip(source.fn.arg_names, args, strict=True))
+        types = [source.signature[name] for name in arguments]
+        self._run(Launch(source.fn, arguments, types, card.checked_grid(grid), metadata))
+
+    def _run(self, launch: Launch) -> None:
+        if launch.metadata:
+            card.allocate_scratch(launch.metadata, max(math.prod(launch.grid), 0))
+        programs.run(launch, self._note)
+
+    def _go_without_compiler(self, kernel: Any, args: Any, keywords: Any, warmup: bool) -> None:
+        why = f"Triton's compiler does not work here ({self._compiler.problem})"
+        self._note(f"{why}, so a card may refuse a kernel that passes")
+        if warmup:
+            raise NotImplementedError(f"{why}, and `warmup` needs it")
+        for hook in kernel.pre_run_hooks:
+            hook(*args, **keywords)
+
+    def _check_known_answers(self) -> None:
         if not self.has_run:
             self.has_run = True
             try:
-                self._mend()
                 known_answers.check()
             except Exception as error:
                 self._problem = exception_text(error)
         if self._problem:
             version = triton.__version__
             raise NotImplementedError(f"the interpreter of Triton {version}: {self._problem}")
-        self._bounds.start([*args, *keywords.values()])
-        try:
-            return _run(_interpreted(kernel.fn), *args, **keywords)  # type: ignore[no-any-return]
-        except InterpreterError as error:
-            cause: BaseException = error
-            while isinstance(cause, InterpreterError) and cause.__cause__:
-                cause = cause.__cause__
-        # The kernel's own exception has the kernel's own line.
-        raise cause
 
-    def _mend(self) -> None:
-        for mends in (arithmetic.mends, libdevice.mends, self._bounds.mends):
-            for owner, name, value in mends():
-                self.replace(owner, name, value)
-        self.replace(interpreter, "_patch_lang", self._for_each_module(interpreter._patch_lang))
-        self.replace(JITFunction, "__call__", lambda f, *a, **k: _interpreted(f.fn)(*a, **k))
-        # The compiler binds methods such as `x.sum()` by itself.
-        for name, member in list(vars(triton.language.tensor).items()):
-            if isinstance(member, JITFunction):
-                self.replace(triton.language.tensor, name, functools.partialmethod(member))
-
-    def _for_each_module(self, patch_language: Any) -> Any:
-        """Triton patches its language anew for each call, and undoes only some of that."""
-
-        def once(function: Any) -> Any:
-            if id(names := function.__globals__) not in self._seen:
-                self._seen.add(id(names))
-                self._changes.callback(patch_language(function).restore)
-                # Triton 3.6 calls `int` on an array of one element, which NumPy refuses.
-                self.replace(
-                    triton.language.tensor, "__index__", lambda x: int(x.handle.data.item())
-                )
-                imported = libdevice.imported_by_name(names)
-                self._changes.callback(names.update, {name: names[name] for name in imported})
-                names.update(imported)
-            return interpreter._LangPatchScope()
-
-        return once
+    def _note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
 
 
 @contextlib.contextmanager
 def interpreting() -> Iterator[Interpreter]:
-    with contextlib.ExitStack() as changes:
-        found = Interpreter(changes)
-        for kind in (JITFunction, interpreter.InterpretedFunction):
-            found.replace(kind, "run", lambda f, *a, **k: found.launch(f, a, k))
-        # There is nothing to time, so `autotune` takes its first configuration.
-        found.replace(Autotuner, "_bench", lambda *_, **__: [0.0])
-        found.replace(Autotuner, "check_disk_cache", lambda _, key, configs, tune: tune())
+    """Lets Triton kernels, and the host code around them, run on the CPU."""
+    found = Interpreter()
+    with contextlib.ExitStack() as stack:
+        changes: list[Change] = [(driver, "_active", card.Driver(found.launch_compiled))]
+        for kind in (JITFunction, InterpretedFunction):
+            changes.append((kind, "run", lambda f, /, *a, **k: found.launch(f, *a, **k)))
+        stack.enter_context(changed([*changes, *autotune.mends(stack), *host.mends()]))
         yield found
+
+
+def preload() -> None:
+    """Does the slow part of a first launch: imports, and the hashes of the compiler's files.
+
+    It starts no thread, and touches neither CUDA nor Triton's cache, so the process may fork.
+    """
+    # What fails here fails again at the first launch, and is reported then.
+    with contextlib.suppress(Exception):
+        Language()
+        importlib.import_module("triton.compiler.code_generator")
+        cache.triton_key()
+        make_backend(card.TARGET).hash()

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from triton.language.extra.cuda import libdevice as cuda
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, interpreter_semantic
 
 from .arithmetic import numpy_dtype
+from .changes import Change
 
 _SAME_NAME = """
     exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh sqrt cbrt hypot floor ceil trunc
@@ -43,21 +44,11 @@ _BOUND = {
 }
 
 
-def mends() -> Iterator[tuple[Any, str, Any]]:
+def mends() -> Iterator[Change]:
     """The portable module's functions are empty: a compiler swaps in those of its back end."""
     yield InterpreterBuilder, "create_extern_elementwise", _call
     for module in (portable, cuda):
         yield from ((module, name, _BOUND[name]) for name in _BOUND.keys() & vars(module))
-
-
-def imported_by_name(names: Mapping[str, Any]) -> dict[str, Any]:
-    """What to put in place of the library's functions among a module's global names."""
-    return {
-        name: _BOUND[each.__name__]
-        for name, each in names.items()
-        if inspect.isfunction(each) and each.__module__ in (portable.__name__, cuda.__name__)
-        if each.__name__ in _BOUND
-    }
 
 
 def _call(_: Any, library: str, path: str, symbol: str, args: Any, kind: Any, pure: bool) -> Any:
