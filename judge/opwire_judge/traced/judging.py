@@ -20,6 +20,7 @@ from .envelope import Envelope, OutputName
 from .functions import CallRecord, FunctionCase, NoGradient, TorchFunction, copies
 from .graph import Graph
 from .memory import check_room, is_out_of_memory
+from .needs_gpu import for_want_of_a_gpu
 from .recording import record
 from .tensors import as_array, dtype_name
 
@@ -174,6 +175,9 @@ def observe(
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             raise MemoryError("the candidate ran out of it") from None
+        on_the_cpu = all(x.is_cpu for x in check.case.tensors.values())
+        if note := on_the_cpu and for_want_of_a_gpu(error):
+            return Verdict(Status.UNSUPPORTED, note=note)
         return comparison.on_error(error)
 
 
