@@ -1,7 +1,7 @@
 """Lets host code that insists on a GPU run on the CPU.
 
-Only code in a module that imports Triton gets other answers. PyTorch itself, the judge and all
-other code see the CPU as it is.
+Only a module that imports Triton gets other answers, and the functions that it calls. PyTorch
+itself, the judge and all other code see the CPU as it is.
 """
 
 import contextlib
@@ -72,10 +72,16 @@ def mends() -> Iterator[Change]:
     yield torch.Tensor, "cuda", _cuda
 
 
-def _uses_triton(frame: FrameType) -> bool:
-    names = frame.f_globals
-    if _package(names.get("__name__")) in _FRAMEWORKS:
-        return False
+def _uses_triton(frame: FrameType | None) -> bool:
+    """Its callers count too, as far back as a framework or the import of a module."""
+    while frame and _package(frame.f_globals.get("__name__")) not in _FRAMEWORKS:
+        if _imports_triton(frame.f_globals):
+            return True
+        frame = None if frame.f_code.co_name == "<module>" else frame.f_back
+    return False
+
+
+def _imports_triton(names: dict[str, Any]) -> bool:
     return any(
         issubclass(type(each), KernelInterface)
         or (type(each) is ModuleType and _package(vars(each).get("__name__")) == "triton")

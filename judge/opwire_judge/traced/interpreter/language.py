@@ -4,6 +4,7 @@ Between launches Triton is as it came, which its compiler needs.
 """
 
 import functools
+import importlib
 from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -74,6 +75,9 @@ def _replacements() -> dict[int, Any]:
 
 
 def _tritons_own() -> list[Change]:
+    # Triton imports these at their first use, and they would keep the interpreter's functions.
+    for name in ("compiler.code_generator", "experimental.gluon.nvidia.hopper"):
+        importlib.import_module(f"triton.{name}")
     scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     made = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
     scope.restore()

@@ -1,7 +1,6 @@
 """Compiles each launch of a Triton kernel for sm_90, and runs it in the interpreter."""
 
 import contextlib
-import importlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -103,6 +102,5 @@ def preload() -> None:
     # What fails here fails again at the first launch, and is reported then.
     with contextlib.suppress(Exception):
         Language()
-        importlib.import_module("triton.compiler.code_generator")
         cache.triton_key()
         make_backend(card.TARGET).hash()
