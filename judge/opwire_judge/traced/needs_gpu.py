@@ -14,7 +14,8 @@ from ..text import exception_text
 from ..user_code import user_line
 
 _FROM_LIBRARIES = re.compile(
-    r"Torch not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs are available"
+    r"(Py)?Torch (not compiled with|was compiled without) CUDA"
+    r"|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|\b0 active drivers|Expected a (cuda|non cpu) device|CUDA_HOME environment variable"
     r"|dummy base class|torch\.cuda\.\w+ requires CUDA|without ATen_cuda library"
     r"|not linked with support for cuda|module 'torch\._C' has no attribute '_cuda_"
@@ -24,8 +25,8 @@ _FROM_EXTENSIONS = re.compile(
     r"must be (a |on )?(the )?(CUDA|GPU)( tensor| device)?\b(?! and)|Expected [\w.()]*is_cuda\(\)"
 )
 _ABOUT_THE_DEVICE = re.compile(
-    r"\.is_(cuda|cpu)\b|\bcuda\.(is_available|device_count)\b|(?i:device|\.type\b).*'(cuda|cpu)"
-    r"|'(cuda|cpu).*(?i:device)"
+    r"\.is_(cuda|cpu)\b|\bcuda\.(is_available|device_count)\b"
+    r"|\.(device|type)\b.*'(cuda|cpu)|'(cuda|cpu).*\.(device|type)\b"
 )
 
 
@@ -93,10 +94,12 @@ def _granted(test: ast.expr, due: bool, names: dict[str, Any]) -> ast.expr:
 
 
 def _names_a_gpu(test: ast.expr, names: dict[str, Any]) -> bool:
-    """As `x.device == DEVICE` may."""
+    """As `x.device == DEVICE` and `kind == "cuda"` may."""
     sides = [test.left, *test.comparators] if isinstance(test, ast.Compare) else []
     values = [names.get(each.id) for each in sides if isinstance(each, ast.Name)]
-    return any(isinstance(each, torch.device) and each.type == "cuda" for each in values)
+    kinds = {str(each).partition(":")[0] for each in values if isinstance(each, torch.device | str)}
+    text = ast.unparse(test)
+    return ("cuda" in kinds and ".device" in text) or ("cpu" in kinds and "'cuda" in text)
 
 
 def _value(test: ast.expr, names: dict[str, Any]) -> Any:

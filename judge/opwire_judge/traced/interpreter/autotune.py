@@ -34,6 +34,6 @@ def mends(until: contextlib.ExitStack) -> Iterator[Change]:
 
 
 def _try_once(launch: Callable[[], object], **_: object) -> list[float]:
-    """The trial runs on the caller's tensors, so a forgotten `reset_to_zero` shows as on a card."""
+    """As on a card, the trial runs on the caller's tensors."""
     launch()
     return [0.0]
