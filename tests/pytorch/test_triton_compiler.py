@@ -158,6 +158,17 @@ def test_cudas_limits_on_a_launch_hold():
     assert not x.any()
 
 
+def test_what_the_assembler_refuses_is_a_fault_and_prints_nothing(capsys):
+    @triton.jit
+    def assembly(x):
+        y = tl.inline_asm_elementwise("nag.f32 $0, $1;", "=f,f", [tl.load(x)], tl.float32, True, 1)
+        tl.store(x, y)
+
+    with interpreting(), pytest.raises(PTXASError, match="nag"):
+        assembly[(1,)](torch.zeros(1))
+    assert not capsys.readouterr().out
+
+
 @triton.jit
 def product(a, out, depth, K: tl.constexpr):
     i, k = tl.arange(0, 64), tl.arange(0, K)

@@ -90,6 +90,7 @@ def note_on(folder, body, head=""):
                 "assert torch.cuda.is_available()",
                 "torch.empty(4, device='cuda')",
                 "x.cuda()",
+                "torch.cuda.nvtx.range_push('a')",
                 "torch.cuda.get_device_properties(0)",
                 "torch.cuda.current_stream()",
                 "torch.cuda.Stream()",
@@ -151,3 +152,13 @@ def test_torch_compile_is_not_disturbed():
 
     candidate = torch.compile(specification, backend="aot_eager", fullgraph=True)
     passes(specification, candidate, (torch.randn(4),), level="quick")
+
+
+@pytest.mark.skipif(not FULL, reason="it takes seconds; set OPWIRE_TEST_FULL=1")
+def test_a_launch_under_torch_compile_is_interpreted():
+    @torch.compile(backend="eager")
+    def candidate(x):
+        scales[(1,)](x, out := torch.empty_like(x), len(x), 2.0)
+        return out + 1
+
+    passes(lambda x: x * 2 + 1, candidate, (torch.randn(20),), level="quick", grad=False)

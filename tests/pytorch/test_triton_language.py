@@ -11,6 +11,7 @@ require("triton")
 import triton  # noqa: E402
 import triton.language as tl  # noqa: E402
 from triton.language import exp2  # noqa: E402
+from triton.language.extra import libdevice  # noqa: E402
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
 from opwire_judge.traced.interpreter.faults import KernelFault  # noqa: E402
@@ -111,6 +112,12 @@ def sorts(x, at, n):
 
 
 @triton.jit
+def rounded_by_name(x, at, n):
+    bits = libdevice.float_as_int(libdevice.mul_rn(x, x))
+    return libdevice.add_rn(libdevice.int_as_float(bits), libdevice.ldexp(x, at))
+
+
+@triton.jit
 def not_debugged(x, at, n):
     assert n < 0, "n is negative"
     return x
@@ -130,6 +137,7 @@ def not_debugged(x, at, n):
         (recurrence, (2.0 ** (AT - AT[:, None])).triu() @ X),
         (branching_reduction, X + 3),
         (sorts, X.sort().values + X.flip(0) * 100),
+        (rounded_by_name, X * X + X * 2**AT),
         (not_debugged, X),
     ],
     ids=lambda x: getattr(x, "__name__", ""),

@@ -20,6 +20,7 @@ _FROM_LIBRARIES = re.compile(
     r"|dummy base class|torch\.cuda\.\w+ requires CUDA|without ATen_cuda library"
     r"|not linked with support for cuda|module 'torch\._C' has no attribute '_cuda_"
     r"|from the 'CUDA' backend|[Cc]annot access accelerator device|pin_memory=True requires"
+    r"|NVTX functions not installed"
 )
 _FROM_EXTENSIONS = re.compile(
     r"must be (a |on )?(the )?(CUDA|GPU)( tensor| device)?\b(?! and)|Expected [\w.()]*is_cuda\(\)"
@@ -38,7 +39,7 @@ def for_want_of_a_gpu(error: BaseException) -> str | None:
         advice = "run it on a GPU, or let this check accept the CPU"
     elif _FROM_LIBRARIES.search(_message(error)):
         advice = "run it on a GPU, or take the device from an input, as in device=x.device"
-    elif not guard and isinstance(error, RuntimeError) and _FROM_EXTENSIONS.search(_message(error)):
+    elif places and not guard and _is_refused_elsewhere(error, *places[-1]):
         advice = "run it on a GPU"
     else:
         return None
@@ -48,6 +49,14 @@ def for_want_of_a_gpu(error: BaseException) -> str | None:
 
 def _message(error: BaseException) -> str:
     return exception_text(error).splitlines()[0]
+
+
+def _is_refused_elsewhere(error: BaseException, frame: FrameType, line: int) -> bool:
+    """By a compiled extension's check, or for the version of CUDA that this PyTorch lacks."""
+    if isinstance(error, RuntimeError):
+        return bool(_FROM_EXTENSIONS.search(_message(error)))
+    reads_version = "version.cuda" in linecache.getline(frame.f_code.co_filename, line)
+    return reads_version and torch.version.cuda is None and "NoneType" in _message(error)
 
 
 def _guard(frame: FrameType, line: int) -> tuple[ast.expr, bool] | None:

@@ -1,8 +1,10 @@
 """Compiles kernels for sm_90, to find what a card would refuse."""
 
 import ast
+import contextlib
 import copy
 import functools
+import io
 import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
@@ -53,7 +55,8 @@ class Compiler:
 
         # Triton lets a kernel read a module only if its class is the plain one.
         changes = [(JITCallable, "parse", parse), (torch, "__class__", ModuleType)]
-        with changed(changes), warnings.catch_warnings():
+        # Where `ptxas` refuses a kernel, Triton prints all of its PTX.
+        with changed(changes), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
             return _run(kernel, *args, grid=None, warmup=True, **keywords)
 

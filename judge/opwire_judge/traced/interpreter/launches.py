@@ -2,9 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 import triton
 from triton.compiler import make_backend
 from triton.runtime import cache, driver
@@ -87,11 +89,21 @@ def interpreting() -> Iterator[Interpreter]:
     """Lets Triton kernels, and the host code around them, run on the CPU."""
     found = Interpreter()
     with contextlib.ExitStack() as stack:
-        changes: list[Change] = [(driver, "_active", card.Driver(found.launch_compiled))]
+        changes: list[Change] = [(driver, "_active", card.Driver(_untraced(found.launch_compiled)))]
         for kind in (JITFunction, InterpretedFunction):
-            changes.append((kind, "run", lambda f, /, *a, **k: found.launch(f, *a, **k)))
+            changes.append((kind, "run", _untraced(found.launch)))
         stack.enter_context(changed([*changes, *autotune.mends(stack), *host.mends()]))
         yield found
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `torch.compile`, Dynamo would spend minutes on tracing the interpreter itself."""
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        may_trace = "torch._dynamo" in sys.modules
+        return (torch.compiler.disable(function) if may_trace else function)(*args, **keywords)
+
+    return call
 
 
 def preload() -> None:
