@@ -154,6 +154,9 @@ def test_cudas_limits_on_a_launch_hold():
             increments[(1,)](x, num_warps=64)
         with pytest.raises(KeyError, match="num_wraps"):
             increments[(1,)](x, num_wraps=4)
+        with pytest.raises(TypeError) as caught:
+            increments[(1,)]([x])
+        assert "(at test_triton_compiler.py:" in error_with_line(caught.value)
         increments[(0, 65_536)](x)
     assert not x.any()
 

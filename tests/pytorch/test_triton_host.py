@@ -1,5 +1,7 @@
 """Host code that insists on a GPU works on the CPU, or is unsupported. A fault stays a fault."""
 
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -18,6 +20,7 @@ from opwire_judge.traced.interpreter.launches import interpreting  # noqa: E402
 from opwire_judge.traced.needs_gpu import for_want_of_a_gpu  # noqa: E402
 from opwire_judge.user_code import call_user  # noqa: E402
 
+slow = pytest.mark.skipif(not FULL, reason="it takes seconds; set OPWIRE_TEST_FULL=1")
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="these calls succeed with a GPU")
 
 
@@ -145,16 +148,30 @@ def test_other_code_sees_the_cpu_and_nothing_outlasts_the_interpreter(tmp_path):
     assert seen == (False, True, torch.empty) and state() == before and not x.is_cuda
 
 
-@pytest.mark.skipif(not FULL, reason="it takes seconds; set OPWIRE_TEST_FULL=1")
-def test_torch_compile_is_not_disturbed():
-    def specification(x):
-        return (x.to(torch.float64) + torch.ones(4, device=x.device)).to(x.dtype)
+COMPILES = """
+import torch, triton
+from opwire_judge.traced.interpreter.launches import interpreting
 
-    candidate = torch.compile(specification, backend="aot_eager", fullgraph=True)
-    passes(specification, candidate, (torch.randn(4),), level="quick")
+def function(x):
+    return x.to(torch.float64) + torch.ones(4, device=x.device) + x.is_cuda + x.is_cpu
+
+def check():
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    assert compiled(torch.ones(4)).tolist() == [3] * 4
+    torch._dynamo.reset()
+
+with interpreting():
+    check()
+check()
+"""
 
 
-@pytest.mark.skipif(not FULL, reason="it takes seconds; set OPWIRE_TEST_FULL=1")
+@slow
+def test_torch_compile_is_not_disturbed_even_if_it_is_first_imported_meanwhile():
+    subprocess.run([sys.executable, "-c", COMPILES], check=True)
+
+
+@slow
 def test_a_launch_under_torch_compile_is_interpreted():
     @torch.compile(backend="eager")
     def candidate(x):

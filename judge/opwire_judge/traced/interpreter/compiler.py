@@ -91,7 +91,10 @@ class Compiler:
 
 def bind(kernel: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """The arguments by name, the type and the specialization of each, and the other keywords."""
-    return kernel.device_caches[card.DEVICE][-1](*args, **keywords)
+    try:
+        return kernel.device_caches[card.DEVICE][-1](*args, **keywords)
+    except TypeError as error:  # Triton's generated code would pass for the user's line.
+        raise error.with_traceback(None) from None
 
 
 def _is_the_machines(error: Exception) -> bool:

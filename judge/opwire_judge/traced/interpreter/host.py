@@ -68,8 +68,8 @@ def mends() -> Iterator[Change]:
     yield torch.Tensor, "is_cuda", _TensorAttribute("is_cuda", True)
     yield torch.Tensor, "is_cpu", _TensorAttribute("is_cpu", False)
     yield torch.Tensor, "device", _TensorAttribute("device", torch.device("cuda", 0), _tests_type)
-    yield torch.Tensor, "to", _to
-    yield torch.Tensor, "cuda", _cuda
+    yield torch.Tensor, "to", _Move("to", _to)
+    yield torch.Tensor, "cuda", _Move("cuda", _cuda)
 
 
 def _uses_triton(frame: FrameType | None) -> bool:
@@ -162,21 +162,27 @@ def _tests_of_type(code: CodeType) -> list[range]:
     ]
 
 
-def _is_moved_for_triton() -> bool:
-    """`module.cuda()` moves its tensors from within PyTorch."""
-    frame = sys._getframe(2)
-    while frame.f_back and _package(frame.f_globals.get("__name__")) == "torch":
-        frame = frame.f_back
-    return _uses_triton(frame)
+class _Move:
+    """A method that moves a tensor. To Dynamo, which looks at the class, it is still PyTorch's."""
+
+    def __init__(self, name: str, stand_in: Callable[..., Any]) -> None:
+        self._real, self._stand_in = getattr(torch.Tensor, name), stand_in
+
+    def __get__(self, tensor: object, owner: type | None = None) -> Any:
+        if tensor is None:
+            return self._real
+        frame = sys._getframe(1)
+        # `module.cuda()` moves its tensors from within PyTorch.
+        while frame.f_back and frame.f_globals.get("__name__") == "torch.nn.modules.module":
+            frame = frame.f_back
+        return (self._stand_in if _uses_triton(frame) else self._real).__get__(tensor)
 
 
 def _to(x: torch.Tensor, *args: Any, **keywords: Any) -> Any:
-    if _is_cuda(args[0] if args else keywords.get("device")) and _is_moved_for_triton():
-        args, keywords = (
-            (("cpu", *args[1:]), keywords) if args else ((), keywords | {"device": "cpu"})
-        )
-    return torch._C.TensorBase.to(x, *args, **keywords)
+    if args and _is_cuda(args[0]):
+        args = ("cpu", *args[1:])
+    return _on_the_cpu(torch.Tensor.to)(x, *args, **keywords)
 
 
-def _cuda(x: torch.Tensor, *args: Any, **keywords: Any) -> Any:
-    return x if _is_moved_for_triton() else torch._C.TensorBase.cuda(x, *args, **keywords)
+def _cuda(x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+    return x
