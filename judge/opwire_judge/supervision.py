@@ -44,11 +44,11 @@ class Supervisor:
     """This one is for a validation in the caller's own process, which nobody could take over."""
 
     def __init__(self, show: Callable[[ProgressMessage], None] = lambda progress: None) -> None:
-        self._show = show
+        self.show = show
 
     def begin(self, progress: ProgressMessage, state: Callable[[], bytes], alone: bool) -> None:
         """Returns when the next step may start. With `alone`, nobody else has the device."""
-        self._show(progress)
+        self.show(progress)
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
         """A block in which the candidate runs."""

@@ -12,7 +12,7 @@ from .compare import Mismatch, compare
 from .reports.records import Status
 from .user_code import error_with_line, raising_line, user_traceback
 
-_NUMBERS = re.compile(r"\b(nan|inf)\b|\d[\w.+-]*|[-\[\](), ]")
+_DETAILS = re.compile(r"""[-\n(\[{'"=]|\b(\d|got\b|nan\b|inf\b)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,8 +94,8 @@ class Comparison:
         if self.strict and isinstance(error, errors.TooLarge | errors.OutOfMemory | errors.Busy):
             return Verdict(Status.NOT_RUN, note=f"not run: {text}")
         hopeless = isinstance(error, errors.Timeout | errors.CompileError | errors.Unreachable)
-        # One cause gives other numbers and shapes on other cases.
-        cause = _NUMBERS.sub("", text.partition("\n")[0]) + (raising_line(error) or "")
+        # One cause gives other numbers and shapes on other cases, so only its first words count.
+        cause = _DETAILS.split(text, 1)[0] + (raising_line(error) or "")
         return Verdict(
             Status.FAILED,
             Mismatch("error", text),

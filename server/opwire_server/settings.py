@@ -97,8 +97,8 @@ class Settings(BaseSettings):
     max_runner_file_bytes: _Limit = Field(
         default=2 * GIB, description="Bytes of one runner's files, with its builds."
     )
-    max_output_bytes: int = Field(
-        default=16 << 10, gt=0, le=16 << 20, description="Bytes kept of what one case prints."
+    max_output_bytes: _Limit = Field(
+        default=16 << 10, description="Bytes kept of what one case prints."
     )
     max_build_cache_bytes: _Limit = Field(
         default=2 * GIB, description="Bytes of candidates' builds that are kept for next time."

@@ -200,6 +200,12 @@ def test_info_and_ops(plain):
         "max_jobs": 10_000,
         "max_program_nodes": 10_000,
         "job_timeout": 300,
+        "max_source_bytes": 16 << 20,
+        "max_runner_memory_bytes": 16 << 30,
+        "max_runner_file_bytes": 2 << 30,
+        "max_output_bytes": 16 << 10,
+        "case_timeout": 180,
+        "validation_timeout": 3600,
     }
     assert [op["name"] for op in c.get(plain, "/v1/ops").json()["ops"]] == list(OPS)
 

@@ -112,7 +112,8 @@ def test_users_text_stays_text(tmp_path):
     kernel.__name__ = HOSTILE
     report = check("neg", kernel, "int8")
     assert str(report).count(TAMED) == 4
-    assert json.loads(report.to_json())["failures"][0]["message"] == f"ValueError: {TAMED}"
+    message = json.loads(report.to_json())["failures"][0]["message"]
+    assert message.startswith(f"ValueError: {TAMED} (at test_formats.py:")
     assert TAMED in ElementTree.fromstring(report.to_junit()).find(".//failure").text
     page = Page(report.to_html(tmp_path / "page.html"))
     assert "script" not in page.tags and page.text.count(TAMED) == 5

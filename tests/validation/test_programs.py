@@ -100,7 +100,7 @@ def test_fused_reductions_and_gradients_have_a_budget(part, factor, ok):
 
     def scaled(job, run):
         result = run(job)
-        if isinstance(job, ProgramJob) and job.fuse and job.program is program:
+        if isinstance(job, ProgramJob) and job.fuse and job.program.outputs == program.outputs:
             for tensor in getattr(result, part) or ():
                 tensor *= np.float32(factor)
         return result

@@ -94,6 +94,7 @@ class FunctionRun:
 
     def finished(self, subject: str) -> ReportPart:
         """The findings, with each fault shrunk and described."""
+        self._supervisor.show(ProgressMessage(len(self._keys), len(self._keys), ""))
         faults = enumerate(self.scores.faults)
         failures = [self._failure(number, *fault, subject) for number, fault in faults]
         return replace(self.scores.found, failures=failures)

@@ -17,7 +17,9 @@ def preload() -> None:
     for name in (f"{__package__}.runs", "torch._dynamo", "torch.utils.cpp_extension"):
         importlib.import_module(name)
     if importlib.util.find_spec("triton"):
-        importlib.import_module(f"{__package__}.interpreter.launches")
+        from .interpreter import launches
+
+        launches.preload()
 
 
 def device_fault(device: torch.device) -> str | None:

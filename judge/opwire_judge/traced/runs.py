@@ -92,7 +92,7 @@ def judge_function(
         run.judge_examples()
         if clock:
             run.time_examples(clock)
-        for note in getattr(interpreter, "notes", ()):
+        for note in interpreter.notes if interpreter else ():
             run.note_everywhere(note, note)
         subject = _subject(first.candidate.name, device, run.was_interpreted)
         return run.finished(subject), subject

@@ -40,7 +40,7 @@ from .messages import (
 )
 
 
-class _Faulted(BaseException):
+class _ContextLost(BaseException):
     """After a fault, nothing that this CUDA context computes can be trusted."""
 
 
@@ -60,7 +60,7 @@ class _TurnTakingExecutor:
         outcomes = self._executor.run(jobs)
         for outcome in outcomes if self.device.kind == "cuda" else ():
             if isinstance(outcome, DeviceFault):
-                raise _Faulted(outcome.message)
+                raise _ContextLost(outcome.message)
         return outcomes
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ def main(channel: Channel, limits: RunnerLimits, folder: Path) -> None:
         try:
             subject = DeviceSubject(open_executor(work.device, work.note, work.limits))
             report = TaskFinished(subject.name, subject.device, _findings(subject, work))
-        except _Faulted as fault:
+        except _ContextLost as fault:
             report = DeviceLost(f"met a fault of the GPU: {fault}")
         except OpwireError as error:
             report = TaskRefused(error.code, error.message)

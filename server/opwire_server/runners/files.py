@@ -29,8 +29,9 @@ class CapturedText:
             return CapturedText(os.dup(file.fileno()), most_bytes)
 
     def read(self) -> str:
-        hidden = max(os.fstat(self.descriptor).st_size - self._most, 0)
-        text = os.pread(self.descriptor, self._most, hidden).decode(errors="replace")
+        size = os.fstat(self.descriptor).st_size
+        hidden = max(size - self._most, 0)
+        text = os.pread(self.descriptor, size - hidden, hidden).decode(errors="replace")
         return "[earlier output is cut: --max-output-bytes]\n" * bool(hidden) + text
 
     def clear(self) -> None:

@@ -81,6 +81,7 @@ def main(channel: Channel, limits: RunnerLimits, folder: Path) -> None:
 
 class _ServerAsSupervisor(Supervisor):
     def __init__(self, channel: Channel, output: CapturedText, files: Path) -> None:
+        super().__init__()
         self._channel, self._output, self._files = channel, output, files
         self.device_fault: Callable[[], str | None] = lambda: None
 

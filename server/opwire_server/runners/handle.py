@@ -18,7 +18,7 @@ from .messages import EndRunner, RunnerEnding, RunnerLimits, RunnerReady, Runner
 
 _START_SECONDS = 120
 _END_SECONDS = 15
-_ENDING_BYTES = 1 << 30
+_ENDING_BYTES = 1 << 32
 # What compilers, CUDA and the frameworks read. All else, where secrets may be, stays behind.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|XDG_CACHE_HOME|CC|CXX|CPATH|(LD_)?LIBRARY_PATH|MAX_JOBS"
