@@ -123,7 +123,8 @@ def test_a_script_may_define_its_kernel_and_pass_the_functions(roomy, project):
 
 
 def test_files_in_kernelbenchs_format_are_judged_and_timed(roomy, project):
-    shutil.copytree(EXAMPLES / "kernelbench", ".", dirs_exist_ok=True)
+    shutil.copy(EXAMPLES / "kernelbench" / "problem.py", ".")
+    write("solution.py", "from problem import Model\nclass ModelNew(Model): pass")
     options = {"level": "quick", "seed": 1, "grad": False, "time": True}
     report = ow.validate("problem.py", candidate="solution.py", place=roomy.place, **options)
     assert report.ok and [each.stage for each in report.timings] == ["forward"], report

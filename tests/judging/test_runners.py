@@ -220,11 +220,8 @@ def test_all_ends_when_the_server_stops(project, ending):
 
 
 def test_a_validation_that_runs_out_of_time_reports_what_it_has(project):
-    with running("--allow-kernels", "--validation-timeout", 8, token=TOKEN) as server:
+    with running("--allow-kernels", "--validation-timeout", 5, token=TOKEN) as server:
         server.place = ow.connect(server.url, token=TOKEN)
-        # The first request waits for the imports, which the limit would count.
-        with pytest.raises(ow.InvalidArgument):
-            judge(server, "pass")
         report = judge(server, misbehaving("time.sleep(600)"), dims={"N": [5, 7, 9]})
     assert "--validation-timeout" in report.inconclusive and not report.failures
     assert report.counts["passed"] and report.counts["not run"] == 2

@@ -102,7 +102,7 @@ def made_again(
 
 def verdict_on_loss(loss: Loss, check: FunctionCheck) -> Verdict:
     """The verdict on a check during which the candidate ended its process, or never returned."""
-    is_slow = "interpreter.py" in loss.traceback and sum(check.elements) > _MOST_INTERPRETED
+    is_slow = "/traced/interpreter/" in loss.traceback and sum(check.elements) > _MOST_INTERPRETED
     if loss.is_hang and is_slow:
         note = (
             f'on "{check.case.label}", the candidate {loss.cause}; Triton\'s interpreter is slow, '

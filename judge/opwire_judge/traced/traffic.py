@@ -37,7 +37,8 @@ def _elements_written(y: Tensor, before: Tensor | None) -> int:
 def _elements_read(graph: Graph, readers: Mapping[int, list[GraphStep]], number: int) -> int:
     """A slice or a lookup reads only a part of its operand."""
     size = graph.forms[number].size
-    total = size * (number in graph.outputs.values())
+    returned = (each for name, each in graph.outputs.items() if not name.name.endswith(WRITTEN))
+    total = size * (number in returned)
     for step in readers[number]:
         is_first = step.reads[0] == number and number not in step.reads[1:]
         if step.op.is_view:

@@ -22,7 +22,7 @@ _ENDING_BYTES = 1 << 32
 # What compilers, CUDA and the frameworks read. All else, where secrets may be, stays behind.
 _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|XDG_CACHE_HOME|CC|CXX|CPATH|(LD_)?LIBRARY_PATH|MAX_JOBS"
-    r"|(LC_|PYTHON|CUDA|CUBLAS|CUDNN|CUPY_|NVIDIA_|NVCC_|TORCH|PYTORCH_|TRITON_|OMP_|MKL_"
+    r"|(LC_|PYTHON|CUDA|CUBLAS|CUDNN|CUPY_|NVIDIA_|NVCC_|TORCH|PYTORCH_|TRITON_|G?OMP_|MKL_"
     r"|OPENBLAS_|OPWIRE_)(?!.*TOKEN).*"
 )
 
@@ -123,13 +123,17 @@ class LauncherHandle:
 def _environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     path = [os.path.dirname(sys.executable), inherited.get("PATH", os.defpath)]
-    return inherited | {
-        # The environment's own programs, such as ninja, even if it was not activated.
-        "PATH": os.pathsep.join(path),
-        # What was printed just before a crash must not be lost, from C either.
-        "PYTHONUNBUFFERED": "1",
-        # Asking whether there is a GPU must not initialise CUDA, which no fork survives.
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-        # Runners share the cores, so OpenBLAS's idle threads should sleep and not spin.
-        "OPENBLAS_THREAD_TIMEOUT": "4",
-    }
+    # Runners share the cores, so the idle threads of BLAS and OpenMP should soon stop spinning.
+    usual = {"OPENBLAS_THREAD_TIMEOUT": "4", "GOMP_SPINCOUNT": "3000"}
+    return (
+        usual
+        | inherited
+        | {
+            # The environment's own programs, such as ninja, even if it was not activated.
+            "PATH": os.pathsep.join(path),
+            # What was printed just before a crash must not be lost, from C either.
+            "PYTHONUNBUFFERED": "1",
+            # Asking whether there is a GPU must not initialise CUDA, which no fork survives.
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        }
+    )
