@@ -1,5 +1,6 @@
 """Runs jobs in this process: check, plan, cache, and hand over to a back end."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +18,15 @@ from .jobs import Allocate, Device, DirectJob, Job, Limits, Outcome, PlannedJob,
 # In instructions, of which each takes a few hundred bytes in a plan and its prepared form.
 _CACHE_CAPACITY = 100_000
 _PLAN_OVERHEAD = 40
+# Planning and compiling are work too, but kernels compile faster together.
+_MOST_NEW_PLANS = 32
 
 
 @dataclass(frozen=True, slots=True)
 class _CachedPlan:
     plan: Plan
     prepared: Any
+    work: int
     output_count: int
     has_gradient: Sequence[bool] | None
     """For each of the job's inputs, if gradients were asked for."""
@@ -49,22 +53,33 @@ class LocalExecutor:
         return own | getattr(self._backend, "stats", dict)()
 
     def run(
-        self, jobs: Sequence[Job], allocate: Allocate | None = None, earlier_bytes: int = 0
+        self,
+        jobs: Sequence[Job],
+        allocate: Allocate | None = None,
+        earlier_bytes: int = 0,
+        most_work: float = math.inf,
     ) -> list[Outcome]:
         """Gives one outcome per job. Host results are put in memory from `allocate`.
 
         A server that builds a response from several calls passes the size of its results so far
-        as `earlier_bytes`, which counts against the limit on a response.
+        as `earlier_bytes`, which counts against the limit on a response. One that lets clients
+        take turns passes `most_work`, and gets outcomes only up to the job that reaches it.
         """
         allocate = allocate or np.empty
         tasks: list[Task] = []
         with_gradients: dict[int, _CachedPlan] = {}  # By position among the tasks.
         settled: dict[int, Outcome] = {}  # By position among the jobs: those that made no task.
+        work, most_misses = (
+            0,
+            self._plans.misses + (_MOST_NEW_PLANS if most_work < math.inf else math.inf),
+        )
         for job in jobs:
+            if work >= most_work or self._plans.misses >= most_misses:
+                break
             try:
                 if isinstance(job, PlannedJob):
                     entry, inputs = self._planned(job, earlier_bytes)
-                    size = entry.plan.result_bytes
+                    size, work = entry.plan.result_bytes, work + entry.work
                     if entry.has_gradient is not None:
                         with_gradients[len(tasks)] = entry
                     tasks.append((entry.prepared, inputs))
@@ -81,8 +96,8 @@ class LocalExecutor:
             _split_gradients(outcomes[position], entry)
         if not settled:
             return outcomes
-        finished = iter(outcomes)
-        return [settled[at] if at in settled else next(finished) for at in range(len(jobs))]
+        finished, count = iter(outcomes), len(tasks) + len(settled)
+        return [settled[at] if at in settled else next(finished) for at in range(count)]
 
     def _planned(self, job: PlannedJob, earlier_bytes: int) -> tuple[_CachedPlan, Sequence[Tensor]]:
         """The job's plan, and its tensors in the plan's order."""
@@ -105,7 +120,9 @@ class LocalExecutor:
     def _prepare(self, job: PlannedJob, plan: Plan) -> _CachedPlan:
         floats = [x is not None and x.dtype in FLOATS for x in job.inputs]
         has_gradient = None if job.gradient_count is None else floats
-        return _CachedPlan(plan, self._backend.prepare(plan), job.output_count, has_gradient)
+        return _CachedPlan(
+            plan, self._backend.prepare(plan), plan.work, job.output_count, has_gradient
+        )
 
     def _check_sizes(self, job: Job, results: int, working: int, earlier_bytes: int) -> None:
         """Refuses a job by the sizes of its results and working memory, before either exists."""

@@ -26,6 +26,7 @@ from .workers.messages import (
     Crowded,
     Faulted,
     Misrouted,
+    Paused,
     Progress,
     Refused,
     WorkerReport,
@@ -44,6 +45,7 @@ class Execution:
     """Hands a request to a worker and collects the response.
 
     If the worker dies or passes its deadline, the job at fault fails and the next worker goes on.
+    A worker that others wait for pauses between two jobs, and the rest wait for their next turn.
     """
 
     def __init__(self, service: Service, body: Body, request_id: str) -> None:
@@ -61,6 +63,7 @@ class Execution:
         self._assignment = Assignment(arena.number, arena.memory.size, span, [], arena.used)
         self._total: int | None = None
         self._unexplained = 0
+        self._has_paused = False
 
     @property
     def nbytes(self) -> int:
@@ -73,14 +76,17 @@ class Execution:
         self._assignment.names = queue.names
         while self._assignment.first != self._total:
             try:
-                worker = await self._pool.acquire(queue)
+                worker = await self._pool.acquire(queue, self._has_paused)
             except DeviceUnavailable as error:
                 self._give_up(error)
                 return
             try:
                 elsewhere = await self._run_on(worker)
             finally:
-                self._pool.release(worker)
+                self._pool.release(worker, self._has_paused)
+            if self._has_paused and worker.alive:
+                # Another GPU might be of another model, and give other bits.
+                queue = self._pool.queue(worker.name)
             if elsewhere is not None:
                 queue = self._admission.queue_for(elsewhere)
                 self._assignment.names = [elsewhere]
@@ -88,9 +94,12 @@ class Execution:
     async def _run_on(self, worker: WorkerHandle) -> str | None:
         """Runs as many jobs as this process can. Returns the request's device if it is another."""
         self.device = worker.name
-        self._assignment.spare = self._admission.spare_response_bytes()
+        if not self._has_paused:
+            self._assignment.spare = self._admission.spare_response_bytes()
         self._arena.reusable = False
         worker.assign(self._assignment, self._arena.memory, self._admission.arenas.live)
+        if self._pool.is_wanted(worker):
+            worker.activity_page.want()
         try:
             ending = await self._follow(worker)
             if ending is None or isinstance(ending, Faulted):
@@ -102,6 +111,7 @@ class Execution:
         if isinstance(ending, Crowded):
             raise self._admission.downloads.full()
         self._arena.reusable = True
+        self._has_paused |= isinstance(ending, Paused)
         if isinstance(ending, Refused):
             raise from_code(ending.code, ending.message)
         return ending.device if isinstance(ending, Misrouted) else None

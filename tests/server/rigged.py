@@ -57,6 +57,9 @@ class RiggedExecutor(LocalExecutor):
             os.rename(f"{touch}.new", touch)
         if rig == "sleep":
             time.sleep(seconds)
+        elif rig == "wait":
+            while os.path.exists(touch):
+                time.sleep(0.01)
         elif rig == "hang":
             # In native code, holding the GIL.
             ctypes.PyDLL(None).sleep(600)

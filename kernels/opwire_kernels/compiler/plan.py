@@ -3,6 +3,7 @@
 This is all that a back end sees. No step has an empty input or output.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -145,3 +146,17 @@ class Plan:
     result_bytes: int
     peak_bytes: int
     """The most memory alive at once, results included and inputs not."""
+
+    @property
+    def work(self) -> int:
+        """Roughly how many operations on single elements it takes."""
+        return sum(map(_work, self.steps))
+
+
+def _work(step: Step) -> int:
+    size = math.prod(step.shape)
+    if isinstance(step, Kernel):
+        return size * len(step.body)
+    sizes = [size, *(math.prod(each.layout.shape) for each in step.inputs)]
+    # For a matrix product, this root is the number of multiplications, which are cheap.
+    return sum(sizes) + math.isqrt(math.prod(sizes)) // 16

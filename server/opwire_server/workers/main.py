@@ -3,9 +3,10 @@
 import dataclasses
 import gc
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from opwire_kernels import wire
 from opwire_kernels.backends.cuda.device import StickyFault
@@ -23,6 +24,7 @@ from .messages import (
     Crowded,
     Faulted,
     Misrouted,
+    Paused,
     Progress,
     Ready,
     Refused,
@@ -36,6 +38,9 @@ from .results import ResultWriter
 _SMALL_JOB_BYTES = 1 << 20
 _GROUP_BYTES = 64 << 20
 _HOST_GROUP_JOBS = 256
+# Small inputs can mean much work. A group ends at about this much, a few milliseconds' worth.
+_GROUP_WORK = {"cpu": 1 << 23, "cuda-sim": 1 << 20, "cuda": 1 << 33}
+_LEAST_TURN_SECONDS = 0.01
 # A group makes fewer objects than this, so they are freed before a collection looks at them.
 _YOUNG_OBJECTS = 10_000
 
@@ -84,10 +89,11 @@ class _AssignmentRunner:
         self._page = page
         self._on_gpu = self.device.kind == "cuda"
         self._group_jobs = setup.max_jobs if self._on_gpu else _HOST_GROUP_JOBS
+        self._group_work = _GROUP_WORK[self.device.kind]
 
     def run(self, assignment: Assignment, arena: memoryview) -> Iterator[WorkerReport]:
         self._page.post()
-        start, stop = assignment.body
+        started, (start, stop) = time.thread_time(), assignment.body
         try:
             request = wire.decode_request(
                 arena[start:stop].toreadonly(),
@@ -99,16 +105,21 @@ class _AssignmentRunner:
             return
         if request.device in assignment.names:
             results = ResultWriter(arena, assignment)
-            yield from self._run_groups(request, assignment, results)
+            # Each turn reads the request again, which must stay a small part of it.
+            turn = max(_LEAST_TURN_SECONDS, 8 * (time.thread_time() - started))
+            yield from self._run_groups(request, assignment, results, time.monotonic() + turn)
         else:
             yield Misrouted(request.device)
 
     def _run_groups(
-        self, request: wire.Request, assignment: Assignment, results: ResultWriter
+        self, request: wire.Request, assignment: Assignment, results: ResultWriter, until: float
     ) -> Iterator[WorkerReport]:
+        """After the time `until`, it gives way to a request that waits."""
         done, total = assignment.first, len(request)
         head = wire.response_head(self.device, total)
-        for group in self._groups(request, assignment):
+        groups = self._groups(request, assignment)
+        group = next(groups)
+        while True:
             if self._page.cancelled:
                 yield Refused("timeout", "the client has gone")
                 return
@@ -118,12 +129,18 @@ class _AssignmentRunner:
             if failures and (ending := self._ending(group[0], failures, results)):
                 yield ending
                 return
-            done += len(group)
+            done += len(outcomes)
             # The small ops of a group are not worth timing one by one.
-            spans = results.encode(head, outcomes, timed=len(group) == 1)
+            spans = results.encode(head, outcomes, timed=len(outcomes) == 1)
             stats = self._executor.stats() if done == total else None
             counts = _count_jobs(group, outcomes)
             yield Progress(done, total, spans, results.cursor, results.result_bytes, counts, stats)
+            if done == total:
+                return
+            if self._page.is_wanted and time.monotonic() > until:
+                yield Paused()
+                return
+            group = group[len(outcomes) :] or next(groups)
 
     def _groups(self, request: wire.Request, assignment: Assignment) -> Iterator[list[_Entry]]:
         """Groups the jobs left to run. A request with no jobs has one empty group."""
@@ -147,11 +164,15 @@ class _AssignmentRunner:
             reason = "this server does not run clients' kernels; its operator can allow that"
             return [Forbidden(f"{_label(group[0])}: {reason} with --allow-kernels")]
         valid = [job for job in group if not isinstance(job, OpwireError)]
-        outcomes = self._executor.run(valid, results.allocate, results.result_bytes)
+        outcomes = self._executor.run(
+            valid, results.allocate, results.result_bytes, self._group_work
+        )
         if len(valid) == len(group):
             return outcomes
         rest = iter(outcomes)
-        return [job if isinstance(job, OpwireError) else next(rest) for job in group]
+        merged = [job if isinstance(job, OpwireError) else next(rest, None) for job in group]
+        # The executor may have stopped early.
+        return cast(list[Outcome], merged[: [*merged, None].index(None)])
 
     def _ending(
         self, first: _Entry, failures: Sequence[Outcome], results: ResultWriter
@@ -178,5 +199,5 @@ def _runs_user_code(job: _Entry) -> bool:
 
 def _count_jobs(group: list[_Entry], outcomes: Sequence[Outcome]) -> list[tuple[str, str, int]]:
     codes = ["ok" if isinstance(outcome, Result) else outcome.code for outcome in outcomes]
-    counts = Counter(zip(map(_label, group), codes, strict=True))
+    counts = Counter(zip(map(_label, group), codes, strict=False))
     return [(op, code, count) for (op, code), count in counts.items()]

@@ -71,6 +71,10 @@ class Crowded(_Message):
     """The results need more than the assignment's `spare` bytes."""
 
 
+class Paused(_Message):
+    """The worker has stopped between two jobs, so that another request can have its turn."""
+
+
 class Misrouted(_Message):
     """The request turned out to name another device."""
 
@@ -97,7 +101,7 @@ class Faulted(_Message):
     message: str
 
 
-WorkerReport: TypeAlias = Ready | Refused | Crowded | Misrouted | Progress | Faulted
+WorkerReport: TypeAlias = Ready | Refused | Crowded | Paused | Misrouted | Progress | Faulted
 
 encode = msgspec.msgpack.Encoder().encode
 decode_setup = msgspec.msgpack.Decoder(WorkerSetup).decode
@@ -121,7 +125,8 @@ class ActivityPage:
 
     _ACTIVITY = struct.Struct("dqqq32p")
     _CANCELLED = _ACTIVITY.size
-    _BLANK = bytes(_CANCELLED + 1)
+    _WANTED = _CANCELLED + 1
+    _BLANK = bytes(_WANTED + 1)
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.memory = SharedMemory(len(self._BLANK), descriptor)
@@ -141,6 +146,14 @@ class ActivityPage:
 
     def cancel(self) -> None:
         self._view[self._CANCELLED] = 1
+
+    def want(self) -> None:
+        """Tells the worker that another request waits for it."""
+        self._view[self._WANTED] = 1
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._view[self._WANTED])
 
     @property
     def cancelled(self) -> bool:

@@ -1,9 +1,11 @@
 """Which workers exist, which one a request gets, and their replacement when they die."""
 
 import asyncio
+import itertools
 import logging
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from opwire_kernels.devices import parse_device
 from opwire_kernels.errors import Busy, DeviceUnavailable, InvalidRequest, OpwireError
@@ -28,8 +30,15 @@ class DeviceQueue:
     waiting: int = 0
 
 
+class _Waiter(NamedTuple):
+    queue: DeviceQueue
+    turn: asyncio.Future[WorkerHandle]
+    ticket: int
+    has_had_a_turn: bool
+
+
 class WorkerPool:
-    """Starts the workers, lends them to requests in order of arrival, and replaces dead ones."""
+    """Starts the workers, lends them to requests in turns, and replaces dead ones."""
 
     def __init__(self, settings: Settings, entry: str = ENTRY) -> None:
         self.workers: list[WorkerHandle] = []
@@ -37,7 +46,10 @@ class WorkerPool:
         self._entry = entry
         self._queues: dict[str, DeviceQueue] = {}
         self._idle: set[WorkerHandle] = set()
-        self._waiters: deque[tuple[DeviceQueue, asyncio.Future[WorkerHandle]]] = deque()
+        self._waiters: deque[_Waiter] = deque()
+        self._tickets = itertools.count()
+        self._admitted_until: dict[WorkerHandle, int] = {}
+        """By worker, the last ticket that was given out before a batch's latest turn ended."""
         self._revivals: dict[WorkerHandle, asyncio.Task[None]] = {}
         self.closed = False
 
@@ -112,7 +124,7 @@ class WorkerPool:
     def has_idle_worker(self, queue: DeviceQueue) -> bool:
         return not self._idle.isdisjoint(queue.workers)
 
-    async def acquire(self, queue: DeviceQueue) -> WorkerHandle:
+    async def acquire(self, queue: DeviceQueue, has_had_a_turn: bool = False) -> WorkerHandle:
         """Waits in `queue` for a worker, which the caller must `release`."""
         for worker in queue.workers:
             if worker in self._idle:
@@ -121,8 +133,10 @@ class WorkerPool:
         if refusal := self._refusal(queue):
             raise refusal
         turn: asyncio.Future[WorkerHandle] = asyncio.get_running_loop().create_future()
-        self._waiters.append((queue, turn))
+        self._waiters.append(waiter := _Waiter(queue, turn, next(self._tickets), has_had_a_turn))
         queue.waiting += 1
+        for worker in queue.workers:
+            worker.activity_page.want()
         try:
             return await turn
         except asyncio.CancelledError:
@@ -131,20 +145,35 @@ class WorkerPool:
             raise
         finally:
             queue.waiting -= 1
-            self._waiters.remove((queue, turn))
+            self._waiters.remove(waiter)
 
-    def release(self, worker: WorkerHandle) -> None:
+    def is_wanted(self, worker: WorkerHandle) -> bool:
+        return bool(self._waiters and self._waiting_for(worker))
+
+    def release(self, worker: WorkerHandle, by_a_batch: bool = False) -> None:
+        """`by_a_batch` says that the request that had it needs, or needed, more than one turn.
+
+        After such a turn, all new requests that wait go first, and then the next batch. So a
+        small call waits for one turn of one batch, and a stream of them starves nobody.
+        """
         if self.closed:
             return
+        if by_a_batch:
+            self._admitted_until[worker] = next(self._tickets)
         if not worker.alive:
             worker.restarts += 1
             self._revive_soon(worker)
             return
-        for queue, turn in self._waiters:
-            if not turn.done() and worker in queue.workers:
-                turn.set_result(worker)
-                return
-        self._idle.add(worker)
+        if not (waiters := self._waiters and self._waiting_for(worker)):
+            self._idle.add(worker)
+            return
+        until = self._admitted_until.get(worker, 0)
+        admitted = [each for each in waiters if not each.has_had_a_turn and each.ticket < until]
+        batches = [each for each in waiters if each.has_had_a_turn]
+        (admitted or batches or waiters)[0].turn.set_result(worker)
+
+    def _waiting_for(self, worker: WorkerHandle) -> list[_Waiter]:
+        return [x for x in self._waiters if not x.turn.done() and worker in x.queue.workers]
 
     def _new_worker(self, device: str, note: str = "") -> WorkerHandle:
         settings = self._settings
@@ -201,7 +230,7 @@ class WorkerPool:
         return None if failure is None else DeviceUnavailable(failure)
 
     def _refuse_waiters(self) -> None:
-        for queue, turn in self._waiters:
+        for queue, turn, *_ in self._waiters:
             if not turn.done() and (refusal := self._refusal(queue)):
                 turn.set_exception(refusal)
 
