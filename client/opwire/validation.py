@@ -1,6 +1,7 @@
 """`validate` and `assert_valid`, which turn their arguments into what the judge takes."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, ParamSpec, cast
@@ -32,6 +33,9 @@ __all__ = ["Dim", "Failure", "Report", "ValidationFailed", "assert_valid", "vali
 
 Feeds = Mapping[str, Any]
 Parameters = ParamSpec("Parameters")
+
+# The plugin cannot call us, since it must not import opwire into every run of pytest.
+_PLUGIN = "_opwire_pytest"
 
 
 def validate(
@@ -102,13 +106,14 @@ def validate(
     """
     fixed, sizes, where = _listed(fixed), checked_dims(dims), checked_judge(judge)
     rules = checked_rules(_listed(allow), slack, reference, reference_vjp)
+    seed = _pytest_seed() if seed is None else seed
     options = JudgeOptions.checked(seed, level, replace(rules, wants_gradients=grad), progress)
     if callable(ops) or names_code(ops):
         unused = {"candidate_vjp": candidate_vjp, "reference": reference, "feeds": feeds}
         _refuse("a PyTorch specification", **unused, reference_vjp=reference_vjp)
         named = None if dtypes is None else dtype_names(_listed(dtypes))
         asked = FunctionValidation(ops, candidate, inputs, sizes, named, fixed, layouts, time)
-        return validate_function(asked, place, _listed(files), where, options)
+        return _noted(validate_function(asked, place, _listed(files), where, options))
 
     if time or files:
         raise InvalidArgument("validate: time and files need a PyTorch specification")
@@ -127,7 +132,7 @@ def validate(
             raise InvalidArgument("validate: a program takes no candidate, reference or dtypes")
         _refuse("a program", inputs=inputs, dims=dims, fixed=fixed or None, grad=grad)
         task = program_task(ops, None if feeds is None else _named_feeds(ops, feeds))
-        return judge_place(as_place(place), [task], (), where, options)
+        return _noted(judge_place(as_place(place), [task], (), where, options))
 
     if feeds is not None:
         raise InvalidArgument("validate: feeds are for a program, and ops were given")
@@ -150,8 +155,19 @@ def validate(
             for name in dict.fromkeys(names)
         ]
     if own is None:
-        return judge_place(as_place(place), tasks, named or (), where, options)
-    return judge_here(own, tasks, named or (), where, options)
+        return _noted(judge_place(as_place(place), tasks, named or (), where, options))
+    return _noted(judge_here(own, tasks, named or (), where, options))
+
+
+def _pytest_seed() -> int | None:
+    return getattr(sys.modules.get(_PLUGIN), "seed", None)
+
+
+def _noted(report: Report) -> Report:
+    """Under pytest, a test that fails says how to run its validations again."""
+    if not report.ok and (plugin := sys.modules.get(_PLUGIN)):
+        plugin.note(report)
+    return report
 
 
 def _refuse(what: str, **arguments: object) -> None:

@@ -1,5 +1,6 @@
 """The pytest plugin, in pytest runs of their own."""
 
+import re
 import subprocess
 import sys
 
@@ -65,3 +66,24 @@ def test_a_server_under_xdist(run, monkeypatch):
 def test_a_place_that_cannot_be_opened_is_one_clear_error(run):
     result = run(USES_A_PLACE, "--opwire-device=tpu")
     assert result.returncode == 1 and "opwire_place: " in result.stdout and "tpu" in result.stdout
+
+
+FAILS = """
+import numpy as np, opwire as ow
+
+def test_expected():
+    assert not ow.validate("neg", candidate=np.sign, dtypes=["int16"], level="quick").ok
+
+def test_wrong(monkeypatch):
+    monkeypatch.chdir("/")
+    assert ow.validate("neg", candidate=np.abs, dtypes=["int8"], level="quick").ok
+"""
+
+
+def test_a_failure_says_how_to_run_it_again_and_can_be_saved(run, tmp_path):
+    output = run(FAILS).stdout
+    (command,) = re.findall("to run it again: pytest (.*)", output)
+    assert "add --opwire-failures DIR" in output and command.startswith("test_it.py::test_wrong")
+    again = run(FAILS, *command.split()[1:], "--opwire-failures", "saved", "-n1").stdout
+    (saved,) = (tmp_path / "saved").iterdir()
+    assert f"pytest {command}\n" in again and f"opwire replay {saved} --candidate" in again
