@@ -15,7 +15,7 @@ from .reports.records import Status
 from .subjects import Function, Observation, Observations, Subject
 from .tensors import all_same
 from .text import exception_text, input_name
-from .verdicts import Comparison, Verdict
+from .verdicts import Comparison, NoGradient, Verdict
 
 _IN_REUSED_BUFFERS = "on a second run, in buffers that had held other values, "
 
@@ -123,6 +123,10 @@ class Judge:
 
     def _on_runs(self, each: CasePass, runs: Observations) -> Verdict:
         for run in runs:
+            if isinstance(run, NoGradient):
+                if self.rules.wants_gradients:
+                    return Verdict(Status.FAILED).failed("missing", str(run))
+                return Verdict(Status.NOT_RUN, note=f"only the forward pass was judged: {run}")
             if isinstance(run, BaseException):
                 return self.comparison.on_error(run)
         first, second, *reusing = (run for run in runs if isinstance(run, Observation))

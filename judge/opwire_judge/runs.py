@@ -38,8 +38,13 @@ def replay(saved: SavedFailure, subject: Subject) -> Report:
     scores = OpScores(Judge(subject, saved.rules), saved.seed)
     if isinstance(saved.work, CasePass):
         # A case that is no valid call is the file's fault, not the subject's: let that raise.
-        saved.rules.oracle(saved.work)
+        has_answers = saved.rules.oracle(saved.work) is not None
         scores.judge_all([CaseCheck(saved.work, saved.dtype)])
+        if not (has_answers or scores.faults):
+            raise InvalidArgument(
+                "this file's answers are missing, so its results cannot be judged; validate again "
+                "with a reference that covers the case"
+            )
     elif isinstance(subject, DeviceSubject):
         ProgramJudge(saved.work, subject, scores).run()
     else:

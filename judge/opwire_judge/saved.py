@@ -175,8 +175,9 @@ def decoded(
 
 def _pack_call(run: CasePass, rules: Rules) -> _SavedCall:
     case = run.case
-    own = None if rules.oracle is built_in_oracle else rules.expected(run)
-    answers = [pack_answer(each, each.flushed()) if each else None for each in own or ()]
+    # An answer of nil keeps a replay from taking the built-in op's in place of the reference's.
+    own = () if rules.oracle is built_in_oracle else rules.expected(run) or [None]
+    answers = [pack_answer(each, each.flushed()) if each else None for each in own]
     inputs, upstream = (
         map_tensors(pack_tensor, case.inputs),
         map_tensors(pack_tensor, run.grad_output),
@@ -215,7 +216,9 @@ def _unpack_file(file: _FailureFile) -> SavedFailure:
         work = CasePass(replace(case, reuses_buffers=True), upstream is not None)
         if call.answers is not None:
             answers = [unpack_answer(answer) if answer else None for answer in call.answers]
-            rules = replace(rules, oracle=lambda *_: answers)
+            # Only an input that has no gradient goes without an answer.
+            is_whole = any(answers) and (upstream is not None or all(answers))
+            rules = replace(rules, oracle=lambda *_: answers if is_whole else None)
     return SavedFailure(
         work, as_dtype(file.dtype), rules, file.seed, printable(file.subject), file.device
     )

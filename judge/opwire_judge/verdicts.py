@@ -15,6 +15,10 @@ from .user_code import error_with_line, raising_line, user_traceback
 _DETAILS = re.compile(r"""[-\n(\[{'"=]|\b(\d|got\b|nan\b|inf\b)""")
 
 
+class NoGradient(NotImplementedError):
+    """A candidate's result has no gradient, as that of a forward-only kernel has none."""
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     """The outcome of one check."""

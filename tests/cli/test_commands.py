@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -88,8 +89,10 @@ def test_a_failure_is_reported_saved_and_replayed(cli, kernels):
     (file,) = map(str, Path("saved").iterdir())
     assert cli("replay --candidate my_kernels:wrong", file).status == 1
     assert cli("replay --candidate ./my_kernels.py:right", file).status == 0
-    on_a_device = cli("replay", file)
-    assert on_a_device.status == 0 and "no --candidate" in on_a_device.err
+    unnamed = cli("replay", file)
+    assert unnamed.status == 2 and "--candidate" in unnamed.err
+    on_a_device = cli("replay --device cpu", file)
+    assert on_a_device.status == 0
 
 
 def test_a_run_of_no_case_could_not_run(cli, kernels):
@@ -205,3 +208,14 @@ def test_progress_and_colour_show_only_on_a_terminal():
             shown += os.read(ours, 65536)
     os.close(ours)
     assert b"/9" in shown and b"\x1b[32mpass" in shown
+
+
+@pytest.mark.parametrize("answers", [[None], []])
+def test_a_file_whose_answers_are_nil_is_not_passed(cli, answers):
+    report = ow.validate("neg", candidate=np.abs, reference=np.negative, dtypes=["float32"], seed=1)
+    stored = msgpack.unpackb(report.failures[0].save("case").read_bytes())
+    assert cli("replay case --candidate numpy:abs").status == 1
+    stored["case"]["answers"] = answers
+    Path("case").write_bytes(msgpack.packb(stored))
+    result = cli("replay case --candidate numpy:abs")
+    assert result.status == 2 and "answers are missing" in result.err

@@ -48,7 +48,7 @@ def test_a_wrong_gradient_is_caught(framework, functions):
             return importlib.import_module("jax").lax.stop_gradient(x)
         return functions.stop_gradient(x) if framework == "mindspore" else x.detach()
 
-    candidate = ow.adapt(lambda x: -detached(x), framework)
+    candidate = ow.adapt(lambda x: x - 2 * detached(x), framework)
     report = ow.validate("neg", candidate=candidate, dtypes=["float32"], level="quick", seed=1)
     assert "gradient" in {failure.stage for failure in report.failures}
 

@@ -183,8 +183,11 @@ def replay(
     if function is not None:
         report = runs.replay(failure, FunctionSubject(function, vjp))
     else:
-        if failure.device is None:
-            say("no --candidate is given, so it runs on a device instead")
+        if failure.device is None and device is None:
+            raise InvalidArgument(
+                "a failure file holds no code, so name the function again with --candidate; or run "
+                "its case on a device with --device"
+            )
         with common.open_place(url, device or failure.device, token_file) as place:
             report = runs.replay(failure, device_subject(place))
     _show(report)

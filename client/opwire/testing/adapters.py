@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opwire_judge.catalogue import Upstream, map_tensors, per_result
+from opwire_judge.verdicts import NoGradient
 from opwire_kernels.dtypes import BFLOAT16, FLOATS, Array
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 from opwire_kernels.frameworks import to_numpy
@@ -56,8 +57,14 @@ class _Torch(_Framework):
         return to_numpy(tensor.cpu())
 
     def gradients(self, function: Function, tensors: list[Any], upstream: Any) -> Sequence[Any]:
-        with self.module.enable_grad():
-            outputs = function(*(tensor.requires_grad_() for tensor in tensors))
+        try:
+            with self.module.enable_grad():
+                outputs = function(*(tensor.requires_grad_() for tensor in tensors))
+        except (RuntimeError, BufferError) as error:
+            # NumPy and DLPack refuse such tensors, so a kernel that uses either is forward-only.
+            if re.search("requires? grad", str(error)):
+                return [None] * len(tensors)
+            raise
         live = [
             (y, g.to(y.device)) for y, g in zip(outputs, upstream, strict=True) if y.requires_grad
         ]
@@ -135,7 +142,10 @@ class Adapted:
             return map_tensors(self._framework.array, self._results(inputs, tensors, attrs))
 
     def vjp(self, grad_output: Upstream, /, *inputs: Any, **attrs: Any) -> tuple[Array | None, ...]:
-        """One gradient per input, by the framework's autodiff; None where it is not a float."""
+        """One gradient per input, by the framework's autodiff; None where it is not a float.
+
+        It raises `NotImplementedError` if no input has one, as for a forward-only kernel.
+        """
         arrays = list(_arrays(inputs))
         floats = [index for index, array in enumerate(arrays) if array.dtype in FLOATS]
         seeds = {at: g for at, g in enumerate(per_result(grad_output)) if g is not None}
@@ -149,6 +159,8 @@ class Adapted:
 
             upstream = tuple(self._framework.tensor(np.asarray(g)) for g in seeds.values())
             found = self._framework.gradients(of_floats, [tensors[i] for i in floats], upstream)
+            if floats and all(grad is None for grad in found):
+                raise NoGradient("the candidate's results have no gradients")
             grads = {
                 index: np.zeros_like(arrays[index]) if grad is None else self._framework.array(grad)
                 for index, grad in zip(floats, found, strict=True)

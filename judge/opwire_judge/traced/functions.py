@@ -16,6 +16,7 @@ from ..examples import ExampleKey
 from ..supervision import Supervisor
 from ..text import function_name
 from ..user_code import call_user
+from ..verdicts import NoGradient
 from .graph import mapped
 from .tensors import buffer_of, same_buffers, with_layout
 
@@ -65,10 +66,6 @@ class CallRecord(NamedTuple):
     gradients: dict[str, Tensor | None]
     changed: list[str]
     """The inputs that it wrote to, though the specification does not."""
-
-
-class NoGradient(Exception):
-    """A result that should have a gradient has none."""
 
 
 class TorchFunction:

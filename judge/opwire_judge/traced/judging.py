@@ -15,9 +15,9 @@ from opwire_kernels.program import Shape
 from ..allowances import CHANGED_INPUT
 from ..catalogue import Expected
 from ..reports.records import Status
-from ..verdicts import Comparison, Verdict
+from ..verdicts import Comparison, NoGradient, Verdict
 from .envelope import Envelope, OutputName
-from .functions import WRITTEN, CallRecord, FunctionCase, NoGradient, TorchFunction, copies
+from .functions import WRITTEN, CallRecord, FunctionCase, TorchFunction, copies
 from .graph import Graph
 from .memory import check_room, is_out_of_memory
 from .needs_gpu import for_want_of_a_gpu

@@ -164,6 +164,7 @@ def _unpack_file(file: _FunctionFile, device: torch.device) -> SavedFunctionFail
         }
         check = FunctionCheck(name, case, stored.backward, forms)
         answers = {output: unpack_answer(x.answer) for output, x in outputs.items() if x.answer}
+        answers = answers if len(answers) == len(outputs) else None
     return SavedFunctionFailure(
         subject=printable(file.subject),
         name=name,
