@@ -6,8 +6,9 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 # One maths thread each: the test processes already fill the cores.
 TEST_ENV := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 PEERS := .venv-peers
+WHEELS := .venv-wheels
 
-.PHONY: demo test test-full test-peers test-deploy lint generate bench gpu-check nvrtc torch
+.PHONY: demo test test-full test-peers test-deploy test-wheels lint generate bench gpu-check nvrtc torch
 
 demo: .venv/.server  ## validate every op through a server on loopback
 	$(BIN)/opwire validate --level quick
@@ -23,6 +24,9 @@ test-peers: $(PEERS)/.ready  ## against PyTorch, ONNX, JAX, Paddle and MindSpore
 
 test-deploy: .venv/.dev  ## the image's commands, nginx and Ray Serve, for real
 	tests/deploy_live/run
+
+test-wheels: $(WHEELS)/.ready  ## the cuda12 extra beside PyTorch's CUDA 13 wheels; 7 GB
+	$(WHEELS)/bin/python -m pytest tests/wheels
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -69,4 +73,9 @@ $(BIN)/python:
 $(PEERS)/.ready: pyproject.toml tests/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python $(INSTALL) --editable ".[server]" --requirement tests/peers/requirements.txt
+	touch $@
+
+$(WHEELS)/.ready: pyproject.toml tests/wheels/requirements.txt
+	$(PYTHON) -m venv $(WHEELS)
+	$(WHEELS)/bin/python $(INSTALL) --editable ".[cuda12]" --requirement tests/wheels/requirements.txt
 	touch $@

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels import dtypes
-from opwire_kernels.backends.cuda import cupy_device, driver, nvrtc, user
+from opwire_kernels.backends.cuda import cupy_device, driver, libraries, nvrtc, user
 from opwire_kernels.backends.cuda.device import (
     DeviceBuffer,
     LoadedKernel,
@@ -105,20 +105,58 @@ def test_every_call_is_well_formed(device, cupy):
         function(ONE, ONE, [np.zeros(2)], 0, cupy.cuda.Stream.null)
 
 
-@driverless
-def test_the_cublas_call_is_well_formed(device, cupy):
+@pytest.fixture
+def blas(device, monkeypatch):
+    """Stands in for the library, with C functions that have cuBLAS's own signatures."""
+    pointer, number = ctypes.c_void_p, ctypes.c_int
+    matrices = pointer, number, number, ctypes.c_longlong
+    signatures = {
+        "cublasCreate_v2": [ctypes.POINTER(pointer)],
+        "cublasSetMathMode": [pointer, number],
+        "cublasSetStream_v2": [pointer, pointer],
+        "cublasGemmStridedBatchedEx": [
+            *(pointer, *[number] * 5, pointer, *matrices, *matrices),
+            *(pointer, *matrices, *[number] * 3),
+        ],
+    }
+    seen = SimpleNamespace(calls=[], status=0)
+
+    def function(name):
+        def called(*arguments):
+            if name == "cublasCreate_v2":
+                arguments[0][0], arguments = 2**46, ()
+            seen.calls.append((name, *arguments))
+            return seen.status
+
+        exported = ctypes.CFUNCTYPE(number, *signatures[name])(called)
+        # As in a library, the caller is told nothing of the arguments' types.
+        untyped = ctypes.cast(exported, ctypes.CFUNCTYPE(number))
+        untyped.argtypes = None
+        return untyped
+
+    library = SimpleNamespace(**{name: function(name) for name in signatures})
+    library.cublasGetStatusName = lambda status: b"status %d" % status
+    monkeypatch.setattr(libraries, "load", lambda name, major: library)
+    return seen
+
+
+def test_cublas_gets_whole_addresses_and_the_current_stream(device, blas, cupy, monkeypatch):
+    monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: SimpleNamespace(ptr=2**45))
     matrices = Matrices(DeviceBuffer(2**47, 8, None), 2, 2**33)
-    device._blas_handle = 1
-    with pytest.raises(DeviceUnavailable) as caught:
-        device.multiply(
-            matrices, matrices, matrices.buffer, Product(1, 2, 2, 2, *[dtypes.BFLOAT16] * 2)
-        )
-    if "cuBLAS cannot be loaded" in str(caught.value):
-        pytest.skip("cuBLAS is not installed")
-    assert "cudaError" in str(caught.value)
+    for _ in range(2):
+        product = Product(1, 2, 2, 2, *[dtypes.BFLOAT16] * 2)
+        device.multiply(matrices, matrices, matrices.buffer, product)
+    create, mode, stream, gemm, *again = blas.calls
+    assert (create, again) == (("cublasCreate_v2",), [stream, gemm])
+    assert mode == ("cublasSetMathMode", 2**46, 16), "no reduced precision, and no TF32"
+    assert stream == ("cublasSetStream_v2", 2**46, 2**45)
+    assert (gemm[1], gemm[8:16]) == (2**46, (2**47, 14, 2, 2**33) * 2)
+    blas.status = 3
+    with pytest.raises(OutOfMemory, match="cuBLAS: status 3"):
+        device.multiply(matrices, matrices, matrices.buffer, product)
 
 
-def test_cublas_is_asked_for_the_right_product(device, monkeypatch):
+def test_cublas_is_asked_for_the_right_product(device, blas):
     def column_major(address, shape, leading, step, batch):
         memory = np.ctypeslib.as_array((ctypes.c_double * 200).from_address(address))
         return np.ndarray((batch, *shape), "f8", memory, strides=(8 * step, 8, 8 * leading))
@@ -132,18 +170,13 @@ def test_cublas_is_asked_for_the_right_product(device, monkeypatch):
         product = (left.mT if flip_a else left) @ (right.mT if flip_b else right)
         column_major(c, (m, n), ldc, c_step, batch)[...] = product
 
-    modes = {}
-    blas = SimpleNamespace(
-        create=lambda: 1, setMathMode=modes.setdefault, gemmStridedBatchedEx=gemm
-    )
-    monkeypatch.setattr(device, "_blas", lambda: blas)
     host = np.random.default_rng(0).integers(0, 9, (3, 200)).astype(np.float64)
     a, b, out = (DeviceBuffer(row.ctypes.data, row.nbytes, None) for row in host)
     product = Product(2, 3, 5, 4, dtypes.FLOAT64, dtypes.FLOAT64)
     device.matmul(Matrices(a, 6, 24, transposed=True), Matrices(b, 7), out, product)
+    gemm(*blas.calls[-1][1:])
     expected = host[0, :48].reshape(2, 4, 6)[..., :3].mT @ host[1, :28].reshape(4, 7)[:, :5]
     assert np.array_equal(host[2, :30].reshape(2, 3, 5), expected)
-    assert modes == {1: 16}, "CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, and no TF32"
 
 
 def test_cupy_arrays_are_borrowed_and_exported_in_place(device, cupy):

@@ -24,8 +24,7 @@ IMAGE = dockerfile.image("cpu")
 URL = f"http://127.0.0.1:{IMAGE.port}"
 
 COMPILE = """
-import cupy
-from opwire_kernels.backends.cuda import nvrtc
+from opwire_kernels.backends.cuda import libraries, nvrtc
 
 source = '''#include <cuda_fp16.h>
 #include <cuda_bf16.h>
@@ -33,10 +32,8 @@ __global__ void widen(const __half* a, const __nv_bfloat16* b, float* y) {
     *y = __half2float(*a) + __bfloat162float(*b);
 }'''
 assert nvrtc.compile_source(source, 90, names=["widen"]).cubin.startswith(b"\\x7fELF")
-assert cupy.cuda.cublas.gemmStridedBatchedEx
-from cuda.pathfinder import load_nvidia_dynamic_lib
 print(nvrtc.version(), nvrtc._library()[1])
-print(*(load_nvidia_dynamic_lib(name).abs_path for name in ("nvrtc", "cublas")))
+print(*(libraries.load(name, nvrtc.cuda_major())._name for name in ("nvrtc", "cublas")))
 """
 
 

@@ -25,8 +25,9 @@ from ...grids import Dim3
 from ...jobs import Device
 from ...layout import Layout
 from ...program import Shape
-from . import driver, nvrtc
+from . import driver, libraries, nvrtc
 from .base import BaseDevice, offsets_of
+from .cublas_calls import CublasCalls, CublasError
 from .device import (
     DEFAULT_SHARED_BYTES,
     Argument,
@@ -48,8 +49,6 @@ _CUBLAS_NO_MEMORY = 3
 _SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8
 _DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT = 68, 70, -1
-# Without it, cuBLAS may split a long product and add up the parts in the result's half type.
-_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _PLAIN = {np.int32, np.int64, np.float32, np.float64}
 """Scalars that CuPy passes as they are, and five times as fast as an array."""
 _ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in (FLOAT32, FLOAT64)}
@@ -125,7 +124,6 @@ class CupyDevice(BaseDevice):
         }
         self.info = Device("cuda", self._properties["name"].decode(), versions)
         self._blas_lock = threading.Lock()
-        self._blas_handle = 0
         super().__init__(repr((versions, nvrtc.STRICT)), has_tensor_cores=self.arch >= 80)
 
     def allocate(self, nbytes: int) -> DeviceBuffer:
@@ -207,15 +205,10 @@ class CupyDevice(BaseDevice):
             raise TooLarge(f"matmul: cuBLAS takes sizes below 2**31, got {product[:4]}")
         working = compute_dtype(dtype)
         one = _ONE_AND_ZERO[working].ctypes.data
-        blas = self._blas()
         with self._blas_lock, self._calling:
-            if not self._blas_handle:
-                # Not CuPy's handle, on which other code may have turned TF32 on.
-                handle = blas.create()
-                blas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
-                self._blas_handle = handle
-            blas.gemmStridedBatchedEx(
-                *(self._blas_handle, int(b.transposed), int(a.transposed), columns, rows, inner),
+            self._blas.multiply(
+                self._cupy.cuda.get_current_stream().ptr,
+                *(int(b.transposed), int(a.transposed), columns, rows, inner),
                 one,
                 *(b.buffer.address, _DATA_TYPES[dtype], b.leading, b.batch_stride),
                 *(a.buffer.address, _DATA_TYPES[dtype], a.leading, a.batch_stride),
@@ -264,17 +257,18 @@ class CupyDevice(BaseDevice):
                 raise InvalidArgument(f"expected shared_bytes of at most {most}, got {dynamic}")
             api.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
 
-    def _blas(self) -> Any:
+    @functools.cached_property
+    def _blas(self) -> CublasCalls:
         try:
-            return self._cupy.cuda.cublas
-        except ImportError as error:
+            return CublasCalls(libraries.load("cublas", nvrtc.cuda_major()))
+        except (ImportError, OSError) as error:
             raise DeviceUnavailable(f"cuBLAS cannot be loaded ({error}); {nvrtc.INSTALL}") from None
 
     def in_use(self) -> "_InUse":
         return self._calling
 
     def _translated(self, error: Any) -> OpwireError:
-        if type(error).__name__ == "CUBLASError":
+        if isinstance(error, CublasError):
             if error.status == _CUBLAS_NO_MEMORY:
                 return self._out_of_memory(f"cuBLAS: {error}")
             # cuBLAS also fails when an earlier kernel has; only the runtime can say if one did.

@@ -1,4 +1,4 @@
-"""NVIDIA's run-time compiler, through CuPy. It needs no driver and no GPU.
+"""NVIDIA's run-time compiler, for CuPy's version of CUDA. It needs no driver and no GPU.
 
 CuPy's own compile path is not used, because it always flushes subnormals to zero.
 """
@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...errors import CompileError, DeviceUnavailable
+from . import libraries
 from .cache import cache_directory
 from .headers import with_headers
+from .nvrtc_calls import NvrtcCalls
 
 INSTALL = (
     "install opwire's cuda12 extra, or cuda13 for a CUDA 13 driver "
@@ -50,15 +52,18 @@ def _can_make(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.W_OK)
 
 
-@functools.cache
-def _library() -> tuple[Any, str]:
-    """CuPy's NVRTC bindings, and the folder that holds cuda_fp16.h."""
-    bindings = import_cupy().cuda.nvrtc
-    try:
-        from cuda.pathfinder import find_nvidia_header_directory
+def cuda_major() -> int:
+    """The version of CUDA that CuPy was built for, such as 12."""
+    return int(import_cupy().cuda.driver.get_build_version()) // 1000
 
-        bindings.getVersion()
-        headers = find_nvidia_header_directory("cudart")
+
+@functools.cache
+def _library() -> tuple[NvrtcCalls, str]:
+    """NVRTC, and the folder that holds cuda_fp16.h."""
+    major = cuda_major()
+    try:
+        bindings = NvrtcCalls(libraries.load("nvrtc", major))
+        headers = libraries.header_folder("cudart", major, "cuda_fp16.h")
     except (ImportError, OSError, RuntimeError) as error:
         raise DeviceUnavailable(f"NVRTC cannot be loaded ({error}); {INSTALL}") from None
     if headers is None:
@@ -67,27 +72,26 @@ def _library() -> tuple[Any, str]:
 
 
 def version() -> str:
-    return "{}.{}".format(*_library()[0].getVersion())
+    return "{}.{}".format(*_library()[0].version())
 
 
 def check_driver(major: int) -> None:
-    """CuPy takes the newest NVRTC that it finds, which may be one that PyTorch brought."""
-    if (needed := _library()[0].getVersion()[0]) > major:
+    if (needed := _library()[0].version()[0]) > major:
         raise DeviceUnavailable(
             f"NVRTC {version()} needs a driver for CUDA {needed}, and this one is for CUDA "
-            f"{major}; update the driver, or use an environment with no CUDA {needed} packages"
+            f"{major}; update the driver, or install the extra that matches it (cuda12 or cuda13)"
         )
 
 
 def target_for(capability: int) -> int:
     """The newest architecture that this NVRTC knows and a GPU of `capability`, such as 90, runs."""
-    known = _library()[0].getSupportedArchs()
+    known = _library()[0].architectures()
     if capability < min(known):
         raise DeviceUnavailable(
             f"NVRTC {version()} compiles for sm_{min(known)} and later, and this GPU is "
             f"sm_{capability}; the cuda12 extra supports older GPUs than cuda13"
         )
-    return int(max(arch for arch in known if arch <= capability))
+    return max(arch for arch in known if arch <= capability)
 
 
 def compile_source(
@@ -105,19 +109,10 @@ def compile_source(
     flags.append("--device-as-default-execution-space")
     if verbose:
         flags.append("--ptxas-options=-v")
-    program = bindings.createProgram(with_headers(text), "unit.cu", (), ())
-    try:
-        for name in names:
-            bindings.addNameExpression(program, name)
-        bindings.compileProgram(program, flags)
+    with bindings.compiled(with_headers(text), flags, names) as program:
         return NvrtcOutput(
-            # CuPy drops the last byte, which is a zero and part of the file.
-            bindings.getCUBIN(program) + b"\0",
-            bindings.getPTX(program).decode(errors="replace"),
-            bindings.getProgramLog(program),
-            {name: bindings.getLoweredName(program, name) for name in names},
+            bindings.output(program, "CUBIN"),
+            bindings.text(program, "PTX"),
+            bindings.text(program, "ProgramLog"),
+            {name: bindings.symbol(program, name) for name in names},
         )
-    except bindings.NVRTCError as error:
-        raise CompileError(bindings.getProgramLog(program).strip() or str(error)) from None
-    finally:
-        bindings.destroyProgram(program)
