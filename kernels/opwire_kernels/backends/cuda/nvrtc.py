@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...errors import CompileError, DeviceUnavailable
+from ...errors import DeviceUnavailable
 from . import libraries
 from .cache import cache_directory
 from .headers import with_headers
