@@ -84,6 +84,22 @@ def test_junit(report):
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["4", "1", "2"]
 
 
+def test_junit_has_only_the_attributes_that_the_schema_allows(report):
+    # From junit-10.xsd, by which Jenkins's xUnit plugin checks a file.
+    totals, problem = {"name", "time", "tests", "failures", "errors"}, {"type", "message"}
+    allowed = {
+        "testsuites": totals,
+        "testsuite": totals | {"skipped"},
+        "testcase": {"name", "classname", "time"},
+        "property": {"name", "value"},
+        **dict.fromkeys(["failure", "error", "skipped"], problem),
+        **dict.fromkeys(["properties", "system-out"], frozenset()),
+    }
+    for each in (report, check("sin", np.sin, "int8")):
+        for element in ElementTree.fromstring(each.to_junit()).iter():
+            assert set(element.attrib) <= allowed[element.tag], element.tag
+
+
 def test_junit_shows_a_run_of_nothing_as_an_error():
     assert ElementTree.fromstring(check("sin", np.sin, "int8").to_junit()).get("errors") == "1"
 

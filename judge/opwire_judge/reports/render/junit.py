@@ -29,6 +29,8 @@ def render(report: Findings) -> str:
     for total, tag in _TOTALS.items():
         for element in (root, suite):
             element.set(total, str(len(suite.findall(f".//{tag}"))))
+    # The schema allows this total only on a suite.
+    del root.attrib["skipped"]
     suite.set("time", f"{report.seconds:.3f}")
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
