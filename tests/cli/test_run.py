@@ -1,6 +1,10 @@
 """`opwire run`."""
 
+import io
+import os
 import pickle
+import re
+import threading
 from pathlib import Path
 
 import ml_dtypes
@@ -75,6 +79,7 @@ class Tripwire:
         ("neg empty.npy", "not a whole .npy file"),
         ("neg archive.npz", "archive"),
         ("neg complex.npy", "complex.npy: expected a dtype"),
+        ("neg complex.npy --dtype float32", "complex.npy: expected a dtype"),
         ("neg .", "Is a directory"),
         ("negg x.npy", "did you mean 'neg'"),
         ("add x.npy", "add"),
@@ -98,3 +103,48 @@ def test_bad_input_is_named_and_nothing_is_lost(cli, line, text):
     result = cli(f"run {line} -o y.npy")
     assert result.status == 2 and text in result.err
     assert Path("y.npy").read_text() == "earlier" and not Path("unpickled").exists()
+
+
+def test_pipes_are_read_and_written(cli):
+    x = np.random.default_rng(0).random((300, 200)).T
+    sent, received = io.BytesIO(), []
+    np.save(sent, x)
+    os.mkfifo("in")
+    os.mkfifo("out")
+    ends = [
+        threading.Thread(target=Path("in").write_bytes, args=[sent.getvalue()], daemon=True),
+        threading.Thread(target=lambda: received.append(Path("out").read_bytes()), daemon=True),
+    ]
+    for end in ends:
+        end.start()
+    assert cli("run neg in -o out").status == 0
+    for end in ends:
+        end.join()
+    assert np.array_equal(np.load(io.BytesIO(received[0])), -x)
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">u2", "u4", "u8", np.longdouble])
+def test_any_real_numbers_are_converted(cli, dtype):
+    x = np.array([0, 3, 2 ** (8 * min(np.dtype(dtype).itemsize, 8)) - 1], dtype)
+    np.save("x.npy", x)
+    assert cli("run neg x.npy --dtype float32 -o y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), -x.astype(np.float32), strict=True)
+
+
+def test_uint16_indices_are_numbers_even_beside_bfloat16(cli):
+    np.save("x.npy", X)
+    np.save("at.npy", np.array([1], np.uint16))
+    assert cli("run take x.npy at.npy --dtype bfloat16 -o y.npy").status == 0
+    assert np.load("y.npy").view(ml_dtypes.bfloat16).tolist() == [[3, 4, 5]]
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_uint16_as_bfloat16_may_be_numbers_or_bits_and_the_advice_gives_each(cli, dtype):
+    np.save("x.npy", np.array([0x3F80, 0x4000], dtype))
+    refused = cli("run neg x.npy --dtype bfloat16 -o y.npy")
+    assert refused.status == 2
+    advice = dict(re.findall(r"(?m)^  (\w+): (.*)", refused.err))
+    for meaning, expected in [("numbers", [-0x3F80, -0x4000]), ("bits", [-1, -2])]:
+        exec(advice[meaning], {"np": np})
+        assert cli(f"run neg {meaning}.npy --dtype bfloat16 -o y.npy").status == 0
+        assert np.load("y.npy").view(ml_dtypes.bfloat16).tolist() == expected

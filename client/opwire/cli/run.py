@@ -3,14 +3,15 @@
 import ast
 import tokenize
 from pathlib import Path
-from typing import Annotated, Any
+from types import SimpleNamespace
+from typing import Annotated, Any, BinaryIO
 
 import numpy as np
 import typer
 
 import opwire
 from opwire_judge.text import device_text
-from opwire_kernels.dtypes import BFLOAT16, Array, DType, as_dtype
+from opwire_kernels.dtypes import BFLOAT16, FLOAT64, INT64, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
 from opwire_kernels.ops import lookup
 from opwire_kernels.program import Spec
@@ -52,56 +53,90 @@ def run(
     words = [name for name in attrs if isinstance(definition.defaults.get(name), str)]
     attrs |= {name: "none" for name in words if attrs[name] is None}
     wanted = None if dtype is None else as_dtype(dtype)
-    tensors = [None if name == _ABSENT else _read(Path(name), wanted) for name in inputs]
-    if not definition.variadic and len(tensors) > len(definition.tensors):
-        raise InvalidArgument(
-            f"too many files: expected {definition.signature}, got {len(tensors)}"
-        )
-    if wanted is not None:
-        _convert(op, tensors, wanted)
+    if not definition.variadic and len(inputs) > len(definition.tensors):
+        raise InvalidArgument(f"too many files: expected {definition.signature}, got {len(inputs)}")
+    data = () if wanted is None else _data_positions(op, len(inputs))
+    tensors = [
+        None if name == _ABSENT else _tensor(Path(name), wanted, is_data=position in data)
+        for position, name in enumerate(inputs)
+    ]
     prepare_output(output)
     with open_place(url, device, token_file) as place:
         result = place.call(op, *([tensors] if definition.variadic else tensors), **attrs)
-        # An open file, because `np.save` would add a suffix to a name that lacks one.
         with output.open("wb") as file:
-            np.save(file, result, allow_pickle=False)
+            np.lib.format.write_array(_stream(file), result, allow_pickle=False)
         say(f"{output}: {Spec(result.shape, result.dtype)}, from {device_text(place.device)}")
     if result.dtype == BFLOAT16:
         say("NumPy stores bfloat16 as V2: read it with np.load(...).view(ml_dtypes.bfloat16)")
 
 
-def _read(path: Path, wanted: DType | None) -> Array:
+def _data_positions(op: str, count: int) -> range:
+    """Which of the op's inputs are data, and not indices or conditions."""
+    from opwire_judge import catalogue
+
+    return range(count)[catalogue.lookup(op).data]
+
+
+def _tensor(path: Path, wanted: DType | None, is_data: bool) -> Array:
+    """The file's array, which is cast to `wanted` if it is data."""
+    array = _read(path)
+    to_bfloat16 = wanted is not None and wanted == BFLOAT16
+    if array.dtype == _RAW_PAIR:
+        if not to_bfloat16:
+            raise UnsupportedDtype(
+                f"{path} has dtype V2, which is how NumPy saves bfloat16; "
+                "if that is what it holds, add --dtype bfloat16"
+            )
+        return array.view(BFLOAT16)
+    if array.dtype.name == "uint16" and to_bfloat16 and is_data:
+        raise _numbers_or_bits(path)
+    array = _supported(path, array, may_convert=wanted is not None)
+    if is_data and array.dtype != wanted:
+        return opwire.place("cpu").call("cast", array, dtype=wanted)
+    return array
+
+
+def _read(path: Path) -> Array:
     with path.open("rb") as file:
         if file.peek(2)[:2] == b"PK":
             raise InvalidArgument(f"{path} is an archive such as .npz; save one array with np.save")
         try:
-            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+            return np.lib.format.read_array(_stream(file), allow_pickle=False)
         except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
             if "allow_pickle" in str(error):
                 raise InvalidArgument(
                     f"{path} holds pickled objects, which are never read"
                 ) from None
             raise InvalidArgument(f"{path} is not a whole .npy file: {error}") from None
-    if array.dtype == _RAW_PAIR:
-        if wanted is None or wanted != BFLOAT16:
-            raise UnsupportedDtype(
-                f"{path} has dtype V2, which is how NumPy saves bfloat16; "
-                "if that is what it holds, add --dtype bfloat16"
-            )
-        return array.view(BFLOAT16)
+
+
+def _stream(file: BinaryIO) -> Any:
+    """NumPy asks a real file for its position, which a pipe does not have."""
+    return SimpleNamespace(read=file.read, write=file.write)
+
+
+def _supported(path: Path, array: Array, may_convert: bool) -> Array:
+    """`array` in a dtype of ours. Real numbers of any other go into the widest that holds them."""
     try:
         return array.astype(as_dtype(array.dtype), copy=False)
     except UnsupportedDtype as error:
-        raise UnsupportedDtype(f"{path}: {error}") from None
+        is_real = array.dtype.kind in "uf"
+        if not (is_real and may_convert):
+            advice = "; add --dtype to convert it" if is_real else ""
+            raise UnsupportedDtype(f"{path}: {error}{advice}") from None
+    fits = array.dtype.kind == "u" and array.max(initial=0) < 1 << 63
+    with np.errstate(over="ignore"):
+        return array.astype(INT64 if fits else FLOAT64)
 
 
-def _convert(op: str, tensors: list[Array | None], dtype: DType) -> None:
-    """Casts the op's data, and leaves its indices and conditions alone."""
-    from opwire_judge import catalogue
-
-    for position in range(len(tensors))[catalogue.lookup(op).data]:
-        if (tensor := tensors[position]) is not None and tensor.dtype != dtype:
-            tensors[position] = opwire.place("cpu").call("cast", tensor, dtype=dtype)
+def _numbers_or_bits(path: Path) -> UnsupportedDtype:
+    loaded = f"np.load({str(path)!r})"
+    return UnsupportedDtype(
+        f"{path} has dtype uint16, so it may hold numbers or the bits of bfloat16 values. "
+        "Save it again as what it is, and keep --dtype bfloat16:\n"
+        f"  numbers: np.save('numbers.npy', {loaded}.astype('float32'))\n"
+        f"  bits: np.save('bits.npy', {loaded}.astype('uint16').view('V2'))"
+    )
 
 
 def _attribute(text: str) -> tuple[str, Any]:
