@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 from opwire_kernels.compiler.pipeline import plan_program
-from opwire_kernels.devices import parse_device
+from opwire_kernels.devices import parse_device, plain_name
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import OpwireError
 from opwire_kernels.executor import LocalExecutor
@@ -192,7 +192,7 @@ def place(device: str = "auto") -> Place:
         array([0, 2])
     """
     parse_device(device)
-    return _local_place(device)
+    return _local_place(plain_name(device))
 
 
 @functools.cache

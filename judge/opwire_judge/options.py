@@ -29,7 +29,7 @@ class JudgeOptions:
     @staticmethod
     def checked(seed: object, level: str, rules: Rules, progress: bool = False) -> "JudgeOptions":
         """Checks a caller's values. A seed of None is replaced by a fresh one."""
-        _check_choice("level", level, catalogue.LEVELS)
+        level = _choice("level", level, catalogue.LEVELS)
         return JudgeOptions(_seed(seed), level, rules, progress)
 
 
@@ -40,8 +40,7 @@ def checked_rules(
     reference_vjp: Function | None = None,
 ) -> Rules:
     """Checks a caller's values. With a `reference`, the right answers come from that function."""
-    for each in allow:
-        _check_choice("allow", each, ALLOWANCES)
+    allow = [_choice("allow", each, ALLOWANCES) for each in allow]
     if not isinstance(slack, numbers.Real) or not 0 < float(slack) < math.inf:
         raise InvalidArgument(f"validate: expected a finite slack above 0, got {brief(slack)}")
     leniency = tuple(sorted(set(allow))), float(slack)
@@ -50,12 +49,13 @@ def checked_rules(
     return Rules(*leniency, own_oracle(reference, reference_vjp), reference_vjp is not None)
 
 
-def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if not (isinstance(value, str) and value in choices):
+def _choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not (isinstance(value, str) and value.strip().lower() in choices):
         raise InvalidArgument(
             f"validate: expected {name} among {', '.join(choices)}, "
             f"got {brief(value)}{suggestion(str(value), choices)}"
         )
+    return value.strip().lower()
 
 
 def _seed(seed: object) -> int:

@@ -10,15 +10,20 @@ from .errors import DeviceUnavailable, InvalidArgument, brief, suggestion
 _KINDS = ("auto", "cpu", "cuda", "cuda-sim")
 
 
+def plain_name(name: object) -> str:
+    """A device's name as the wire and the logs spell it."""
+    return str(name).strip().lower()
+
+
 def parse_device(name: str) -> tuple[str, int | None]:
-    """The kind, and the GPU's index if the name has one."""
-    if name in _KINDS:
-        return name, None
-    if match := re.fullmatch(r"cuda:([0-9]{1,4})", str(name)):
+    """The kind, and the GPU's index if the name has one. Letter case and spaces do not matter."""
+    if (plain := plain_name(name)) in _KINDS:
+        return plain, None
+    if match := re.fullmatch(r"cuda:([0-9]{1,4})", plain):
         return "cuda", int(match[1])
     raise InvalidArgument(
         f"expected a device among 'auto', 'cpu', 'cuda', 'cuda:N' and 'cuda-sim', got {brief(name)}"
-        + suggestion(str(name).lower().replace("gpu", "cuda"), _KINDS)
+        + suggestion(plain.replace("gpu", "cuda"), _KINDS)
     )
 
 

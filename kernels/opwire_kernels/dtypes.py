@@ -71,8 +71,8 @@ def as_dtype(value: object) -> DType:
     if isinstance(value, np.dtype) and value in NAMES:
         return BY_NAME[NAMES[value]]
     name = np.dtype(value).name if isinstance(value, np.dtype | type) else value
-    if isinstance(name, str) and name in BY_NAME:
-        return BY_NAME[name]
+    if isinstance(name, str) and (plain := name.strip().lower()) in BY_NAME:
+        return BY_NAME[plain]
     hint = suggestion(value, BY_NAME) if isinstance(value, str) else ""
     raise UnsupportedDtype(f"expected a dtype among {', '.join(BY_NAME)}, got {brief(name)}{hint}")
 

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+import json
 
 from opwire_kernels.errors import InvalidArgument, Unauthorized
 
@@ -55,7 +56,11 @@ def _read_token(settings: Settings) -> bytes | None:
     if settings.token_file is not None:
         source = f"--token-file {settings.token_file}"
         try:
-            token = settings.token_file.read_text("utf-8-sig", errors="surrogateescape")
+            content = settings.token_file.read_bytes()
+            # Windows PowerShell saves UTF-16, with a byte-order mark.
+            token = content.decode(json.detect_encoding(content))
+        except UnicodeDecodeError:
+            raise InvalidArgument(f"expected UTF-8 text as the token in {source}") from None
         except OSError as error:
             raise InvalidArgument(f"cannot read {source}: {error.strerror}") from None
     elif settings.token is not None:
@@ -63,7 +68,7 @@ def _read_token(settings: Settings) -> bytes | None:
         token = settings.token.get_secret_value()
     else:
         return None
-    token = token.strip()
+    token = token.removeprefix("\N{BYTE ORDER MARK}").strip()
     if not token:
         raise InvalidArgument(f"expected a token in {source}, but it is empty")
     if not token.isprintable():

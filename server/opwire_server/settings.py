@@ -1,9 +1,9 @@
 """Every setting. Field `max_jobs` is the flag `--max-jobs` and the variable `OPWIRE_MAX_JOBS`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_origin
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 GIB = 1 << 30
@@ -89,6 +89,16 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         default="info", description="Least severe level to log. At info, every request gets a line."
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        """Spaces around a value never matter, and nor does letter case in a choice."""
+        if not isinstance(value, str):
+            return value
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_choice = info.field_name == "device" or get_origin(kind) is Literal
+        return value.strip().lower() if is_choice else value.strip()
 
     @field_validator("port", mode="before")
     @classmethod

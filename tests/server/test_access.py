@@ -137,7 +137,7 @@ def test_a_token_file_may_be_any_line_of_utf8(tmp_path):
     access.check("Bearer pässwort".encode())
     with pytest.raises(Unauthorized):
         access.check("Bearer pässwort".encode("latin-1"))
-    file.write_bytes(b"\xff\xfe")
+    file.write_bytes("pässwort".encode("latin-1"))
     with pytest.raises(InvalidArgument, match="UTF-8"):
         TokenCheck(Settings(token_file=file))
 

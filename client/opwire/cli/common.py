@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -73,7 +74,14 @@ def server_url(url: str | None) -> str | None:
 
 
 def read_token(token_file: Path | None) -> str | None:
-    return token_file.read_text("utf-8-sig", errors="replace").strip() if token_file else None
+    if token_file is None:
+        return None
+    content = token_file.read_bytes()
+    try:
+        # Windows PowerShell saves UTF-16, with a byte-order mark.
+        return content.decode(json.detect_encoding(content)).strip()
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"expected UTF-8 text as the token in {token_file}") from None
 
 
 @contextlib.contextmanager
@@ -88,6 +96,8 @@ def open_place(url: str | None, device: str | None, token_file: Path | None) -> 
 
 def prepare_output(path: Path) -> None:
     """Fails now, not after the work is done, if `path` cannot be written. Leaves it as it is."""
+    if path.is_fifo():
+        return  # Its reader would take the end of this trial for the end of the output.
     path.parent.mkdir(parents=True, exist_ok=True)
     existed = os.path.lexists(path)
     path.open("ab").close()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from opwire_kernels.devices import parse_device
+from opwire_kernels.devices import parse_device, plain_name
 from opwire_kernels.errors import BadResponse, OpwireError, TooLarge
 from opwire_kernels.jobs import Device, Job, Outcome, Result
 from opwire_kernels.wire import RequestWriter, decode_response
@@ -30,7 +30,7 @@ class JobClient:
         self._session = session
         self.limits = _RequestLimits()
         self._kind = "auto" if device is None else parse_device(device)[0]
-        self._requested = device
+        self._requested = None if device is None else plain_name(device)
         self._device: Device | None = None
 
     async def device(self) -> Device:

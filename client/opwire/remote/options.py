@@ -102,8 +102,10 @@ def _is_loopback(host: str) -> bool:
 
 def _token(token: str | None) -> str:
     token = os.environ.get("OPWIRE_TOKEN", "") if token is None else token
-    # A token read from a file ends in a newline.
-    if not isinstance(token, str) or not (token := token.strip()).isprintable():
+    if isinstance(token, str):
+        # A token read from a file ends in a newline, and may start with a byte-order mark.
+        token = token.removeprefix("\N{BYTE ORDER MARK}").strip()
+    if not isinstance(token, str) or not token.isprintable():
         raise InvalidArgument("expected the token to be one line of text")
     return token
 

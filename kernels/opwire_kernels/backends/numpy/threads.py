@@ -17,7 +17,7 @@ _USEFUL = 8
 @functools.cache
 def thread_count() -> int:
     """`OPWIRE_THREADS`, or else the cores that this process may use."""
-    setting = os.environ.get("OPWIRE_THREADS")
+    setting = os.environ.get("OPWIRE_THREADS", "").strip()
     if not setting:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return min(cores or 1, _USEFUL)

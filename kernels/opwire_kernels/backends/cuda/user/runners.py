@@ -156,7 +156,7 @@ def _supervise(
 
 
 def _deadline() -> float | None:
-    text = os.environ.get("OPWIRE_KERNEL_TIMEOUT") or str(DEFAULT_SECONDS)
+    text = os.environ.get("OPWIRE_KERNEL_TIMEOUT", "").strip() or str(DEFAULT_SECONDS)
     try:
         seconds = float(text)
     except ValueError:
