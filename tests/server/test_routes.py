@@ -127,7 +127,7 @@ def test_other_media_types(plain):
         (c.body(c.neg())[:-1], "truncated"),
         (c.body(devise="cpu"), "devise"),
         (c.body(device="cudo"), "did you mean 'cuda'"),
-        (b"\x81\xa4jobs" + b"\x91" * 100_000 + b"\xc0", "nested"),
+        (b"\x81\xa4jobs" + b"\x91" * 4_000_000 + b"\xc0", "nested"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -57,7 +57,8 @@ def many(element, count):
         (packed({"jobs": {}}), "$.jobs"),
         (packed({"jobs": [], "device": 3}), "$.device"),
         (packed({"jobs": [], "devcie": "cpu"}), "`devcie`"),
-        (packed({"jobs": [HOLE]}, b"\x91" * 100_000 + b"\0"), "nested too deeply"),
+        # From Python 3.14 on, only the size of the stack bounds the depth.
+        (packed({"jobs": [HOLE]}, b"\x91" * 4_000_000 + b"\0"), "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
