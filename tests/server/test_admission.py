@@ -2,7 +2,9 @@
 
 import contextlib
 import http.client
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,9 +91,15 @@ def test_headers_have_a_deadline(tight, data):
         c.assert_refused(c.answer(connection), 408, "timeout", "--header-timeout")
 
 
-def test_headers_have_a_size(plain):
-    with c.raw(plain, b"GET /healthz HTTP/1.1\r\nX-Long: " + b"a" * 66_000) as connection:
-        c.assert_refused(c.answer(connection), 400, "invalid_request", "headers")
+@pytest.mark.parametrize("end", [b"", b"\r\n\r\n"], ids=["unfinished", "whole"])
+def test_headers_have_the_size_and_the_status_in_the_docs(plain, end):
+    page = (Path(__file__).parents[2] / "docs/operations.md").read_text(encoding="utf-8")
+    size, status = map(int, re.search(r"(\d+) KiB \| a request's headers \| (\d+)", page).groups())
+    start = b"GET /healthz HTTP/1.1\r\nX-Long: " + b"a" * ((size << 10) - 100)
+    with c.raw(plain, start + b"\r\n\r\n") as connection:
+        assert c.answer(connection).status == 200
+    with c.raw(plain, start + b"a" * 200 + end) as connection:
+        c.assert_refused(c.answer(connection), status, "invalid_request", "bytes of headers")
 
 
 @pytest.mark.parametrize(("length", "sent"), [(100, 10), (4 * MIB, 0), (4 * MIB, MIB)])

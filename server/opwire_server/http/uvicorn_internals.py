@@ -36,6 +36,7 @@ from .refusals import describe, new_request_id
 
 _NOT_HTTP = "expected an HTTP/1.1 request, got bytes that are not one"
 _MAX_HEADER_BYTES = 64 << 10
+_LONG_HEADERS = f"expected at most {_MAX_HEADER_BYTES} bytes of headers"
 # A fast client keeps its socket ready, and the loop would serve nobody else meanwhile.
 # All connections share this much in one turn of the loop.
 _TURN_BYTES = 4 << 20
@@ -158,13 +159,16 @@ class ServerConnection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self._parse(data)
         if self._header_bytes > _MAX_HEADER_BYTES:
-            self._refuse(InvalidRequest(f"expected at most {_MAX_HEADER_BYTES} bytes of headers"))
+            self._refuse(InvalidRequest(_LONG_HEADERS))
         elif self._header_timer is None and self.idle:
             self._await_headers()
 
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             return
+        if self._header_bytes > _MAX_HEADER_BYTES and self._head_size() > _MAX_HEADER_BYTES:
+            self._refuse(error := InvalidRequest(_LONG_HEADERS))
+            raise error  # This stops the parser.
         self._header_bytes = 0
         if self._header_timer is not None:
             self._header_timer.cancel()
@@ -242,6 +246,10 @@ class ServerConnection(HttpToolsProtocol):
             except httptools.HttpParserError:
                 self._refuse(InvalidRequest(_NOT_HTTP))
                 return
+
+    def _head_size(self) -> int:
+        """The size of the URL and the headers, without the body that came in the same read."""
+        return len(self.url) + sum(len(b"%s: %s\r\n" % header) for header in self.headers)
 
     def _decline_upgrade(self, rest: bytes) -> bytes:
         """Gives the request again without its offer to upgrade, which stops the parser.
