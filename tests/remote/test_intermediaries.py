@@ -2,11 +2,14 @@
 
 import functools
 import gzip
+import time
 import traceback
 import zlib
+from types import SimpleNamespace
 
 import pytest
 
+from opwire.remote import session, transport
 from opwire_kernels import errors
 from tests.remote.mock import answer, assert_negated, negs, peak_bytes, refusal, reply
 
@@ -135,6 +138,60 @@ def test_jobs_are_not_sent_again_after_a_proxys_timeout(mock, url, connect, paus
     with pytest.raises(errors.Timeout, match=f"{status}.*may still be running.*proxy's timeout"):
         connect(url).run(JOBS)
     assert (len(mock.seen), pauses) == (1, [])
+
+
+@pytest.fixture
+def after(monkeypatch):
+    """Makes a step of a script that seems to take `seconds`, sends `data` and hangs up."""
+    clock = SimpleNamespace(monotonic=lambda: clock.now, now=0.0, time=time.time)
+    monkeypatch.setattr(session, "time", clock)
+    monkeypatch.setattr(transport, "time", clock)
+
+    def step(seconds, data=b""):
+        def wait(sock):
+            clock.now += seconds
+            sock.sendall(data)
+
+        return wait
+
+    return step
+
+
+def closing(status):
+    return reply(status, PAGE, Connection="close")
+
+
+def test_the_error_says_how_long_the_proxy_waits(mock, connect, after):
+    mock.script = [after(60, closing(504))]
+    with pytest.raises(errors.Timeout, match="HTTP status 504 after 60 s"):
+        connect(mock.url).run(JOBS)
+
+
+@pytest.mark.parametrize("data", [b"", closing(502), closing(503)], ids=["hang-up", "502", "503"])
+def test_a_timeout_with_no_status_of_its_own_is_known_by_its_time(
+    mock, url, connect, pauses, after, data
+):
+    executor = connect(url)
+    executor.run(JOBS)
+    mock.script = [after(31, data), after(30, data)]
+    with pytest.raises(errors.Timeout, match=r"twice after 30 s.*raise the proxy's timeout"):
+        executor.run(JOBS)
+    assert len(mock.seen) == 1 + 2
+
+
+def test_a_late_408_on_a_kept_connection_is_not_sent_again(mock, connect, after):
+    executor = connect(mock.url)
+    executor.run(JOBS)
+    mock.script = [after(300, closing(408))]
+    with pytest.raises(errors.Timeout, match="408"):
+        executor.run(JOBS)
+    assert len(mock.seen) == 1 + 1
+
+
+def test_servers_that_die_or_stop_under_long_jobs_are_no_timeout(mock, url, connect, pauses, after):
+    stopping = refusal(503, "busy", Connection="close")
+    mock.script = [after(40, closing(502)), after(20), after(60, stopping), after(60, stopping)]
+    assert_negated(JOBS, connect(url).run(JOBS))
 
 
 def test_a_request_with_no_jobs_is_sent_again_after_a_proxys_timeout(mock, connect, pauses):

@@ -1,5 +1,6 @@
 """Turns what went wrong with a request into an error, and says whether to try again."""
 
+import math
 import re
 import ssl
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from opwire_kernels.errors import (
 from opwire_kernels.wire import forms
 
 from .senders import Reply
+from .transport import PROMPT_SECONDS
 
 _RETRIED = (429, 502, 503)
 # With these a proxy says that it stopped waiting for the server, which may still be at work.
@@ -44,13 +46,35 @@ _CLOSED_TLS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 class FailedAttempt(NamedTuple):
     error: OpwireError
     may_retry: bool = False
+    is_cut: bool = False
+    """Whether the request was sent, and its answer was lost on the way."""
+
+
+class CutTimes:
+    """Knows a timeout that has no status of its own, by its ending two attempts equally late.
+
+    Some proxies then send 502 or 503, or hang up. So they do when a server dies, and then
+    another server may take the jobs, so one such failure is not enough to give up on.
+    """
+
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self._earlier: list[float] = []
+
+    def judged(self, failure: FailedAttempt, seconds: float) -> FailedAttempt:
+        if not failure.is_cut or seconds < PROMPT_SECONDS:
+            return failure
+        if any(math.isclose(seconds, earlier, rel_tol=0.1) for earlier in self._earlier):
+            return _proxy_timeout(self._server, f"the call was cut off twice after {seconds:.0f} s")
+        self._earlier.append(seconds)
+        return failure
 
 
 class _RefusalForm(msgspec.Struct):
     error: forms.ErrorForm
 
 
-def from_reply(reply: Reply, server: str, has_jobs: bool) -> FailedAttempt | None:
+def from_reply(reply: Reply, server: str, has_jobs: bool, seconds: float) -> FailedAttempt | None:
     """The failure that `reply` tells of, or None if it is an answer."""
     status = reply.status
     if status == 200:
@@ -58,12 +82,10 @@ def from_reply(reply: Reply, server: str, has_jobs: bool) -> FailedAttempt | Non
     if status == 407:
         return _proxy_wants_credentials(server)
     if status in _PROXY_TIMEOUTS and has_jobs:
-        message = (
-            f"a proxy timed out waiting for {server} (HTTP status {status}). The jobs may still be "
-            "running, so they were not sent again; raise the proxy's timeout, or send less at once"
-        )
-        return FailedAttempt(Timeout(message))
-    return FailedAttempt(_refusal(reply, server), status in _RETRIED + _PROXY_TIMEOUTS)
+        return _proxy_timeout(server, f"HTTP status {status} after {seconds:.0f} s")
+    # A 503 with our own JSON is the server's word that it is not at work on the jobs.
+    is_cut = status == 502 or (status == 503 and reply.body[:8] != b'{"error"')
+    return FailedAttempt(_refusal(reply, server), status in _RETRIED + _PROXY_TIMEOUTS, is_cut)
 
 
 def from_exception(
@@ -84,7 +106,8 @@ def from_exception(
         return _proxy_wants_credentials(server)
     reason, may_retry = _why_unreachable(error, timeout)
     tries = f" in {attempts} attempts" if attempts > 1 else ""
-    return FailedAttempt(Unreachable(f"cannot reach {server}{tries}: {reason}"), may_retry)
+    is_cut = isinstance(error, httpx.ReadError | httpx.RemoteProtocolError)
+    return FailedAttempt(Unreachable(f"cannot reach {server}{tries}: {reason}"), may_retry, is_cut)
 
 
 def bad_response(server: str, reason: str) -> OpwireError:
@@ -123,6 +146,14 @@ def _system_error(error: BaseException | None) -> OSError | None:
     while error is not None and not isinstance(error, OSError):
         error = error.__cause__ or error.__context__
     return error
+
+
+def _proxy_timeout(server: str, sign: str) -> FailedAttempt:
+    message = (
+        f"a proxy timed out waiting for {server} ({sign}). The jobs may still be running, so they "
+        "were not sent again; raise the proxy's timeout, or send less at once"
+    )
+    return FailedAttempt(Timeout(message))
 
 
 def _proxy_wants_credentials(server: str) -> FailedAttempt:

@@ -62,19 +62,23 @@ class Session:
         return failures.with_request_id(failures.bad_response(self._server, reason), reply)
 
     async def _answer(self, request: httpx.Request, has_jobs: bool) -> Reply:
-        attempts = 0
+        attempts, cuts = 0, failures.CutTimes(self._server)
         while True:
             attempts += 1
+            started = time.monotonic()
             try:
                 reply = await self._sender.send(request)
             except (httpx.TransportError, httpx.InvalidURL, BadResponse) as error:
                 timeout, wait = self._options.timeout, 0.0
                 failure = failures.from_exception(error, self._server, timeout, attempts)
             else:
-                if not (refused := failures.from_reply(reply, self._server, has_jobs)):
+                seconds = time.monotonic() - started
+                if not (refused := failures.from_reply(reply, self._server, has_jobs, seconds)):
                     return reply
                 failure, wait = refused, _retry_after(reply)
                 failures.with_request_id(failure.error, reply)
+            if has_jobs:
+                failure = cuts.judged(failure, time.monotonic() - started)
             if attempts > self._options.retries or not failure.may_retry:
                 raise failure.error from None
             pause = min(_FIRST_PAUSE * 2 ** min(attempts - 1, 20), _LONGEST_PAUSE)

@@ -31,6 +31,8 @@ from .bodies import ReplyBody
 # This is well under a server's keep-alive time, so that both ends do not expire at once.
 IDLE_SECONDS = 30.0
 IDLE_CONNECTIONS = 64
+# A request that fails later than this may have been under way on the server.
+PROMPT_SECONDS = 5.0
 
 _NO_BYTES = httpx.ByteStream(b"")
 # `poll` is the cheapest way to wait once, and Windows has only `select`.
@@ -75,17 +77,13 @@ class DirectTransport(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         try:
-            if sock := self._take_idle():
-                # The server may be closing the connection as idle just now, with or without a
-                # 408. That is no failure, so the request goes again on a new one.
-                with contextlib.suppress(http.client.RemoteDisconnected):
-                    if (response := self._exchange(sock, request)).status_code != 408:
-                        return response
+            if (sock := self._take_idle()) and (response := self._reuse(sock, request)):
+                return response
             return self._exchange(self._connect(request), request)
         except OSError as error:
             # The system's own timeouts have an errno, and mean that the connection is dead.
             silent = isinstance(error, TimeoutError) and error.errno is None
-            raise (httpx.ReadTimeout if silent else httpx.NetworkError)(str(error)) from error
+            raise (httpx.ReadTimeout if silent else httpx.ReadError)(str(error)) from error
         except http.client.IncompleteRead:
             raise httpx.ReadError("the connection closed before the reply was complete") from None
         except http.client.HTTPException as error:
@@ -113,6 +111,22 @@ class DirectTransport(httpx.BaseTransport):
             return self._tls.wrap_socket(sock, server_hostname=host) if secure else sock
         except TimeoutError as error:
             raise httpx.ConnectTimeout(str(error)) from error
+        except OSError as error:
+            raise httpx.ConnectError(str(error)) from error
+
+    def _reuse(self, sock: socket.socket, request: httpx.Request) -> httpx.Response | None:
+        """Gives None if the server was just closing the connection as idle, with or without a 408.
+
+        That is no failure, so the request goes again on a new connection.
+        """
+        late = time.monotonic() + PROMPT_SECONDS
+        try:
+            response = self._exchange(sock, request)
+        except http.client.RemoteDisconnected:
+            if time.monotonic() > late:
+                raise
+            return None
+        return response if response.status_code != 408 or time.monotonic() > late else None
 
     def _exchange(self, sock: socket.socket, request: httpx.Request) -> httpx.Response:
         cancellation = request.extensions.get("cancellation") or _Cancellation()
