@@ -1,9 +1,10 @@
 """A cache with a bound on what it holds."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
+
+from .locks import fork_safe_lock
 
 Item = TypeVar("Item")
 
@@ -14,7 +15,7 @@ class BoundedCache(Generic[Item]):
     def __init__(self, capacity: int) -> None:
         self._room = capacity
         self._items: OrderedDict[Hashable, tuple[Item, int]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self.hits = self.misses = 0
 
     def __len__(self) -> int:

@@ -96,6 +96,8 @@ class AsyncSender:
         self._direct = DirectTransport(options.tls)
         self._clients: dict[asyncio.AbstractEventLoop, _LoopClient] = {}
         self.is_proxied = not isinstance(self._open().transport, ThreadedTransport)
+        if self.is_proxied:
+            _import_ahead()
 
     async def send(self, request: httpx.Request) -> Reply:
         response = await self._current().client.send(request, stream=True)
@@ -158,6 +160,15 @@ def _new_client(kind: type[_Client], options: ConnectOptions, direct: Any) -> tu
     # These two names are private, but `transport=` would turn off the environment's proxies.
     client._transport = direct
     return client, client._transport_for_url(httpx.URL(options.url))
+
+
+def _import_ahead() -> None:
+    """Imports what httpx would in the middle of a call, where a fork would copy a held lock."""
+    import anyio.from_thread
+    import sniffio  # noqa: F401
+
+    with anyio.from_thread.start_blocking_portal():
+        pass
 
 
 def _reply(response: httpx.Response, body: ReplyBody) -> Reply:

@@ -6,9 +6,9 @@ This contains accidents, not attacks: the child has all of its parent's privileg
 import io
 import pickle
 import pkgutil
-import threading
 from typing import Any
 
+from ..locks import fork_safe_lock
 from .channel import Channel
 from .child import Child
 from .memory import SharedMemory
@@ -18,7 +18,7 @@ class Sandbox:
     """Runs calls one at a time in a child, which starts on demand and is replaced when lost."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._child: Child | None = None
 
     def call(self, function: str, *arguments: object, timeout: float | None = None) -> Any:

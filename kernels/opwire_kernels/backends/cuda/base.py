@@ -4,7 +4,6 @@ import abc
 import contextlib
 import itertools
 import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,6 +17,7 @@ from ...errors import Internal, InvalidArgument, brief
 from ...grids import Dim3, check_launch
 from ...jobs import Device
 from ...layout import Layout
+from ...locks import fork_safe_lock
 from ...program import Shape
 from .cache import DiskCache, digest
 from .device import Argument, DeviceBuffer, GeneratedSource, LoadedKernel, Matrices, Product
@@ -44,7 +44,7 @@ class BaseDevice(abc.ABC):
         self._transfers = Transfers(self)
         self._disk = DiskCache()
         self._kernels: BoundedCache[LoadedKernel] = BoundedCache(_KERNELS_IN_MEMORY)
-        self._compiling = threading.Lock()
+        self._compiling = fork_safe_lock()
         self._hits = self._misses = 0
 
     @abc.abstractmethod

@@ -4,7 +4,6 @@ While the device copies one buffer the host fills or empties the other, and many
 share one copy.
 """
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from ...dtypes import Array
+from ...locks import fork_safe_lock
 from .device import ALIGNMENT, DeviceBuffer
 
 STAGE_BYTES = 8 << 20
@@ -97,7 +97,7 @@ class Transfers:
 
     def __init__(self, link: TransferCalls) -> None:
         self._link = link
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._stages: list[_StagingBuffer] = []
         self.counts = {"uploads": 0, "downloads": 0, "synchronisations": 0}
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -12,6 +11,7 @@ from ....dtypes import Array, DType, compute_dtype
 from ....errors import DeviceFault, InvalidArgument
 from ....grids import Dim3
 from ....jobs import Device
+from ....locks import fork_safe_lock
 from ..base import BaseDevice
 from ..device import Argument, DeviceBuffer, LoadedKernel, Matrices, Product
 from ..transfers import Wait
@@ -32,7 +32,7 @@ class Simulator(BaseDevice):
         self._hits = self._misses = 0
         runtime.install(self.runtime_binary)
         self._allocations: weakref.WeakSet[memory.Allocation] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def allocate_many(self, sizes: Sequence[int]) -> list[DeviceBuffer]:
         allocation = memory.Allocation(sizes)

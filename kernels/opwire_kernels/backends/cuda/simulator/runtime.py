@@ -4,19 +4,19 @@ import _ctypes
 import ctypes
 import itertools
 import tempfile
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....errors import CompileError, DeviceFault, DeviceUnavailable, InvalidArgument
 from ....grids import Dim3
+from ....locks import fork_safe_lock
 
 _Message = ctypes.c_char * 512
 _ARGUMENT_ALIGNMENT = 64
 
 # The runtime's state is global, so a process has one runtime and runs one launch at a time.
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _runtimes: list[ctypes.CDLL] = []
 
 
