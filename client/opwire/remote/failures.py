@@ -83,9 +83,10 @@ def from_reply(reply: Reply, server: str, has_jobs: bool, seconds: float) -> Fai
         return _proxy_wants_credentials(server)
     if status in _PROXY_TIMEOUTS and has_jobs:
         return _proxy_timeout(server, f"HTTP status {status} after {seconds:.0f} s")
-    # A 503 with our own JSON is the server's word that it is not at work on the jobs.
-    is_cut = status == 502 or (status == 503 and reply.body[:8] != b'{"error"')
-    return FailedAttempt(_refusal(reply, server), status in _RETRIED + _PROXY_TIMEOUTS, is_cut)
+    may_retry = status in _RETRIED + _PROXY_TIMEOUTS
+    if own := _own_refusal(reply):
+        return FailedAttempt(own, may_retry)
+    return FailedAttempt(_foreign_refusal(reply, server), may_retry, is_cut=status in (502, 503))
 
 
 def from_exception(
@@ -175,16 +176,20 @@ def _web_page(reply: Reply, server: str) -> FailedAttempt | None:
     return FailedAttempt(bad_response(server, reason))
 
 
-def _refusal(reply: Reply, server: str) -> OpwireError:
+def _own_refusal(reply: Reply) -> OpwireError | None:
     try:
         refusal = msgspec.json.decode(reply.body, type=_RefusalForm).error
     except forms.MALFORMED:
-        detail = reply.headers.get("location") or _text(reply)
-        return _BY_STATUS.get(reply.status, BadResponse)(
-            f"{server} answered with HTTP status {reply.status}, and not as an opwire server "
-            f"does: {brief(detail, 200)}"
-        )
+        return None
     return from_code(refusal.code, refusal.message)
+
+
+def _foreign_refusal(reply: Reply, server: str) -> OpwireError:
+    detail = reply.headers.get("location") or _text(reply)
+    return _BY_STATUS.get(reply.status, BadResponse)(
+        f"{server} answered with HTTP status {reply.status}, and not as an opwire server "
+        f"does: {brief(detail, 200)}"
+    )
 
 
 def _text(reply: Reply) -> str:
