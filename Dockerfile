@@ -71,5 +71,7 @@ COPY --from=project /opt/opwire/lib /opt/opwire/lib
 COPY --from=project /opt/opwire/bin/opwire /opt/opwire/bin/opwire
 # NVIDIA_VISIBLE_DEVICES stays unset, or a container could see GPUs that it was not given.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Not auto: a missing GPU must stop the container, not slow it down. Arguments are further flags.
 ENTRYPOINT ["opwire", "serve", "--device", "cuda"]

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from opwire_server import Settings
+from tests.cuda.test_libraries import build
 from tests.deploy import dockerfile, tools
 from tests.deploy.dockerfile import ROOT
 from tests.servers import clean_environment, running
@@ -41,6 +42,16 @@ def test_an_image_is_not_root_and_exposes_the_servers_port(target):
     image = dockerfile.image(target)
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", image.user)
     assert image.port == Settings.model_fields["port"].default
+
+
+@pytest.mark.sim
+def test_a_driver_is_found_where_gke_mounts_it(tmp_path):
+    source = "int cuInit(int n) { return 0; } int cuDeviceGetCount(int* n) { *n = 7; return 0; }"
+    build(tmp_path / "usr/local/nvidia/lib64/libcuda.so.1", source)
+    folders = dockerfile.image("gpu").environment["LD_LIBRARY_PATH"].split(":")
+    variables = clean_environment(LD_LIBRARY_PATH=":".join(f"{tmp_path}{each}" for each in folders))
+    code = "from opwire_kernels.backends.cuda import driver; print(driver.count_gpus())"
+    assert subprocess.check_output([sys.executable, "-c", code], env=variables, text=True) == "7\n"
 
 
 def test_the_base_image_has_a_whole_version():

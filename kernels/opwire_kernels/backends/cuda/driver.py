@@ -15,7 +15,8 @@ def survey() -> tuple[int, str]:
     except OSError:
         return 0, (
             "no NVIDIA driver was found (libcuda.so.1); install the driver, "
-            "or in a container pass the GPU in (docker run --gpus all)"
+            "or in a container pass the GPU in (docker run --gpus all) and, on GKE, "
+            "set LD_LIBRARY_PATH=/usr/local/nvidia/lib64"
         )
     count = ctypes.c_int()
     if status := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
