@@ -7,13 +7,15 @@ large transfer spends most of its time in page faults when its pages are new.
 import asyncio
 import contextlib
 import itertools
+import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from opwire_kernels.errors import Busy
+from opwire_kernels.errors import Busy, InvalidArgument
 from opwire_kernels.isolation import SharedMemory
 
+from .address_space import arenas_that_fit
 from .settings import Settings
 from .workers.results import RESERVE_BYTES
 
@@ -78,11 +80,24 @@ class Arenas:
         limits = (settings.max_body_bytes, settings.max_response_bytes)
         self._size = sum(min(limit, physical) for limit in limits) + 2 * RESERVE_BYTES
         self._keep_bytes = settings.max_buffered_bytes
+        self._most = math.inf
         self._numbers = itertools.count()
         self._idle: list[Arena] = []
         self.live: set[int] = set()
         """The numbers of the arenas that exist."""
         self.touched = 0
+
+    def check_room(self, workers: Iterable[int]) -> None:
+        """Raises if this process's limits, or those of the running `workers`, allow no request."""
+        self._most = arenas_that_fit(self._size, workers)
+        try:
+            SharedMemory(self._size)
+        except OSError as error:
+            raise InvalidArgument(
+                f"cannot map the {self._size} bytes of shared memory that a request may need: "
+                f"{error.strerror}; check ulimit -f, -n and -v, or lower --max-request-bytes and "
+                "--max-response-bytes"
+            ) from None
 
     @contextlib.contextmanager
     def lend(self) -> Iterator[Arena]:
@@ -95,6 +110,11 @@ class Arenas:
     def _take(self) -> Arena:
         if self._idle:
             return self._idle.pop()
+        if len(self.live) >= self._most:
+            raise Busy(
+                f"the server's limit on address space (ulimit -v) has room for {self._most} "
+                "request(s) at once; try again shortly"
+            )
         try:
             arena = Arena(next(self._numbers), self._size)
         except OSError as error:

@@ -33,6 +33,7 @@ class Service:
     async def __aenter__(self) -> Self:
         try:
             await self.pool.start()
+            self.admission.arenas.check_room(w.pid for w in self.pool.workers if w.alive and w.pid)
         except BaseException:
             await self.pool.close()
             raise
