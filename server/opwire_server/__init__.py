@@ -1,6 +1,7 @@
 """opwire's HTTP server. Run it with `opwire serve`, or from Python with the names below."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from .private import background
     from .running import serve
     from .settings import Settings
+
+if sys.platform == "win32":
+    raise ImportError("opwire's server does not run on Windows; use Linux, WSL or macOS")
 
 __all__ = ["Settings", "background", "create_app", "serve"]
 

@@ -63,7 +63,13 @@ def say(message: str) -> None:
 
 
 def has_server() -> bool:
-    return all(map(importlib.util.find_spec, _SERVER_MODULES))
+    return sys.platform != "win32" and all(map(importlib.util.find_spec, _SERVER_MODULES))
+
+
+def why_no_server() -> str:
+    if sys.platform == "win32":
+        return "the server does not run on Windows; use Linux, WSL or macOS"
+    return f"the server extra is not installed: {how_to_install('server')}"
 
 
 def server_url(url: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import sys
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +17,16 @@ from opwire_kernels import dtypes
 from opwire_kernels.errors import BadResponse, DeviceUnavailable
 from opwire_kernels.ops import OPS
 
-from .common import TokenFile, Url, has_server, how_to_install, read_token, server_url, show
+from .common import (
+    TokenFile,
+    Url,
+    has_server,
+    how_to_install,
+    read_token,
+    server_url,
+    show,
+    why_no_server,
+)
 
 if TYPE_CHECKING:
     from opwire.remote import RemoteExecutor
@@ -78,9 +88,15 @@ def _local_facts() -> dict[str, Any]:
         "python": platform.python_version(),
         "auto": device_text(opwire.place("auto").device),
         "devices": {kind: _device_facts(kind) for kind in ("cpu", "cuda", "cuda-sim")},
-        "cupy": "installed" if find_spec("cupy") else f"not available; {_INSTALL_CUPY}",
-        "server": "installed" if has_server() else f"not available; {how_to_install('server')}",
+        "cupy": _cupy_facts(),
+        "server": "installed" if has_server() else f"not available; {why_no_server()}",
     }
+
+
+def _cupy_facts() -> str:
+    if sys.platform == "win32":
+        return "not used on Windows"
+    return "installed" if find_spec("cupy") else f"not available; {_INSTALL_CUPY}"
 
 
 def _device_facts(kind: str) -> Mapping[str, str] | str:

@@ -12,7 +12,7 @@ import opwire
 from opwire.places import Place
 from opwire_kernels.errors import InvalidArgument
 
-from .common import has_server, how_to_install
+from .common import has_server, why_no_server
 
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
@@ -31,7 +31,7 @@ def serve() -> None:
 def command() -> Callable[..., None]:
     """Builds the `serve` command, with one option for each setting."""
     if not has_server():
-        raise InvalidArgument(f"serve needs the server extra: {how_to_install('server')}")
+        raise InvalidArgument(why_no_server())
     import opwire_server
     from opwire_server.settings import Settings
 

@@ -190,7 +190,7 @@ def _place(
     if common.server_url(url) is None:
         if common.has_server():
             return own_server(device)
-        say("the server extra is not installed, so this runs in process, not over HTTP")
+        say(f"this runs in process, not over HTTP, since {common.why_no_server()}")
     return common.open_place(url, device, token_file)
 
 

@@ -23,7 +23,7 @@ def _free_bytes(device: torch.device) -> int:
         return int(torch.cuda.mem_get_info(device)[0] + cached)
     free = int(psutil.virtual_memory().available)
     with contextlib.suppress(OSError, ValueError):  # A container's limit, which psutil leaves out.
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_bytes())
         free = min(free, limit - psutil.Process().memory_info().rss)
     return free
 

@@ -116,4 +116,5 @@ def _disown_children() -> None:
 
 
 _CHILDREN: "weakref.WeakSet[Child]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_disown_children)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_children)

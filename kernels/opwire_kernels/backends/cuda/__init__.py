@@ -5,7 +5,10 @@ Nothing is imported until it is needed: the server counts GPUs through `driver` 
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
+
+from ...errors import DeviceUnavailable
 
 if TYPE_CHECKING:
     from ...compiler.plan import Plan
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
 
 def open_backend(kind: str, index: int = 0) -> CudaBackend:
     """The back end for "cuda" or "cuda-sim". Raises `DeviceUnavailable`, with the cause."""
+    if sys.platform == "win32":
+        raise DeviceUnavailable(f"{kind} does not run on Windows; use a server, or WSL")
     from .backend import CudaBackend
 
     if kind == "cuda-sim":
