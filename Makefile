@@ -7,8 +7,9 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 TEST_ENV := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 PEERS := .venv-peers
 WHEELS := .venv-wheels
+LOWEST := .venv-lowest
 
-.PHONY: demo test test-full test-peers test-deploy test-wheels lint generate bench gpu-check nvrtc torch
+.PHONY: demo test test-full test-peers test-deploy test-wheels test-lowest lint generate bench gpu-check nvrtc torch
 
 demo: .venv/.server  ## validate every op through a server on loopback
 	$(BIN)/opwire validate --level quick
@@ -27,6 +28,11 @@ test-deploy: .venv/.dev  ## the image's commands, nginx and Ray Serve, for real
 
 test-wheels: $(WHEELS)/.ready  ## the cuda12 extra beside PyTorch's CUDA 13 wheels; 7 GB
 	$(WHEELS)/bin/python -m pytest tests/wheels
+
+# Its libraries are installed uncompiled, so Python must keep the bytecode of what it imports.
+test-lowest: $(LOWEST)/.ready  ## a sample of the tests, on the lowest versions that are declared
+	$(TEST_ENV) PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/python -m pytest -q -p no:cacheprovider \
+		-m "not sim and not gpu" @tests/lowest/tests.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -78,4 +84,11 @@ $(PEERS)/.ready: pyproject.toml tests/peers/requirements.txt
 $(WHEELS)/.ready: pyproject.toml tests/wheels/requirements.txt
 	$(PYTHON) -m venv $(WHEELS)
 	$(WHEELS)/bin/python $(INSTALL) --editable ".[cuda12]" --requirement tests/wheels/requirements.txt
+	touch $@
+
+# uv takes a tenth of pip's time here.
+$(LOWEST)/.ready: pyproject.toml tests/lowest/constraints.txt | .venv/.dev
+	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint tests/lowest/constraints.txt \
+		--editable ".[server]" pytest hypothesis
 	touch $@
