@@ -32,7 +32,7 @@ test-wheels: $(WHEELS)/.ready  ## the cuda12 extra beside PyTorch's CUDA 13 whee
 # Its libraries are installed uncompiled, so Python must keep the bytecode of what it imports.
 test-lowest: $(LOWEST)/.ready  ## a sample of the tests, on the lowest versions that are declared
 	$(TEST_ENV) PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/python -m pytest -q -p no:cacheprovider \
-		-m "not sim and not gpu" @tests/lowest/tests.txt
+		@tests/lowest/arguments.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -86,9 +86,9 @@ $(WHEELS)/.ready: pyproject.toml tests/wheels/requirements.txt
 	$(WHEELS)/bin/python $(INSTALL) --editable ".[cuda12]" --requirement tests/wheels/requirements.txt
 	touch $@
 
-# uv takes a tenth of pip's time here.
+# uv takes a third of pip's processor time here.
 $(LOWEST)/.ready: pyproject.toml tests/lowest/constraints.txt | .venv/.dev
 	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint tests/lowest/constraints.txt \
-		--editable ".[server]" pytest hypothesis
+		--editable ".[server]" $(shell grep -E '^(pytest|hypothesis)==' constraints.txt)
 	touch $@
