@@ -148,3 +148,12 @@ def test_uint16_as_bfloat16_may_be_numbers_or_bits_and_the_advice_gives_each(cli
         exec(advice[meaning], {"np": np})
         assert cli(f"run neg {meaning}.npy --dtype bfloat16 -o y.npy").status == 0
         assert np.load("y.npy").view(ml_dtypes.bfloat16).tolist() == expected
+
+
+def test_replay_reads_a_pipe_too(cli):
+    cli("validate neg --dtype int8 --level quick --seed 1 --candidate numpy:abs --failures .")
+    saved = Path("neg-int8-forward-value.opwire").read_bytes()
+    os.mkfifo("in")
+    for candidate, status in [("abs", 1), ("negative", 0)]:
+        threading.Thread(target=Path("in").write_bytes, args=[saved], daemon=True).start()
+        assert cli(f"replay in --candidate numpy:{candidate}").status == status

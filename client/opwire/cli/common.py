@@ -1,10 +1,12 @@
 """Options and plumbing that several commands share."""
 
+import atexit
 import contextlib
 import importlib.util
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -98,6 +100,17 @@ def open_place(url: str | None, device: str | None, token_file: Path | None) -> 
             yield place
     else:
         yield opwire.place(device or "auto")
+
+
+def rereadable(path: Path) -> Path:
+    """A pipe can be read only once, so its content is kept in a file until this process ends."""
+    if not path.is_fifo():
+        return path
+    folder = tempfile.TemporaryDirectory(prefix="opwire-")
+    atexit.register(folder.cleanup)
+    copy = Path(folder.name, path.name)
+    copy.write_bytes(path.read_bytes())
+    return copy
 
 
 def prepare_output(path: Path) -> None:

@@ -149,6 +149,7 @@ def replay(
     from opwire_judge import runs, saved
     from opwire_judge.subjects import FunctionSubject
 
+    file = common.rereadable(file)
     if candidate_vjp is not None and candidate is None:
         raise InvalidArgument("--candidate-vjp needs a --candidate")
     if saved.version_of(file) == saved.FUNCTION_VERSION:
