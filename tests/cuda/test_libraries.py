@@ -60,3 +60,12 @@ def test_a_wheel_brings_its_own_companions(tmp_path, monkeypatch):
 def test_a_missing_version_is_named_and_no_other_is_taken():
     with pytest.raises(OSError, match=r"libnvrtc\.so\.96"):
         libraries.load("nvrtc", 96)
+
+
+def test_nested_headers_come_from_the_wheel_of_the_same_version(tmp_path, monkeypatch):
+    for folder in ("cu13/include/cccl", "cuda_cccl/include"):
+        (tmp_path / "nvidia" / folder / "cub").mkdir(parents=True)
+        (tmp_path / "nvidia" / folder / "cub/cub.cuh").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    found = libraries.header_folder("cccl", 12, "cub/cub.cuh")
+    assert found == str(tmp_path / "nvidia/cuda_cccl/include")

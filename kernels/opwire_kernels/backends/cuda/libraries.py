@@ -11,7 +11,13 @@ import sys
 from pathlib import Path
 
 # Up to CUDA 12, each wheel has a folder of its own.
-_CUDA12_FOLDERS = {"nvrtc": "cuda_nvrtc", "cublas": "cublas", "cudart": "cuda_runtime"}
+_CUDA12_FOLDERS = {
+    "nvrtc": "cuda_nvrtc",
+    "cublas": "cublas",
+    "cudart": "cuda_runtime",
+    "cccl": "cuda_cccl",
+    "nvcc": "cuda_nvcc",
+}
 # What a library loads by name alone, and so would miss or take from another installation.
 _COMPANIONS = {"nvrtc": "libnvrtc-builtins.so.{major}.*", "cublas": "libcublasLt.so.{major}"}
 
@@ -32,9 +38,9 @@ def load(name: str, major: int) -> ctypes.CDLL:
 
 
 def header_folder(name: str, major: int, header: str) -> str | None:
-    """The folder of `header`, which is part of the component that cuda-pathfinder calls `name`."""
+    """The folder to include for `header`, of the component that cuda-pathfinder calls `name`."""
     if path := _in_wheel(name, major, f"include/{header}"):
-        return str(path.parent)
+        return str(path.parents[header.count("/")])
     from cuda.pathfinder import find_nvidia_header_directory
 
     folder: str | None = find_nvidia_header_directory(name)
