@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opwire as ow
-from opwire.validation import device_subject
+from opwire.judging import device_subject
 from opwire_judge import saved
 from opwire_judge.runs import replay
 from opwire_kernels.jobs import OpJob, ProgramJob
@@ -100,7 +100,7 @@ def test_fused_reductions_and_gradients_have_a_budget(part, factor, ok):
 
     def scaled(job, run):
         result = run(job)
-        if isinstance(job, ProgramJob) and job.fuse and job.program is program:
+        if isinstance(job, ProgramJob) and job.fuse and job.program.outputs == program.outputs:
             for tensor in getattr(result, part) or ():
                 tensor *= np.float32(factor)
         return result
