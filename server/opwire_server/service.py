@@ -43,6 +43,7 @@ class Service:
         try:
             self.validations.prepare()
             await self.pool.start()
+            self.admission.arenas.check_room(w.pid for w in self.pool.workers if w.alive and w.pid)
         except BaseException:
             await self.end_requests()
             raise

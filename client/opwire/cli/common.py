@@ -1,9 +1,12 @@
 """Options and plumbing that several commands share."""
 
+import atexit
 import contextlib
 import importlib.util
+import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -63,7 +66,13 @@ def say(message: str) -> None:
 
 
 def has_server() -> bool:
-    return all(map(importlib.util.find_spec, _SERVER_MODULES))
+    return sys.platform != "win32" and all(map(importlib.util.find_spec, _SERVER_MODULES))
+
+
+def why_no_server() -> str:
+    if sys.platform == "win32":
+        return "the server does not run on Windows; use Linux, WSL or macOS"
+    return f"the server extra is not installed: {how_to_install('server')}"
 
 
 def server_url(url: str | None) -> str | None:
@@ -74,7 +83,14 @@ def server_url(url: str | None) -> str | None:
 
 
 def read_token(token_file: Path | None) -> str | None:
-    return token_file.read_text("utf-8-sig", errors="replace").strip() if token_file else None
+    if token_file is None:
+        return None
+    content = token_file.read_bytes()
+    try:
+        # Windows PowerShell saves UTF-16, with a byte-order mark.
+        return content.decode(json.detect_encoding(content)).strip()
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"expected UTF-8 text as the token in {token_file}") from None
 
 
 @contextlib.contextmanager
@@ -87,8 +103,21 @@ def open_place(url: str | None, device: str | None, token_file: Path | None) -> 
         yield opwire.place(device or "auto")
 
 
+def rereadable(path: Path) -> Path:
+    """A pipe can be read only once, so its content is kept in a file until this process ends."""
+    if not path.is_fifo():
+        return path
+    folder = tempfile.TemporaryDirectory(prefix="opwire-")
+    atexit.register(folder.cleanup)
+    copy = Path(folder.name, path.name)
+    copy.write_bytes(path.read_bytes())
+    return copy
+
+
 def prepare_output(path: Path) -> None:
     """Fails now, not after the work is done, if `path` cannot be written. Leaves it as it is."""
+    if path.is_fifo():
+        return  # Its reader would take the end of this trial for the end of the output.
     path.parent.mkdir(parents=True, exist_ok=True)
     existed = os.path.lexists(path)
     path.open("ab").close()

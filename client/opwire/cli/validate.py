@@ -164,6 +164,7 @@ def replay(
     from opwire_judge import runs, saved
     from opwire_judge.subjects import FunctionSubject
 
+    file = common.rereadable(file)
     if candidate_vjp is not None and candidate is None:
         raise InvalidArgument("--candidate-vjp needs a --candidate")
     if saved.version_of(file) == saved.FUNCTION_VERSION:
@@ -208,7 +209,7 @@ def _place(
     if common.server_url(url) is None:
         if common.has_server():
             return own_server(device)
-        say("the server extra is not installed, so this runs in process, not over HTTP")
+        say(f"this runs in process, not over HTTP, since {common.why_no_server()}")
     return common.open_place(url, device, token_file)
 
 

@@ -31,7 +31,7 @@ def _free_bytes(device: torch.device) -> int:
         return int(torch.cuda.mem_get_info(device)[0] + cached)
     limits, held = list(_limits), psutil.Process().memory_info().rss
     with contextlib.suppress(OSError, ValueError):  # A container's limit, which psutil leaves out.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
     return int(min([psutil.virtual_memory().available, *(limit - held for limit in limits)]))
 
 
