@@ -24,7 +24,7 @@ from .source import first_line
 _run, _parse = JITFunction.run, JITCallable.parse
 
 
-class Compiler:
+class CardCompiler:
     """Triton keeps each specialization that compiles, and this keeps each that does not."""
 
     def __init__(self) -> None:

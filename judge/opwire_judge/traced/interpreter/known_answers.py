@@ -30,6 +30,8 @@ def check() -> None:
     x = torch.arange(-8, 8, dtype=torch.bfloat16, device="cpu") * 1.37
     got = x.new_zeros(4, 16)
     arguments = {"x_pointer": x, "out": got}
-    programs.run(programs.Launch(as_jit(_samples), arguments, ["*bf16"] * 2, (1, 1, 1)), print)
+    programs.run(
+        programs.TritonLaunch(as_jit(_samples), arguments, ["*bf16"] * 2, (1, 1, 1)), print
+    )
     if not torch.equal(got, torch.stack([x * x + x, x / 3, x * 16, x.round()])):
         raise ArithmeticError("it gives wrong answers to known questions")

@@ -16,9 +16,9 @@ from triton.runtime.jit import JITFunction
 from ...text import exception_text
 from . import autotune, card, host, known_answers, programs
 from .changes import Change, changed
-from .compiler import Compiler, bind
+from .compiler import CardCompiler, bind
 from .language import Language, as_jit
-from .programs import Launch
+from .programs import TritonLaunch
 
 
 class Interpreter:
@@ -28,7 +28,7 @@ class Interpreter:
         self.has_run = False
         self.notes: list[str] = []
         """Sentences for the report."""
-        self._compiler, self._problem = Compiler(), ""
+        self._compiler, self._problem = CardCompiler(), ""
 
     def launch(self, given: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
         """As `JITFunction.run`, which gives the compiled kernel."""
@@ -45,7 +45,7 @@ class Interpreter:
             if compiled is not None:
                 compiled._init_handles()  # It raises for too much shared memory, or threads.
             types = [each[0] for each in specialization]
-            self._run(Launch(kernel, arguments, types, sizes, compiled and compiled.metadata))
+            self._run(TritonLaunch(kernel, arguments, types, sizes, compiled and compiled.metadata))
         return compiled
 
     def launch_compiled(self, source: Any, metadata: Any, args: Any, grid: Sequence[int]) -> None:
@@ -53,9 +53,9 @@ class Interpreter:
         self._check_known_answers()
         arguments = dict(zip(source.fn.arg_names, args, strict=True))
         types = [source.signature[name] for name in arguments]
-        self._run(Launch(source.fn, arguments, types, card.checked_grid(grid), metadata))
+        self._run(TritonLaunch(source.fn, arguments, types, card.checked_grid(grid), metadata))
 
-    def _run(self, launch: Launch) -> None:
+    def _run(self, launch: TritonLaunch) -> None:
         if launch.metadata:
             card.allocate_scratch(launch.metadata, max(math.prod(launch.grid), 0))
         programs.run(launch, self._note)

@@ -20,7 +20,7 @@ from .language import Language, translated
 _PRECISIONS = ("tf32", "tf32x3", "ieee", "bf16x3", "bf16x6")
 
 
-class Launch(NamedTuple):
+class TritonLaunch(NamedTuple):
     kernel: Any
     arguments: Mapping[str, Any]
     types: Sequence[Any]
@@ -30,7 +30,7 @@ class Launch(NamedTuple):
     """Of the compiled kernel, if there is one."""
 
 
-def run(launch: Launch, note: Callable[[str], None]) -> None:
+def run(launch: TritonLaunch, note: Callable[[str], None]) -> None:
     language, bounds = Language(), Bounds(list(launch.arguments.values()))
     options = (interpreter_builder, "options", _options(launch))
     changes = itertools.chain(language.mends(), products.mends(note), bounds.mends(), [options])
@@ -41,7 +41,7 @@ def run(launch: Launch, note: Callable[[str], None]) -> None:
             raise blamed(error, launch.metadata is not None) from None
 
 
-def _run_each(function: Callable[..., Any], launch: Launch) -> None:
+def _run_each(function: Callable[..., Any], launch: TritonLaunch) -> None:
     values = map(_argument, launch.arguments.values(), launch.types)
     arguments = dict(zip(launch.arguments, values, strict=True))
     interpreter_builder.set_grid_dim(*launch.grid)
@@ -52,7 +52,7 @@ def _run_each(function: Callable[..., Any], launch: Launch) -> None:
             function(**arguments)
 
 
-def _options(launch: Launch) -> Any:
+def _options(launch: TritonLaunch) -> Any:
     """Assertions, and those on overflow among them, hold only in a kernel built with `debug`."""
     debug = bool((launch.metadata or launch.kernel).debug)
     return dataclasses.replace(
