@@ -1,6 +1,6 @@
 """What a caller asks of a validation against PyTorch. Making it needs no PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,3 +21,5 @@ class FunctionValidation:
     time: bool = False
     replay: Path | None = None
     """A failure file. Its one case then runs under the rules that were saved with it."""
+    training: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    """By role, the modes to set in a module that is loaded by its name."""

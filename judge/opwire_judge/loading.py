@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from typing import Any
 
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 
+from .imports import FoundImport, ImportWalk, folders_of, is_local, module_of
 from .user_code import call_user, error_with_line
 
 
@@ -35,6 +37,8 @@ def split_target(target: str) -> tuple[str, str]:
 def load_named(target: str) -> Any:
     """What `module:name` names. The module may be given as a file's path."""
     source, attribute = split_target(target)
+    if not is_bare_file(source):
+        _search_first(Path.cwd())
     module = load_with_sizes(source, {}) if is_bare_file(source) else _imported(source)
     try:
         return functools.reduce(getattr, attribute.split("."), module)
@@ -45,7 +49,6 @@ def load_named(target: str) -> Any:
 
 
 def _imported(name: str) -> ModuleType:
-    _search_first(Path.cwd())
     try:
         return call_user(importlib.import_module, name)  # type: ignore[no-any-return]
     except (Exception, SystemExit) as error:
@@ -56,10 +59,47 @@ def _search_first(folder: Path) -> None:
     sys.path[:] = [str(folder), *(each for each in sys.path if each != str(folder))]
 
 
-def module_of(file: Path) -> tuple[Path, str]:
-    """The folder from which a file is imported, and its name there, which may be in a package."""
-    root = next((x for x in file.parents if not (x / "__init__.py").is_file()), file.parent)
-    return root, ".".join(file.relative_to(root).with_suffix("").parts)
+def imports_of(file: Path) -> set[FoundImport]:
+    """The modules that a file imports from its own folders, directly or not."""
+    walk = ImportWalk(folders_of(file), lambda each: _read(str(each))[1])
+    walk.add_entry(file)
+    return walk.found
+
+
+def check_apart(first: object, second: object) -> None:
+    """Raises if two files could each get the other's module of some name."""
+    files = [_file_of(each) for each in (first, second)]
+    if files[0] and files[1] and files[0].parent != files[1].parent:
+        for one, other in itertools.product(imports_of(files[0]), imports_of(files[1])):
+            is_late = one.is_late or other.is_late
+            if is_late and one.name == other.name and one.folder != other.folder:
+                raise InvalidArgument(
+                    f"validate: {files[0].name} and {files[1].name} each have a module "
+                    f"{one.name!r} of their own, which is imported inside a function; "
+                    "import it at the top"
+                )
+
+
+def _file_of(target: object) -> Path | None:
+    if not names_code(target):
+        return None
+    source = str(target) if is_bare_file(target) else split_target(str(target))[0]
+    return _read(source)[0] if is_bare_file(source) else None
+
+
+def _prefer_own_modules(file: Path) -> None:
+    """Python would give the file whichever module of a name was imported first, from anywhere."""
+    for folder in reversed(folders_of(file)):
+        _search_first(folder)
+    importlib.invalidate_caches()
+    for name, folder, _ in imports_of(file):
+        known = sys.modules.get(name)
+        places = [getattr(known, "__file__", None), *getattr(known, "__path__", ())]
+        paths = [Path(each).resolve() for each in places if isinstance(each, str)]
+        own = {(folder / each).resolve() for each in (name, f"{name}.py")}
+        if paths and own.isdisjoint(paths) and all(map(is_local, paths)):
+            for each in [x for x in sys.modules if x.partition(".")[0] == name]:
+                del sys.modules[each]
 
 
 def assigned_names(path: str) -> set[str]:
@@ -82,6 +122,10 @@ def load_with_sizes(path: str, sizes: Mapping[str, int]) -> ModuleType:
     version = hashlib.sha256(repr((str(file), text, sorted(used.items()))).encode()).hexdigest()
     # Under its own name where that is free, so that files which import it get this very module.
     _, own = module_of(file)
+    _prefer_own_modules(file)
+    if package := own.rpartition(".")[0]:
+        # It may import this very file, and names from it.
+        _imported(package)
     for name in (own, f"{own}_{version[:12]}")[bool(used) :]:
         known = sys.modules.get(name)
         if known is None:
@@ -95,8 +139,6 @@ def load_with_sizes(path: str, sizes: Mapping[str, int]) -> ModuleType:
 
 
 def _executed(name: str, file: Path, tree: ast.Module, version: str) -> ModuleType:
-    for folder in (Path.cwd(), file.parent, module_of(file)[0]):
-        _search_first(folder)
     module = sys.modules[name] = ModuleType(name)
     vars(module).update(__file__=str(file), __package__=name.rpartition(".")[0], __opwire__=version)
     try:

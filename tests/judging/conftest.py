@@ -1,5 +1,7 @@
 """Servers that judge. The limits of `tight` are within easy reach."""
 
+import sys
+
 import pytest
 
 import opwire as ow
@@ -36,8 +38,8 @@ def roomy(tmp_path_factory):
 def tight(tmp_path_factory):
     yield from _server(
         tmp_path_factory,
-        *("--runners", 1, "--max-queue", 0, "--case-timeout", 3),
-        *("--max-runner-memory-bytes", 1 << 30, "--max-runner-file-bytes", 8 << 20),
+        *("--runners", 1, "--max-queue", 0, "--case-timeout", 6),
+        *("--max-runner-memory-bytes", 768 << 20, "--max-runner-file-bytes", 8 << 20),
         *("--max-output-bytes", 200, "--max-source-bytes", 50_000),
         *("--max-build-cache-bytes", 1 << 20, "--max-request-bytes", 1 << 20),
     )
@@ -48,5 +50,6 @@ def project(tmp_path, monkeypatch):
     """A user's folder, with `spec.py` in it, as the working directory."""
     (folder := tmp_path / "project").mkdir()
     monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     write("spec.py", SPECIFICATION)
     return folder

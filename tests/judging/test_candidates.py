@@ -198,3 +198,61 @@ def test_a_server_without_pytorch_says_so(monkeypatch):
     monkeypatch.setattr(abilities.importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ow.DeviceUnavailable, match="extra `torch`"):
         abilities.Abilities(Settings(allow_kernels=True)).check("pytorch")
+
+
+def test_each_file_gets_its_own_helper_of_a_name(roomy, project):
+    def judged(place):
+        options = {"inputs": "spec.py:make", "dtypes": "float32", "level": "quick", "seed": 1}
+        return ow.validate("ref/twin.py:f", candidate="new/twin.py:f", place=place, **options)
+
+    for folder, factor in (("ref", 2), ("new", 3)):
+        write(f"{folder}/twin.py", "from twin_impl import core as f")
+        write(f"{folder}/twin_impl.py", f"def core(x): return x * {factor}")
+    assert judged(roomy.place).failures and judged("cpu").failures
+    write("ref/twin.py", "def f(x):\n    from twin_impl import core\n    return core(x)")
+    with pytest.raises(ow.InvalidArgument, match="each have a module 'twin_impl'"):
+        judged(roomy.place)
+
+
+@pytest.mark.parametrize("has_init", [True, False])
+def test_a_file_in_a_package_may_use_relative_imports(roomy, project, has_init):
+    write("lib/fused.py", "from .util import TWO\ndef forward(x): return x * TWO")
+    write("lib/util.py", "TWO = 2")
+    if has_init:
+        write("lib/__init__.py", "from .fused import forward")
+    assert judge(roomy, candidate="lib/fused.py:forward").ok
+
+
+def test_a_module_is_judged_in_the_mode_that_it_is_in(roomy, project, monkeypatch):
+    source = """
+        import torch
+        class Layer(torch.nn.Module):
+            def forward(self, x): return x * (2 if self.training else 3)
+        model = torch.nn.Sequential(Layer())
+    """
+    write("with_modes.py", source)
+    monkeypatch.syspath_prepend(project)
+    from with_modes import model
+
+    assert judge(roomy, candidate=model).ok and judge(roomy, candidate=model.eval()).failures
+
+
+@pytest.mark.parametrize(("line", "kind"), [("os.abort()", "crash"), ("1 / 0", "error")])
+def test_a_model_that_cannot_be_built_at_one_size_fails_only_there(roomy, project, line, kind):
+    common = """
+        import os, torch
+        N = 4
+        def get_inputs(): return [torch.randn(N)]
+        def get_init_inputs(): return [N]
+        class {}(torch.nn.Module):
+            def __init__(self, n):
+                super().__init__()
+                self.by = {}
+            def forward(self, x): return x * self.by
+    """
+    write("problem.py", common.format("Model", 2))
+    write("solution.py", common.format("ModelNew", f"{line} if n == 7 else 2 + (n == 5)"))
+    options = {"dims": {"N": [5, 7, 9]}, "level": "quick", "seed": 1, "place": roomy.place}
+    report = ow.validate("problem.py", candidate="solution.py", **options)
+    assert {x.kind: len(x.inputs["x"]) for x in report.failures} == {"value": 5, kind: 7}
+    assert report.counts["passed"]

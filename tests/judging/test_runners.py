@@ -35,7 +35,8 @@ def misbehaving(line):
         ("ctypes.string_at(0)", "crash", "killed by SIGSEGV"),
         ("os._exit(0)", "crash", "exited with status 0"),
         ("sys.exit(0)", "error", "SystemExit"),
-        ("ctypes.PyDLL(None).system(b'sleep 600')", "hang", "3 s (--case-timeout)"),
+        ("raise KeyboardInterrupt", "crash", "raised KeyboardInterrupt"),
+        ("ctypes.PyDLL(None).system(b'sleep 600')", "hang", "6 s (--case-timeout)"),
         ("y = torch.ones(2**28); time.sleep(60)", "crash", "--max-runner-memory-bytes"),
         (
             "[open(f'f{n}', 'w').write('x' * 2**20) for n in range(9)], time.sleep(60)",

@@ -144,3 +144,34 @@ def test_a_name_that_the_calling_statement_sets_is_refused():
     source = b"kernel = abs\nfor kernel in (min, max):\n    validate(kernel)\n"
     with pytest.raises(ow.InvalidArgument, match="kernel is set inside the statement"):
         without_the_calls(source, 3, ["kernel"])
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        "for BLOCK in (1, 2): ow.validate(forward)",
+        "for n in (1, 2): TILE['n'] = n; ow.validate(forward)",
+        "def main():\n global BLOCK\n BLOCK = 2; ow.validate(forward)\nmain()",
+    ],
+)
+def test_a_sweep_over_a_global_is_refused(sweep):
+    source = "import opwire as ow\nBLOCK, TILE = 1, {}\ndef forward(): return BLOCK, TILE\n" + sweep
+    with pytest.raises(ow.InvalidArgument, match="would judge the old value"):
+        without_the_calls(source.encode(), source.count("\n") + 1, ["forward"])
+
+
+def test_a_constant_that_was_changed_after_the_import_is_refused(project, monkeypatch):
+    write("drifting.py", "BLOCK = 8\ncalls = 0\ndef forward():\n global calls\n calls += 1")
+    monkeypatch.syspath_prepend(project)
+    import drifting
+
+    drifting.forward()
+    assert shipped(drifting.forward).candidate == "drifting.py:forward"
+    drifting.BLOCK = 16
+    with pytest.raises(ow.InvalidArgument, match=r"BLOCK is changed after drifting\.py"):
+        shipped(drifting.forward)
+
+
+def test_earlier_calls_through_a_helper_stay_behind():
+    source = b"from checks import check\ndef forward(): pass\ncheck(forward)\ncheck(forward)\n"
+    assert b"check" not in without_the_calls(source, 4, ["forward"], ["checks"])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from opwire_server import Settings
+from opwire_server.runners import turns as turns_module
 from opwire_server.runners.turns import DeviceTurns
 from opwire_server.workers.pool import WorkerPool
 
@@ -48,3 +49,18 @@ def test_nothing_overlaps_a_timed_step_and_later_arrivals_wait_for_it():
         "timing ends",
     ]
     assert len(events) == 10
+
+
+def test_waiting_to_time_behind_a_hang_holds_nobody_else_up(monkeypatch):
+    monkeypatch.setattr(turns_module, "_FIRST_PATIENCE_SECONDS", 0.01)
+
+    async def main():
+        turns = DeviceTurns(None, "cpu")
+        async with turns.shared():
+            timing = asyncio.create_task(turns.alone().__aenter__())
+            await asyncio.sleep(0)
+            async with asyncio.timeout(30), turns.shared():
+                assert not timing.done()
+            timing.cancel()
+
+    asyncio.run(main())

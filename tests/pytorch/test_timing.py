@@ -197,3 +197,37 @@ def test_the_check_against_tritons_clock_allows_five_percent(monkeypatch, theirs
 
     workloads = {"sin": (Ticks(monkeypatch).taking(1, torch.sin), [(8,)])}
     assert compare(workloads, "cpu", lambda work: theirs) == agrees
+
+
+def test_the_two_stages_share_no_contents(monkeypatch):
+    seen = []
+    candidate = once_timing_starts(monkeypatch, lambda x: seen.append(x.tolist()) or x.sin())
+    passes(torch.sin, candidate, (torch.randn(8),), **TIMED)
+    assert len(seen) == 28 == len(set(map(tuple, seen)))
+
+
+def test_contents_that_the_specification_refuses_are_not_used():
+    def factor(x):
+        return torch.linalg.cholesky(x)
+
+    example = (torch.eye(3) * 4 + 1,)
+    assert passes(factor, factor, example, grad=False, **TIMED).timings
+
+
+def test_a_run_with_no_answer_does_not_hide_a_wrong_one(monkeypatch):
+    calls = itertools.count()
+
+    def specification(x):
+        return x.sin() * (torch.nan if chosen and next(calls) == 4 else 1)
+
+    chosen, schedule = [], timing._schedule
+    monkeypatch.setattr(timing, "_schedule", lambda: chosen.append(1) or schedule())
+    report = judge(specification, lambda x: x.sin() * (not chosen), (torch.randn(8),), **TIMED)
+    assert [failure.kind for failure in report.failures] == ["value"]
+
+
+def test_running_out_of_memory_while_timed_is_no_pass(monkeypatch):
+    candidate = once_timing_starts(monkeypatch, lambda x: torch.empty(2**50))
+    assert (
+        "ran out of memory" in judge(torch.sin, candidate, (torch.randn(8),), **TIMED).inconclusive
+    )

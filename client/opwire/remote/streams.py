@@ -11,7 +11,7 @@ import msgspec
 from opwire_judge.messages.requests import ValidationRequest
 from opwire_judge.messages.stream import ProgressMessage, ReportMessage
 from opwire_judge.stored import encoded
-from opwire_kernels.errors import BadResponse, Busy
+from opwire_kernels.errors import BadResponse, Busy, Unreachable
 from opwire_kernels.wire import MEDIA_TYPE, forms
 
 from .bodies import ReplyBody
@@ -38,8 +38,12 @@ class ValidationStreams:
     def validate(
         self, request: ValidationRequest, show: Callable[[ProgressMessage], None]
     ) -> ReportMessage:
-        session = Session(self._options, _StreamSender(self, show))
-        reply = run_blocking(session.post("/v1/validate", encoded(request)))
+        session = Session(self._options, sender := _StreamSender(self, show))
+        try:
+            reply = run_blocking(session.post("/v1/validate", encoded(request)))
+        except Unreachable as error:
+            lost = "the server stopped, or its connection broke, during the validation; "
+            raise Unreachable(lost * sender.has_begun + error.message) from None
         try:
             return msgspec.msgpack.decode(reply.body, type=ReportMessage)
         except forms.MALFORMED as error:
@@ -56,12 +60,14 @@ class _StreamSender:
     def __init__(self, streams: ValidationStreams, show: Callable[[ProgressMessage], None]) -> None:
         self._streams, self._show = streams, show
         self.is_proxied = streams.is_proxied
+        self.has_begun = False
 
     async def send(self, request: httpx.Request) -> Reply:
         self._check_is_wanted()
         response = self._streams.client.send(request, stream=True)
         try:
             if response.status_code == 200 and response.headers.get("content-type") == MEDIA_TYPE:
+                self.has_begun = True
                 return self._last_message(response)
             body = ReplyBody(response.status_code, response.headers)
             for piece in response.iter_raw():

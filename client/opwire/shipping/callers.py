@@ -5,6 +5,7 @@ that is running, those after it, and those that use opwire or pytest, unless the
 """
 
 import ast
+import contextlib
 import importlib.util
 import io
 import symtable
@@ -15,35 +16,65 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from opwire_judge.imports import NEVER_LOCAL, is_local
+
+from .drift import changed_here
 from .names import unnamed
 
-_CALLERS_TOOLS = {"opwire", "pytest"}
+_CALLERS_TOOLS = frozenset(["opwire", "pytest"])
 
 
 class _Statement(NamedTuple):
     node: ast.stmt
     binds: set[str]
     uses: set[str]
+    changes: set[str]
+    """The global names that it, or a function in it, may give another value or another item."""
 
 
-def calling_files() -> dict[Path, int | None]:
-    """The files on the call stack, each with the line at which its top level runs, if it does."""
-    found: dict[Path, int | None] = {}
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        file = Path(frame.f_code.co_filename).resolve()
-        found[file] = line if frame.f_code.co_name == "<module>" else found.get(file)
-    return found
+class Callers:
+    """The user's files on the call stack."""
+
+    def __init__(self) -> None:
+        self._running: dict[Path, int | None] = {}
+        """Each has the line at which its top level runs, if it does."""
+        self._tools = set(_CALLERS_TOOLS)
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            name = str(frame.f_globals.get("__name__"))
+            file = Path(frame.f_code.co_filename).resolve()
+            if is_local(file) and name.partition(".")[0] not in NEVER_LOCAL and file.is_file():
+                is_top = frame.f_code.co_name == "<module>"
+                self._running[file] = line if is_top else self._running.get(file)
+                # A helper that calls `validate` is as good as opwire itself.
+                self._tools.add(name)
+
+    def trimmed(self, file: Path, source: bytes, needed: Collection[str]) -> bytes:
+        # The server reports a file that cannot be parsed, with its line.
+        with contextlib.suppress(SyntaxError, ValueError):
+            if file in self._running:
+                return without_the_calls(source, self._running[file], needed, self._tools)
+        return source
 
 
-def without_the_calls(source: bytes, running: int | None, needed: Collection[str]) -> bytes:
+def without_the_calls(
+    source: bytes,
+    running: int | None,
+    needed: Collection[str],
+    tools: Collection[str] = _CALLERS_TOOLS,
+) -> bytes:
     """`source`, with `pass` for each statement that stays behind. Lines keep their numbers."""
     text = importlib.util.decode_source(source)
     statements = list(map(_statement, ast.parse(text).body))
     done = [x for x in statements if running is None or (x.node.end_lineno or 0) < running]
-    for calling in statements[len(done) :][:1]:
-        for name in sorted(calling.binds.intersection(needed)):
-            raise unnamed(f"name {name}", "is set inside the statement that calls validate")
-    left_out = _using_tools(done) - _behind(done, needed)
+    calling = statements[len(done) :][:1]
+    for name in sorted(name for each in calling for name in each.binds.intersection(needed)):
+        raise unnamed(f"name {name}", "is set inside the statement that calls validate")
+    kept = _behind(done, needed)
+    left_out = _using_tools(done, tools) - kept
+    used = set(needed).union(*(done[at].uses for at in kept))
+    for statement in [*calling, *(done[at] for at in left_out)]:
+        for name in sorted(statement.changes & used):
+            raise changed_here(name, "its file")
     lines = text.encode().split(b"\n")
     for at, statement in reversed(list(enumerate(statements))):
         if at in left_out or at >= len(done):
@@ -55,7 +86,13 @@ def without_the_calls(source: bytes, running: int | None, needed: Collection[str
 def _statement(node: ast.stmt) -> _Statement:
     table = symtable.symtable(ast.unparse(node), "", "exec")
     binds = {x.get_name() for x in table.get_symbols() if x.is_assigned() or x.is_imported()}
-    return _Statement(node, binds, set(_globals_used(table)))
+    uses, changes = set(_globals_used(table)), set(binds)
+    for each in ast.walk(node):
+        if isinstance(each, ast.Global):
+            changes.update(each.names)
+        elif isinstance(each, ast.Attribute | ast.Subscript) and isinstance(each.ctx, ast.Store):
+            changes |= uses & {getattr(each.value, "id", "")}
+    return _Statement(node, binds, uses, changes)
 
 
 def _globals_used(table: symtable.SymbolTable) -> Iterator[str]:
@@ -64,9 +101,9 @@ def _globals_used(table: symtable.SymbolTable) -> Iterator[str]:
         yield from _globals_used(child)
 
 
-def _using_tools(statements: Sequence[_Statement]) -> set[int]:
-    """The statements that import opwire or pytest, or use what such a statement has made."""
-    found = {at for at, each in enumerate(statements) if _imports_a_tool(each.node)}
+def _using_tools(statements: Sequence[_Statement], tools: Collection[str]) -> set[int]:
+    """The statements that import one of the tools, or use what such a statement has made."""
+    found = {at for at, each in enumerate(statements) if _imports_a_tool(each.node, tools)}
     while True:
         names = set[str]().union(*(statements[at].binds for at in found))
         more = {at for at, each in enumerate(statements) if each.uses & names} - found
@@ -75,11 +112,12 @@ def _using_tools(statements: Sequence[_Statement]) -> set[int]:
         found |= more
 
 
-def _imports_a_tool(node: ast.stmt) -> bool:
-    if isinstance(node, ast.ImportFrom):
-        return not node.level and str(node.module).partition(".")[0] in _CALLERS_TOOLS
-    names = node.names if isinstance(node, ast.Import) else []
-    return bool(names) and all(x.name.partition(".")[0] in _CALLERS_TOOLS for x in names)
+def _imports_a_tool(node: ast.stmt, tools: Collection[str]) -> bool:
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return False
+    package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+    modules = [f"{package}{each.name}." for each in node.names]
+    return all(module.startswith(tuple(f"{tool}." for tool in tools)) for module in modules)
 
 
 def _behind(statements: Sequence[_Statement], needed: Collection[str]) -> set[int]:

@@ -3,20 +3,15 @@
 import functools
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from opwire_judge.imports import NEVER_LOCAL, is_local
 from opwire_judge.loading import is_bare_file, split_target
 from opwire_judge.text import function_name
 from opwire_kernels.errors import InvalidArgument
-
-_INSTALLED = {"site-packages", "dist-packages"}
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
-SERVERS_OWN = {"opwire", "opwire_judge", "opwire_kernels", "opwire_server", "torch", "triton"}
-"""Packages that never travel, even from a checkout."""
 
 
 class CodeName(NamedTuple):
@@ -24,11 +19,6 @@ class CodeName(NamedTuple):
 
     source: Path | str
     attribute: str = ""
-
-
-def is_local(path: Path) -> bool:
-    """Whether it is the user's own, and not part of Python or of an installed package."""
-    return _INSTALLED.isdisjoint(path.parts) and not path.is_relative_to(_STANDARD_LIBRARY)
 
 
 def name_of(value: object, role: str) -> CodeName:
@@ -42,7 +32,7 @@ def name_of(value: object, role: str) -> CodeName:
         kind = "a lambda" if "<lambda>" in value.__qualname__ else "defined inside a function"
         raise unnamed(role, f"is {kind}")
     for module, attribute in _bindings(value):
-        if file := _own_file(module):
+        if file := own_file(module):
             return CodeName(file, attribute)
         if module.__name__ == "__main__":
             raise unnamed(role, "is in no file, as in a notebook or at a prompt")
@@ -67,16 +57,18 @@ def _bindings(value: object) -> Iterator[tuple[ModuleType, str]]:
         found = functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), home)
         if home and found is value:
             yield home, name
-    for module in [home, *filter(_own_file, list(sys.modules.values()))]:
+    for module in [home, *filter(own_file, list(sys.modules.values()))]:
         for name, each in list(vars(module).items()) if module else ():
             if module and each is value:
                 yield module, name
 
 
-def _own_file(module: object) -> Path | None:
+def own_file(module: object) -> Path | None:
+    """The file of a module that is the user's own."""
     names = getattr(module, "__dict__", {})
-    file = str(names.get("__file__"))
-    if not is_bare_file(file) or str(names.get("__name__")).partition(".")[0] in SERVERS_OWN:
+    file = Path(str(names.get("__file__")))
+    if not is_bare_file(file) or str(names.get("__name__")).partition(".")[0] in NEVER_LOCAL:
         return None
-    is_own = _INSTALLED.isdisjoint(Path(file).parts) and is_local(path := Path(file).resolve())
-    return path if is_own and path.is_file() else None
+    return (
+        file.resolve() if is_local(file) and is_local(file.resolve()) and file.is_file() else None
+    )

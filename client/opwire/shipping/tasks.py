@@ -16,6 +16,7 @@ from opwire_judge.stored import encoded, pack_tensor
 from opwire_kernels.dtypes import as_dtype
 from opwire_kernels.errors import InvalidArgument, brief
 
+from .drift import check_constants
 from .files import SourceFiles
 from .names import name_of
 
@@ -27,6 +28,8 @@ def function_task(asked: FunctionValidation, files: Iterable[object], limit: int
     given |= {"inputs": asked.inputs} if is_code else {}
     names = {role: name_of(x, role) for role, x in given.items() if x is not None}
     sources = SourceFiles(list(names.values()), files, limit)
+    if any(callable(each) for each in given.values()):
+        check_constants(sources.by_path)
     targets = {role: sources.target(name) for role, name in names.items()}
     return FunctionTask(
         files=sources.contents,
@@ -34,6 +37,7 @@ def function_task(asked: FunctionValidation, files: Iterable[object], limit: int
         specification=targets.get("specification"),
         inputs=targets.get("inputs"),
         examples=msgspec.Raw(encoded(None if is_code else _examples(asked))),
+        training={role: modes for role, x in given.items() if (modes := _training_modes(x))},
         folder=sources.folder,
         search=sources.search,
         dims={
@@ -48,6 +52,14 @@ def function_task(asked: FunctionValidation, files: Iterable[object], limit: int
         time=bool(asked.time),
         replay=asked.replay.read_bytes() if asked.replay else None,
     )
+
+
+def _training_modes(function: object) -> dict[str, bool]:
+    """Of a module and each module in it. The file that makes it need not be what has set them."""
+    torch: Any = sys.modules.get("torch")
+    module = getattr(function, "__self__", function)
+    is_module = torch and isinstance(module, torch.nn.Module)
+    return {name: bool(x.training) for name, x in module.named_modules()} if is_module else {}  # type: ignore[attr-defined]
 
 
 def _examples(asked: FunctionValidation) -> object:

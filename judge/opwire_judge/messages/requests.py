@@ -39,6 +39,8 @@ class FunctionTask(Struct, forbid_unknown_fields=True, omit_defaults=True):
     inputs: _Text | None = None
     examples: Raw = msgspec.field(default_factory=lambda: Raw(NIL))
     """In place of `inputs`, a list of tuples of arguments; or nil."""
+    training: dict[_Text, dict[_Text, bool]] = {}
+    """For a "specification" or a "candidate" that is a module, the mode of each module in it."""
     folder: _Text = "."
     """The working directory, from which the files above are named."""
     search: _Texts = []

@@ -30,6 +30,9 @@ class RunPosition(Struct):
     case: int = 0
     variation: str = EXAMPLE
     backward: bool = False
+    is_building: bool = False
+    """Whether the step is the building of models at this example's sizes."""
+    unbuildable: list[dict[str, int]] = []
     taken: int = 0
     """How many derived cases the earlier examples of this dtype had."""
     chosen: int = 0
@@ -82,6 +85,7 @@ def checkpoint(position: RunPosition, scores: Scores[FunctionCheck]) -> bytes:
 
 def restored(state: bytes, setup: FunctionSetup) -> tuple[RunPosition, Scores[FunctionCheck]]:
     stored = msgspec.msgpack.decode(state, type=_Checkpoint)
+    setup.pairings.unbuildable += stored.position.unbuildable
     found = decode_findings(stored.findings)
     assert isinstance(found, ReportPart)
     scores = Scores[FunctionCheck](setup.comparison, found)

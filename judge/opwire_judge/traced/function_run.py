@@ -64,6 +64,10 @@ class FunctionRun:
         if at.shrinking is not None:
             at.unshrinkable.append(at.shrinking)
             return
+        if at.is_building:
+            at.is_building = False
+            for sizes in (at.unbuildable, self._setup.pairings.unbuildable):
+                sizes.append(dict(self._key.sizes))
         self._record_loss(loss)
         # Cases that are derived from an example which is lost would only tell the same story.
         if at.variation == EXAMPLE or at.lost_here >= _MOST_LOST_IN_AN_EXAMPLE:
@@ -121,10 +125,19 @@ class FunctionRun:
         progress = ProgressMessage(min(at.example + at.case / (at.chosen + 1), total), total, text)
         self._supervisor.begin(progress, lambda: checkpoint(at, self.scores), alone)
 
+    def _build(self, key: ExampleKey) -> None:
+        self._at.is_building = True
+        try:
+            self._begin(key.label(EXAMPLE))
+            self._setup.pairings.at(key.sizes)
+        finally:
+            self._at.is_building = False
+
     def _judge_example(self, key: ExampleKey) -> None:
         at, example = self._at, None
-        self._begin(key.label(EXAMPLE))
         with self._or_not_run(key, EXAMPLE):
+            self._build(key)
+            self._begin(key.label(EXAMPLE))
             example = OpenExample(self._setup, key)
         if example is None:
             return
@@ -163,6 +176,7 @@ class FunctionRun:
 
     def _time_example(self, clock: Clock) -> None:
         text = f"timing {self._key.label(EXAMPLE)}"
+        self._build(self._key)
         self._begin(text)
         example = OpenExample(self._setup, self._key)
         cell = self.scores.cell(self._name, example.cases.dtype)
@@ -180,7 +194,7 @@ class FunctionRun:
                     return
                 self.scores.found.timings.append(timing)
         except Unjudgeable:
-            reason = "the specification has no clear answer when the inputs are reordered"
+            reason = "the specification has no clear answer on new contents"
             self.scores.note(cell, "timing", f"not timed: {reason}; name some in `fixed`")
 
     def _failure(

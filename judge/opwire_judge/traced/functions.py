@@ -204,10 +204,10 @@ class TorchFunction:
         def between() -> None:
             if earlier:
                 self.differentiated(case, copies(earlier))
-            _dirty_free_memory(result_bytes or (), device)
+            dirty_free_memory(result_bytes or (), device)
 
         device = next(iter(tensors.values())).device
-        _dirty_free_memory(result_bytes or (), device)
+        dirty_free_memory(result_bytes or (), device)
         results, gradients = self._run(case, aliases(tensors), upstream, between)
         return CallRecord(results, gradients, changed_inputs(case, tensors, upstream))
 
@@ -277,7 +277,7 @@ def _always_compiled() -> contextlib.AbstractContextManager[Any]:
     return torch._dynamo.config.patch(limits)  # type: ignore[no-any-return]
 
 
-def _dirty_free_memory(sizes: Sequence[int], device: torch.device) -> None:
+def dirty_free_memory(sizes: Sequence[int], device: torch.device) -> None:
     """An element that is never written would otherwise often hold zero, or a right answer."""
     junk = [torch.full((size,), 0xFF, dtype=torch.uint8, device=device) for size in [*sizes] * 2]
     del junk

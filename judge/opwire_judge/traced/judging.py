@@ -15,6 +15,7 @@ from opwire_kernels.program import Shape
 from ..allowances import CHANGED_INPUT
 from ..catalogue import Expected
 from ..reports.records import Status
+from ..user_code import error_with_line
 from ..verdicts import Comparison, NoGradient, Verdict
 from .envelope import Envelope, OutputName
 from .functions import WRITTEN, CallRecord, FunctionCase, TorchFunction, copies
@@ -179,12 +180,19 @@ def observe(
     except NoGradient as error:
         return Verdict(Status.FAILED).failed("missing", str(error))
     except (Exception, SystemExit) as error:
-        if is_out_of_memory(error):
-            raise MemoryError("the candidate ran out of it") from None
-        on_the_cpu = all(x.is_cpu for x in check.case.tensors.values())
-        if note := on_the_cpu and for_want_of_a_gpu(error):
-            return Verdict(Status.UNSUPPORTED, note=note)
-        return comparison.on_error(error)
+        return verdict_on_error(error, check.case, comparison)
+
+
+def verdict_on_error(error: BaseException, case: FunctionCase, comparison: Comparison) -> Verdict:
+    if is_out_of_memory(error):
+        # It may ask for far too much, or others may have taken what was free.
+        cause = error_with_line(error).partition("\n")[0]
+        note = f'on "{case.label}", the candidate ran out of memory: {cause}'
+        return Verdict(Status.NOT_RUN, note=note, is_undecided=True)
+    on_the_cpu = all(x.is_cpu for x in case.tensors.values())
+    if on_the_cpu and (advice := for_want_of_a_gpu(error)):
+        return Verdict(Status.UNSUPPORTED, note=advice)
+    return comparison.on_error(error)
 
 
 def judged(

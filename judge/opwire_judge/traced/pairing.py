@@ -12,8 +12,9 @@ import torch
 from opwire_kernels.errors import InvalidArgument, brief
 
 from ..examples import Examples
-from ..loading import assigned_names, is_bare_file, load_named, load_with_sizes
-from ..sizes import Dims, Sizes
+from ..function_validation import FunctionValidation
+from ..loading import assigned_names, check_apart, is_bare_file, load_named, load_with_sizes
+from ..sizes import Sizes
 from ..supervision import Supervisor
 from ..user_code import call_user, error_with_line
 from .functions import TorchFunction
@@ -44,16 +45,13 @@ class Pairings:
     Only files in KernelBench's format differ by size: their models are built from those sizes.
     """
 
-    def __init__(
-        self,
-        specification: object,
-        candidate: object,
-        inputs: object,
-        dims: Dims,
-        seed: int,
-        supervisor: Supervisor,
-    ) -> None:
-        self._specification, self._candidate, self._seed = specification, candidate, seed
+    def __init__(self, asked: FunctionValidation, seed: int, supervisor: Supervisor) -> None:
+        specification, inputs, dims = asked.specification, asked.inputs, asked.dims
+        self._specification, self._candidate, self._seed = specification, asked.candidate, seed
+        self._training, self._name = asked.training, ""
+        self.unbuildable: list[Sizes] = []
+        """The sizes at which building the candidate has ended a process."""
+        check_apart(specification, asked.candidate)
         self.supervisor = supervisor
         with self._loading():
             self._inputs = load_named(inputs) if isinstance(inputs, str) else inputs
@@ -89,12 +87,8 @@ class Pairings:
             problem = load_with_sizes(str(self._specification), sizes)
             specification = self._model(problem, "Model", problem)
         elif self._specification is not None:
-            specification = _function("specification", self._specification)
-        if is_bare_file(self._candidate):
-            solution = load_with_sizes(str(self._candidate), sizes)
-            candidate = self._model(solution, "ModelNew", problem or solution)
-        else:
-            candidate = _function("candidate", self._candidate)
+            specification = self._function("specification", self._specification)
+        candidate = self._candidate_at(sizes, problem)
         pairing = Pairing(specification, candidate, Examples([], self.dims))
         if self._inputs is not None:
             return replace(pairing, examples=Examples.checked(self._inputs, self.dims))
@@ -102,6 +96,30 @@ class Pairings:
             get_inputs = _member(problem, "get_inputs")
             return replace(pairing, examples=Examples(lambda **_: get_inputs(), self.dims))
         return pairing
+
+    def _candidate_at(self, sizes: Sizes, problem: ModuleType | None) -> TorchFunction:
+        """Once a model has been built, one that cannot be at other sizes fails only their cases."""
+        if not is_bare_file(self._candidate):
+            return self._function("candidate", self._candidate)
+        try:
+            if sizes in self.unbuildable:
+                raise InvalidArgument("building it at these sizes ended its process")
+            solution = load_with_sizes(str(self._candidate), sizes)
+            model = self._model(solution, "ModelNew", problem or solution)
+        except InvalidArgument as error:
+            if not self._name:
+                raise
+            return TorchFunction(functools.partial(_raise, error.__cause__ or error), self._name)
+        self._name = model.name
+        return model
+
+    def _function(self, role: str, given: Any) -> TorchFunction:
+        function = load_named(given) if isinstance(given, str) else given
+        module, modes = getattr(function, "__self__", function), self._training.get(role)
+        if modes and isinstance(module, torch.nn.Module):
+            for name, part in module.named_modules():
+                part.training = modes.get(name, part.training)
+        return _as_function(role, function)
 
     def _model(self, file: ModuleType, name: str, problem: ModuleType) -> TorchFunction:
         kind = _member(file, name)
@@ -127,8 +145,11 @@ def _member(file: ModuleType, name: str) -> Callable[..., Any]:
     return found  # type: ignore[no-any-return]
 
 
-def _function(role: str, given: Any) -> TorchFunction:
-    function = load_named(given) if isinstance(given, str) else given
+def _raise(error: BaseException, *_: object) -> None:
+    raise error
+
+
+def _as_function(role: str, function: Any) -> TorchFunction:
     if isinstance(function, type) and issubclass(function, torch.autograd.Function):
         return TorchFunction(cast(Any, function).apply, function.__name__)
     if not callable(function) or isinstance(function, type):

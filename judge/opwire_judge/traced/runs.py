@@ -73,9 +73,7 @@ def judge_function(
         clock = clock_for(device) if asked.time else None
         seed, rules = options.seed, options.rules
         setup = FunctionSetup(
-            Pairings(
-                asked.specification, asked.candidate, asked.inputs, asked.dims, seed, supervisor
-            ),
+            Pairings(asked, seed, supervisor),
             CaseOptions(seed, device, asked.fixed, asked.layouts, rules.wants_gradients),
             Comparison(rules.allow, rules.slack, strict=False),
         )

@@ -30,7 +30,7 @@ def replayed(
 ) -> tuple[ReportPart, str]:
     """Judges the one case, under the rules that were saved with it."""
     dims, seed = {name: [size] for name, size in saved.key.sizes.items()}, saved.options.seed
-    pairings = Pairings(asked.specification, asked.candidate, asked.inputs, dims, seed, supervisor)
+    pairings = Pairings(replace(asked, dims=dims), seed, supervisor)
     setup, name = (
         FunctionSetup(pairings, saved.options, saved.comparison),
         pairings.at(saved.key.sizes).candidate.name,

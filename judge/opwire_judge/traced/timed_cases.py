@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -15,6 +16,8 @@ from .memory import is_out_of_memory
 from .roundings import is_discrete
 from .tensors import as_real, refilled
 
+_TRIALS = 6
+
 
 def timed_number(variation: str) -> int | None:
     """Which timed run has this name, if one has."""
@@ -24,56 +27,66 @@ def timed_number(variation: str) -> int | None:
 class TimedCases:
     """Rolls each input's elements round and scales its floats, on the device, where that is quick.
 
-    Values keep their spread, so the work stays the same. Making it raises `Unjudgeable` if the
-    specification cannot take even the rolling.
+    Values keep their spread, so the work stays the same. It does only one of the two if the
+    specification cannot take both, and making it raises `Unjudgeable` if that can take neither.
     """
 
     def __init__(self, cases: ExampleCases, seed: int) -> None:
         self._cases, self._seed = cases, seed
         self.example = cases.case(Variation(EXAMPLE))
+        self._has_finite_results = _are_finite(self._results(self.example))
         inputs = cases.inputs()
-        self._rolled = [name for name, x in inputs.items() if may_be_reordered(x)]
-        self._scaled = [name for name in self._rolled if is_plain_float(inputs[name].values)]
-        if not self._suits(self.case(0)):
-            self._scaled = []
-            if not self._suits(self.case(0)):
-                raise Unjudgeable
+        movable = [name for name, x in inputs.items() if may_be_reordered(x)]
+        floats = [name for name in movable if is_plain_float(inputs[name].values)]
+        for rolled, scaled in ((movable, floats), (movable, []), ([], floats)):
+            self._rolled, self._scaled = rolled, scaled
+            if all(map(self._suits, range(_TRIALS))):
+                return
+        raise Unjudgeable
 
     @property
     def vary(self) -> bool:
-        return bool(self._rolled)
+        return bool(self._rolled or self._scaled)
 
     def case(self, number: int) -> FunctionCase:
         chance, example = random.Random(f"{self._seed} {number}"), self.example
 
-        def changed(x: Tensor, is_scaled: bool) -> Tensor:
+        def changed(x: Tensor, is_rolled: bool, is_scaled: bool) -> Tensor:
             # The first run has the smallest factor, and so shows whether scaling is safe.
             factor = chance.uniform(0.5, 1) if number else 0.5
-            head, tail = x.flatten().tensor_split([chance.randrange(x.numel() or 1)])
+            head, tail = x.flatten().tensor_split([chance.randrange(x.numel() or 1) * is_rolled])
             rolled = torch.cat([tail, head]).view(x.shape)
             if x.is_floating_point() and is_discrete(x.dtype):  # PyTorch cannot compute in float8.
                 return refilled(x, rolled.float())
             return refilled(x, rolled * factor if is_scaled else rolled)
 
         tensors = {
-            name: changed(example.tensors[name], name in self._scaled) for name in self._rolled
+            name: changed(x, name in self._rolled, name in self._scaled)
+            for name, x in example.tensors.items()
+            if name in (*self._rolled, *self._scaled)
         }
         return replace(
             example,
             variation=f"timed run {number}",
             tensors=example.tensors | tensors,
-            upstream={name: changed(x, True) for name, x in example.upstream.items()},
+            upstream={name: changed(x, True, True) for name, x in example.upstream.items()},
         )
 
-    def _suits(self, case: FunctionCase) -> bool:
-        """Whether the specification takes it, and is as finite on it as on the example."""
+    def is_as_finite(self, results: Mapping[str, Tensor]) -> bool:
+        """Whether these results of the specification's are as finite as the example's."""
+        return _are_finite(results) or not self._has_finite_results
+
+    def _suits(self, number: int) -> bool:
         try:
-            return self._is_finite(case) or not self._is_finite(self.example)
+            return self.is_as_finite(self._results(self.case(number)))
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             return False
 
-    def _is_finite(self, case: FunctionCase) -> bool:
-        results = self._cases.specification.results(case, copies(case.tensors)).values()
-        return all(bool(as_real(y.detach()).double().isfinite().all()) for y in results)
+    def _results(self, case: FunctionCase) -> dict[str, Tensor]:
+        return self._cases.specification.results(case, copies(case.tensors))
+
+
+def _are_finite(results: Mapping[str, Tensor]) -> bool:
+    return all(bool(as_real(y.detach()).double().isfinite().all()) for y in results.values())

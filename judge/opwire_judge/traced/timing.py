@@ -24,10 +24,11 @@ from .functions import (
     aliases,
     changed_inputs,
     copies,
+    dirty_free_memory,
     requiring_gradients,
     written_results,
 )
-from .judging import FunctionCheck, outputs_of
+from .judging import FunctionCheck, Unjudgeable, outputs_of, verdict_on_error
 from .memory import is_out_of_memory
 from .open_example import FunctionSetup, OpenExample
 from .tensors import as_real
@@ -37,6 +38,7 @@ from .traffic import least_bytes
 # The least and the most runs, and the seconds after which the least will do.
 _WARM_UP = 2, 10, 1.0
 _TIMED = 6, 60, 3.0
+_RUNS_OF_A_STAGE = 600
 _PROBE_EVERY = 6
 """One in so many runs looks for work on other streams, and is not timed."""
 _WAKING_SECONDS = 10e-6
@@ -80,11 +82,18 @@ class StageTimer:
         """Raises `Unjudgeable` if the specification has no clear answer to a timed run."""
         samples, suspects = _Samples(), dict[str, _TimedRun]()
         for number, is_warm in _schedule():
+            # No contents come twice, in the two stages either.
+            number += backward * _RUNS_OF_A_STAGE
             run = self._run(number, backward, samples if is_warm else _Samples())
             if isinstance(run, Verdict):
                 return *self._judged(number, backward, run), None
-            suspects["worst"] = max(suspects.get("worst", run), run, key=lambda x: x.distance)
-            suspects["fastest"] = min(suspects.get("fastest", run), run, key=lambda x: x.seconds)
+            if run is not None:
+                suspects["worst"] = max(suspects.get("worst", run), run, key=lambda x: x.distance)
+                suspects["fastest"] = min(
+                    suspects.get("fastest", run), run, key=lambda x: x.seconds
+                )
+        if len(samples.candidate) < 2 or not samples.left_running:
+            raise Unjudgeable
         for run in {each.number: each for each in suspects.values()}.values():
             check, verdict = self._judged(run.number, backward, run.call)
             if verdict.status is not Status.PASSED:
@@ -92,22 +101,24 @@ class StageTimer:
         timing, note = self._timing(samples, backward)
         return check, replace(verdict, note=note), timing
 
-    def _run(self, number: int, backward: bool, samples: _Samples) -> _TimedRun | Verdict:
+    def _run(self, number: int, backward: bool, samples: _Samples) -> _TimedRun | Verdict | None:
+        """Gives None, and does not call the candidate, if the contents are no fair test."""
         case, is_probe = self._cases.case(number), number % _PROBE_EVERY == _PROBE_EVERY - 1
+        if not (reference_run := self._reference_run(case, backward)):
+            return None
+        right, reference = reference_run
         measure = self._clock.left_running if is_probe else self._clock.measure
         # Memory of a changing size moves the buffers that follow it.
-        _spacer = next(iter(case.tensors.values())).new_empty(number % 8 << 17)
+        _spacer = (first := next(iter(case.tensors.values()))).new_empty(number % 8 << 17)
+        dirty_free_memory([y.nbytes for y in outputs_of(right, case).values()], first.device)
         try:
             with self._candidate.supervisor.watching():
-                call, seconds = _timed_call(self._candidate, case, backward, measure, plain=True)
+                call, seconds = _timed_call(self._candidate, case, backward, measure)
+                call = _plain_copy(call)
         except _NotPlain as error:
             return Verdict(Status.FAILED).failed("subclass", str(error))
         except (Exception, SystemExit) as error:
-            if is_out_of_memory(error):
-                raise
-            return self._setup.comparison.on_error(error)
-        specification = self._example.cases.specification
-        right, reference = _timed_call(specification, case, backward, self._clock.measure)
+            return verdict_on_error(error, case, self._setup.comparison)
         (samples.left_running if is_probe else samples.candidate).append(seconds)
         samples.specification.append(reference)
         distance = _distance(outputs_of(call, case), outputs_of(right, case))
@@ -115,6 +126,17 @@ class StageTimer:
         return _TimedRun(
             number, call, math.inf if is_probe else seconds, math.inf if is_changed else distance
         )
+
+    def _reference_run(self, case: FunctionCase, backward: bool) -> tuple[CallRecord, float] | None:
+        try:
+            run = _timed_call(
+                self._example.cases.specification, case, backward, self._clock.measure
+            )
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return None
+        return run if self._cases.is_as_finite(run[0].results) else None
 
     def _judged(
         self, number: int, backward: bool, seen: CallRecord | Verdict
@@ -167,7 +189,6 @@ def _timed_call(
     case: FunctionCase,
     backward: bool,
     measure: Callable[[Callable[[], Any]], tuple[Any, float]],
-    plain: bool = False,
 ) -> tuple[CallRecord, float]:
     """One call on fresh copies, of which only the function's own work is measured."""
     own, upstream = copies(case.tensors), copies(case.upstream if backward else {})
@@ -185,16 +206,21 @@ def _timed_call(
 
     (results, found), seconds = function.using(case, passed, lambda x: measure(lambda: work(x)))
     gradients = dict(zip(case.wanted, found, strict=False))
-    for y in (*results.values(), *found) if plain else ():
+    results |= written_results(case, passed)
+    return CallRecord(results, gradients, changed_inputs(case, own, upstream)), seconds
+
+
+def _plain_copy(call: CallRecord) -> CallRecord:
+    """The candidate may write to its buffers again."""
+    for y in (*call.results.values(), *call.gradients.values()):
         if y is not None and type(y) not in (Tensor, torch.nn.Parameter):
             raise _NotPlain(f"expected plain tensors from a timed run, got {type(y).__name__}")
-    results |= written_results(case, passed)
-    call = CallRecord(
-        {name: y.detach().clone() for name, y in results.items()},
-        {name: g if g is None else g.detach().clone() for name, g in gradients.items()},
-        changed_inputs(case, own, upstream),
+    return call._replace(
+        results={name: y.detach().clone() for name, y in call.results.items()},
+        gradients={
+            name: g if g is None else g.detach().clone() for name, g in call.gradients.items()
+        },
     )
-    return call, seconds
 
 
 def _distance(got: Mapping[OutputName, Tensor], right: Mapping[OutputName, Tensor]) -> float:
@@ -203,8 +229,8 @@ def _distance(got: Mapping[OutputName, Tensor], right: Mapping[OutputName, Tenso
     for name, y in right.items():
         if name not in got or (got[name].shape, got[name].dtype) != (y.shape, y.dtype):
             return math.inf
-        ours, theirs = as_real(y).double(), as_real(got[name].to(y.device)).double()
-        errors = (theirs - ours).abs().masked_fill(theirs == ours, 0)
+        ours, theirs = as_real(y.detach()).double(), as_real(got[name].to(y.device)).double()
+        errors = (theirs - ours).abs().masked_fill((theirs == ours) | ours.isnan(), 0)
         size = float(ours.nan_to_num(0, 0, 0).abs().mean()) or 1.0
         distances += [float(errors.nan_to_num(math.inf).max()) / size] if y.numel() else []
     return max(distances)

@@ -29,8 +29,8 @@ from opwire_kernels.jobs import Device, Job, Limits, Outcome
 
 from . import messages
 from .messages import (
+    CannotGoOn,
     DeviceAssignment,
-    DeviceLost,
     RunnerLimits,
     RunnerReady,
     RunnerReport,
@@ -81,7 +81,7 @@ def main(channel: Channel, limits: RunnerLimits, folder: Path) -> None:
             subject = DeviceSubject(open_executor(work.device, work.note, work.limits))
             report = TaskFinished(subject.name, subject.device, _findings(subject, work))
         except _ContextLost as fault:
-            report = DeviceLost(f"met a fault of the GPU: {fault}")
+            report = CannotGoOn(f"met a fault of the GPU: {fault}")
         except OpwireError as error:
             report = TaskRefused(error.code, error.message)
 

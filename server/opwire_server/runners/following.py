@@ -10,7 +10,7 @@ from opwire_judge.supervision import Loss
 from opwire_kernels.errors import from_code
 
 from .handle import RunnerHandle
-from .messages import CandidateRuns, DeviceLost, StepBegins, TaskFinished, TaskRefused
+from .messages import CandidateRuns, CannotGoOn, StepBegins, TaskFinished, TaskRefused
 from .turns import DeviceTurns
 
 
@@ -57,7 +57,7 @@ class RunnerFollower:
                         return report
                     case TaskRefused(code, message):
                         raise from_code(code, message)
-                    case DeviceLost():
+                    case CannotGoOn():
                         return await self._lost(fault=report)
                     case CandidateRuns(is_running):
                         self._set(self._deadlines.candidate, is_running)
@@ -77,9 +77,11 @@ class RunnerFollower:
         else:
             self._due.pop(limit, None)
 
-    async def _lost(self, late: TimeLimit | None = None, fault: DeviceLost | None = None) -> Loss:
+    async def _lost(self, late: TimeLimit | None = None, fault: CannotGoOn | None = None) -> Loss:
         ending, deadlines = await self._runner.end(wants_cause=fault is None), self._deadlines
         in_candidate = deadlines.candidate is not NO_LIMIT and deadlines.candidate in self._due
+        # Files are measured a moment after they are written, and the judge writes none.
+        in_candidate |= ending.is_out_of_disk
         return Loss(
             cause=(late or fault or ending).cause,
             in_candidate=in_candidate and late in (None, deadlines.candidate),

@@ -25,7 +25,7 @@ from . import messages
 from .files import FILES, CapturedText
 from .messages import (
     CandidateRuns,
-    DeviceLost,
+    CannotGoOn,
     FunctionAssignment,
     RunnerLimits,
     RunnerReady,
@@ -95,9 +95,11 @@ class _ServerAsSupervisor(Supervisor):
         self._send(CandidateRuns(True))
         try:
             yield
-        except BaseException as error:
+        except (Exception, SystemExit) as error:
             self.check_device(error)
             raise
+        except BaseException as error:
+            self._give_up(f"raised {error_with_line(error)}", error)
         else:
             self.check_device(None)
         finally:
@@ -113,11 +115,15 @@ class _ServerAsSupervisor(Supervisor):
     def check_device(self, error: BaseException | None) -> None:
         """Waits for the whole device. If it has faulted, this waits to be replaced."""
         if fault := self.device_fault():
-            cause = f"made the GPU fault: {error_with_line(error) if error else fault}"
-            self._send(
-                DeviceLost(self.plain(cause), self.plain(user_traceback(error) if error else ""))
+            self._give_up(
+                f"made the GPU fault: {error_with_line(error) if error else fault}", error
             )
-            self._channel.receive()
+
+    def _give_up(self, cause: str, error: BaseException | None) -> None:
+        self._send(
+            CannotGoOn(self.plain(cause), self.plain(user_traceback(error) if error else ""))
+        )
+        self._channel.receive()
 
     def _send(self, report: RunnerReport) -> None:
         self._channel.send(messages.encode(report))
@@ -170,6 +176,7 @@ def _asked(task: FunctionTask, examples: object, folder: Path) -> FunctionValida
         task.layouts,
         task.time,
         replay,
+        task.training,
     )
 
 

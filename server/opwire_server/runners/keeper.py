@@ -152,7 +152,7 @@ class _KeptRunner:
             self._processes = psutil.Process().children(recursive=True)
             if sum(map(folder_bytes, self._folders)) > limits.file_bytes:
                 limit = f"{limits.file_bytes} bytes of files (--max-runner-file-bytes)"
-                return RunnerEnding(f"wrote more than {limit}")
+                return RunnerEnding(f"wrote more than {limit}", is_out_of_disk=True)
         # The first figure is quick, but counts shared pages once for each process.
         figures = (lambda x: x.memory_info().rss, lambda x: x.memory_full_info().pss)
         if all(self._total(figure) > limits.memory_bytes for figure in figures):

@@ -37,6 +37,7 @@ class RunnerEnding(_RunnerMessage):
 
     cause: str
     is_out_of_memory: bool = False
+    is_out_of_disk: bool = False
     traceback: str = ""
     output: str = ""
 
@@ -76,8 +77,8 @@ class CandidateRuns(_RunnerMessage):
     is_running: bool
 
 
-class DeviceLost(_RunnerMessage):
-    """The GPU has faulted, so this process can no longer use it."""
+class CannotGoOn(_RunnerMessage):
+    """The runner must be replaced, as after a fault of the GPU."""
 
     cause: str
     traceback: str = ""
@@ -95,7 +96,7 @@ class TaskRefused(_RunnerMessage):
 
 
 RunnerReport: TypeAlias = (
-    RunnerReady | StepBegins | CandidateRuns | DeviceLost | TaskFinished | TaskRefused
+    RunnerReady | StepBegins | CandidateRuns | CannotGoOn | TaskFinished | TaskRefused
 )
 
 encode = msgspec.msgpack.Encoder().encode
