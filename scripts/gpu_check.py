@@ -30,7 +30,8 @@ DTYPE_GROUPS = (
     ("float64",),
     ("int8", "int16"),
     ("int32", "int64"),
-    ("uint8", "bool"),
+    ("uint8", "bool", "float8_e4m3fn", "float8_e5m2"),
+    ("uint16", "uint32", "uint64"),
 )
 SEED = 5
 CORES_FOR_STANDARD = 12

@@ -11,7 +11,12 @@ from opwire_kernels import dtypes
 from opwire_kernels.ops import OPS, Op
 
 WIDTH = 92
-FAMILIES = {dtypes.FLOATS: "floats", dtypes.NUMBERS: "numbers", dtypes.ALL: "any dtype"}
+FAMILIES = {
+    dtypes.FLOATS: "floats",
+    dtypes.NUMBERS: "numbers",
+    dtypes.ORDERED: "numbers or bools",
+    dtypes.ALL: "any dtype",
+}
 SAMPLE_TENSORS = ["[-0.5, 0.0, 0.75]", "[2.0, -4.0, 0.75]"]
 """For an op whose definition has no example of its own."""
 

@@ -271,6 +271,7 @@ class Ops(Generic[OpResult]):
 
     def cast(self, x: TensorLike, /, dtype: DTypeLike) -> OpResult:
         """Converts to `dtype`. Floats become integers by truncation, saturating, with NaN as 0.
+        A float8 result saturates too, even from an infinity.
 
         Args:
             x: A tensor of any dtype.
@@ -448,7 +449,7 @@ class Ops(Generic[OpResult]):
         """`a == b`.
 
         Args:
-            a: A tensor of any dtype.
+            a: A tensor of numbers or bools.
             b: A tensor of the dtype of `a`.
 
         Example:
@@ -550,7 +551,7 @@ class Ops(Generic[OpResult]):
         """`a > b`.
 
         Args:
-            a: A tensor of any dtype.
+            a: A tensor of numbers or bools.
             b: A tensor of the dtype of `a`.
 
         Example:
@@ -563,7 +564,7 @@ class Ops(Generic[OpResult]):
         """`a >= b`.
 
         Args:
-            a: A tensor of any dtype.
+            a: A tensor of numbers or bools.
             b: A tensor of the dtype of `a`.
 
         Example:
@@ -647,7 +648,7 @@ class Ops(Generic[OpResult]):
         """`a < b`.
 
         Args:
-            a: A tensor of any dtype.
+            a: A tensor of numbers or bools.
             b: A tensor of the dtype of `a`.
 
         Example:
@@ -660,7 +661,7 @@ class Ops(Generic[OpResult]):
         """`a <= b`.
 
         Args:
-            a: A tensor of any dtype.
+            a: A tensor of numbers or bools.
             b: A tensor of the dtype of `a`.
 
         Example:
@@ -920,7 +921,7 @@ class Ops(Generic[OpResult]):
         """`a != b`.
 
         Args:
-            a: A tensor of any dtype.
+            a: A tensor of numbers or bools.
             b: A tensor of the dtype of `a`.
 
         Example:

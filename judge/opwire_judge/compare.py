@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, Array, is_narrow
+from opwire_kernels.dtypes import ALL_FLOATS, Array, is_narrow
 
 from .allowances import FLUSH_SUBNORMALS, SIGNED_ZERO
 from .catalogue.precision import format_of, nearest, ulp, widen
@@ -110,14 +110,14 @@ def _faults(
     if wrong.any():
         flushed = wrong & _explained_by_flushing(found, expected, strict, slack)
         rest = wrong & ~flushed
-        if expected.dtype in FLOATS:
+        if expected.dtype in ALL_FLOATS:
             right = nearest(expected.values, expected.dtype)
             faults["nan"] = rest & (np.isnan(found) | np.isnan(right))
             faults["infinity"] = rest & (np.isinf(found) | np.isinf(right))
         faults["value"] = rest
         if FLUSH_SUBNORMALS not in allow:
             faults["flushed-subnormal"] = flushed
-    if expected.dtype in FLOATS and SIGNED_ZERO not in allow:
+    if expected.dtype in ALL_FLOATS and SIGNED_ZERO not in allow:
         faults["signed-zero"] = judged & ~wrong & _wrong_zeros(found, expected, strict)
     if is_narrow(expected.dtype) and not strict and slack <= 1:
         faults["truncated"] = _truncated(found, expected, judged)
@@ -138,7 +138,7 @@ def _radius(expected: Expected, strict: bool, slack: float) -> Array:
 
 
 def _allowed(expected: Expected, strict: bool, slack: float) -> Array:
-    if expected.dtype not in FLOATS or expected.exact:
+    if expected.dtype not in ALL_FLOATS or expected.exact:
         return expected.budget
     return np.asarray(_radius(expected, strict, slack) + ulp(expected.values, expected.dtype) / 2)
 
@@ -146,7 +146,7 @@ def _allowed(expected: Expected, strict: bool, slack: float) -> Array:
 def _within(found: Array, expected: Expected, strict: bool, slack: float) -> Array:
     """Where `found` is the rounding of some number within the budget."""
     values = expected.values
-    if expected.dtype not in FLOATS:
+    if expected.dtype not in ALL_FLOATS:
         return np.asarray(_errors(found, expected) <= expected.budget)
     radius = _radius(expected, strict, slack)
     passed = np.asarray((np.abs(found - values) <= radius) | (found == values))
@@ -164,7 +164,7 @@ def _explained_by_flushing(found: Array, expected: Expected, strict: bool, slack
     explained = np.zeros(found.shape, bool)
     for answer in (expected, *expected.flushed()):
         explained |= ~_judged(answer, strict) | _within(found, answer, strict, slack)
-        if answer.dtype in FLOATS:
+        if answer.dtype in ALL_FLOATS:
             explained |= (found == 0) & _may_be_subnormal(answer, strict, slack)
     return explained
 
@@ -196,7 +196,7 @@ def _truncated(found: Array, expected: Expected, judged: Array) -> Array:
 
 def _errors(found: Array, expected: Expected) -> Array:
     values = expected.values
-    if expected.dtype in FLOATS:
+    if expected.dtype in ALL_FLOATS:
         return np.asarray(np.abs(found - values))
     # Unsigned subtraction is exact, where int64 would overflow and float64 would round.
     high, low = np.maximum(found, values), np.minimum(found, values)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwire_kernels.compiler.expand import infer
-from opwire_kernels.dtypes import FLOATS, Array, DType, as_dtype
+from opwire_kernels.dtypes import ALL_FLOATS, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.ops import Op, lookup
 from opwire_kernels.program import Spec
@@ -89,7 +89,7 @@ class OpExamples:
             name = input_name(op.name, at)
             is_fixed = name.partition("[")[0] in self.fixed
             if x is not None:
-                use = InputUse.VALUES if x.dtype in FLOATS else InputUse.LABELS
+                use = InputUse.VALUES if x.dtype in ALL_FLOATS else InputUse.LABELS
                 inputs[name] = ExampleInput(
                     widen(x), InputUse.FIXED if is_fixed else use, limits.get(at)
                 )
@@ -111,9 +111,11 @@ class OpExamples:
             for at, x in enumerate(tensors)
         )
         grads: list[Array | None] = []
-        if reference.gradient and any(x is not None and x.dtype in FLOATS for x in varied):
+        if reference.gradient and any(x is not None and x.dtype in ALL_FLOATS for x in varied):
             grads = [
-                narrow(variation.upstream(y.values, random), y.dtype) if y.dtype in FLOATS else None
+                narrow(variation.upstream(y.values, random), y.dtype)
+                if y.dtype in ALL_FLOATS
+                else None
                 for y in catalogue.expect_results(op.name, varied, attrs)
             ]
         if layout := variation.layout:
@@ -149,5 +151,5 @@ def _refilled(x: Array, values: Array | None) -> Array:
     if values is None:
         return x
     copy = StridedTensor.of(x).copy().view()
-    copy[...] = narrow(values, x.dtype) if x.dtype in FLOATS else values
+    copy[...] = narrow(values, x.dtype) if x.dtype in ALL_FLOATS else values
     return copy

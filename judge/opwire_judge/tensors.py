@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.dtypes import ALL_FLOATS, Array
 from opwire_kernels.frameworks import as_array
 from opwire_kernels.layout import Layout
 
@@ -54,7 +54,7 @@ class WatchedCopies:
             if tensor is not None:
                 middle = slice(tensor.size // 8, tensor.size - tensor.size // 8)
                 other = np.flip(tensor).flatten()[middle]
-                tensor.flat[middle] = other + other if tensor.dtype in FLOATS else other
+                tensor.flat[middle] = other + other if tensor.dtype in ALL_FLOATS else other
 
     def restore(self) -> None:
         """Puts the original contents back, in place."""
@@ -72,7 +72,7 @@ class WatchedCopies:
 def differences(first: Array, second: Array) -> Array:
     """Where two tensors of one shape and dtype differ in their bits. All NaNs count as one."""
     differ = np.asarray(_bits(first) != _bits(second))
-    if first.dtype in FLOATS and differ.any():
+    if first.dtype in ALL_FLOATS and differ.any():
         with np.errstate(invalid="ignore"):
             return np.asarray(differ & ~(np.isnan(first) & np.isnan(second)))
     return differ

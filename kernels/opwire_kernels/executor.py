@@ -10,7 +10,7 @@ from .backends import Task
 from .cache import BoundedCache
 from .compiler.plan import Kernel, Plan
 from .devices import open_device
-from .dtypes import FLOATS
+from .dtypes import ALL_FLOATS
 from .errors import TooLarge, as_opwire_error
 from .jobs import Allocate, Device, DirectJob, Job, Limits, Outcome, PlannedJob, Result, Tensor
 
@@ -103,7 +103,7 @@ class LocalExecutor:
         return entry, tensors
 
     def _prepare(self, job: PlannedJob, plan: Plan) -> _CachedPlan:
-        floats = [x is not None and x.dtype in FLOATS for x in job.inputs]
+        floats = [x is not None and x.dtype in ALL_FLOATS for x in job.inputs]
         has_gradient = None if job.gradient_count is None else floats
         return _CachedPlan(plan, self._backend.prepare(plan), job.output_count, has_gradient)
 

@@ -41,7 +41,13 @@ def to_numpy(value: Any) -> Array:
         value = value.detach().resolve_neg()
     if modules.isdisjoint(("torch", "paddle", "mindspore")):
         return np.asarray(value)
-    if "bfloat16" not in str(value.dtype).lower():
+    name = str(value.dtype).lower().rpartition(".")[2]
+    if name.startswith("float8"):
+        dtype = as_dtype(name)
+        if "torch" in modules:
+            return np.asarray(value.view(sys.modules["torch"].uint8).numpy()).view(dtype)
+        return np.asarray(value.astype("float32").numpy()).astype(dtype)
+    if "bfloat16" not in name:
         return np.asarray(value.numpy())
     # None of the three hands NumPy a bfloat16 array. PyTorch and Paddle hand over its bits.
     if "mindspore" in modules:

@@ -12,7 +12,7 @@ import opwire as ow
 from opwire_kernels.backends.cuda.generate.work import Launch
 from opwire_kernels.backends.cuda.schedule import schedule
 from opwire_kernels.compiler.pipeline import plan_program
-from opwire_kernels.dtypes import FLOATS, as_dtype
+from opwire_kernels.dtypes import ALL_FLOATS, as_dtype
 from tests.support import DEVICES
 
 CUDA_DEVICES = DEVICES[1:]
@@ -103,7 +103,7 @@ def _compare(got, expected, exact, label):
         assert got is None, label
         return
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype), label
-    if got.dtype not in FLOATS:
+    if got.dtype not in ALL_FLOATS:
         np.testing.assert_array_equal(got, expected, err_msg=label)
         return
     tolerance = 0 if exact else {2: 2.0**-7, 4: 2.0**-18, 8: 2.0**-46}[got.itemsize]
@@ -171,6 +171,8 @@ def _others():
     yield sample(lambda c, x: ow.where(c, x, 2), ow.Spec((99,), "bool"), (99,), templates="vector")
     yield sample(lambda x: ow.cast(x, "bfloat16"), (99,), dtype="int64", templates="vector")
     yield sample(lambda x: ow.cast(x, "int16"), (99,), dtype="float16", templates="vector")
+    yield sample(lambda x: ow.cast(x, "float8_e5m2"), (99,), dtype="uint64", templates="vector")
+    yield sample(lambda x: ow.cast(x, "uint64"), (99,), dtype="float8_e4m3fn", templates="vector")
     yield sample(lambda x, y: x // y + x % y, (99,), (99,), dtype="int32", templates="vector")
     yield sample(lambda x: ow.any(x, 0), (99, 32), dtype="bool", templates="columns")
     yield sample(lambda x: ow.all(x, 1), (32, 99), dtype="bool", templates="long_rows")

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from opwire_kernels.dtypes import ALL, BOOL, FLOATS, INTEGERS, NUMBERS, is_narrow
+from opwire_kernels.dtypes import ALL, ALL_FLOATS, BOOL, INTEGERS, NUMBERS, is_narrow
 from tests.cuda.samples import on_cuda, place
 
 
@@ -24,10 +24,12 @@ def edges(dtype):
 def hard_to_round(dtype):
     """Ties of every narrower type, and their neighbours in `dtype`, over the whole range."""
     if is_narrow(dtype):
-        return np.arange(2**16, dtype=np.uint16).view(dtype)
+        return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
     if dtype == BOOL:
         return edges(dtype)
-    ties = [(2**bits + odd, bits) for bits in (8, 11, 24, 53) for odd in (0, 1, 3, 2**bits - 1)]
+    ties = [
+        (2**bits + odd, bits) for bits in (3, 4, 8, 11, 24, 53) for odd in (0, 1, 3, 2**bits - 1)
+    ]
     if dtype in INTEGERS:
         limits = np.iinfo(dtype)
         shifted = [tie << shift for tie, _ in [(1, 0), *ties] for shift in range(64)]
@@ -49,7 +51,7 @@ def assert_same_bits(device, calls):
         got, expected = (each.result() for each in pending)
         bits = f"u{got.itemsize}"
         wrong = got.view(bits) != expected.view(bits)
-        if got.dtype in FLOATS:
+        if got.dtype in ALL_FLOATS:
             with np.errstate(invalid="ignore"):
                 wrong &= ~(np.isnan(got) & np.isnan(expected))
         shown = [x[wrong][:3] for x in (*inputs, got, expected)]

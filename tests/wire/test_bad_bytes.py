@@ -81,7 +81,7 @@ def test_bytes_that_are_no_request(data, text):
         (neg(strides=[1]), InvalidArgument, "unknown field `strides` - at `$.inputs[0]`"),
         (neg(dtype="object"), UnsupportedDtype, "neg: inputs[0]: expected a dtype"),
         (neg(dtype="flaot32"), UnsupportedDtype, "did you mean 'float32'"),
-        (neg(dtype="uint32"), UnsupportedDtype, "'uint32'"),
+        (neg(dtype="complex64"), UnsupportedDtype, "'complex64'"),
         (neg(data="text"), InvalidArgument, "$.inputs[0].data"),
         (neg(data=bytes(23)), InvalidArgument, "expected 24 bytes"),
         (neg(data=bytes(28)), InvalidArgument, "got 28"),

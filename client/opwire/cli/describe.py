@@ -26,6 +26,7 @@ _FAMILIES = {
     "floats": [dtypes.NAMES[dtype] for dtype in dtypes.FLOATS],
     "integers": [dtypes.NAMES[dtype] for dtype in dtypes.INTEGERS],
     "bool": ["bool"],
+    "float8": [dtypes.NAMES[dtype] for dtype in dtypes.FLOAT8S],
 }
 
 
@@ -47,7 +48,9 @@ def ops(url: Url = None, token_file: TokenFile = None) -> None:
         lines = list(map(_op_line, msgspec.convert(described, list[_Listed])))
     except msgspec.ValidationError as error:
         raise BadResponse(f"expected a list of ops from /v1/ops: {error}") from None
-    legend = [f"{family}: {', '.join(_FAMILIES[family])}" for family in ("floats", "integers")]
+    legend = [
+        f"{family}: {', '.join(_FAMILIES[family])}" for family in ("floats", "integers", "float8")
+    ]
     show(printable("\n".join([*lines, "", *legend])))
 
 
@@ -69,7 +72,7 @@ def _server(address: str, token_file: Path | None) -> "contextlib.closing[Remote
 
 def _op_line(op: _Listed) -> str:
     families = [name for name, members in _FAMILIES.items() if members[0] in op.dtypes]
-    return f"{op.name:<14} {', '.join(families):<23} {op.signature.removeprefix(op.name)}"
+    return f"{op.name:<14} {', '.join(families):<31} {op.signature.removeprefix(op.name)}"
 
 
 def _local_facts() -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOAT64, FLOATS, Array, as_dtype, is_narrow
+from opwire_kernels.dtypes import ALL_FLOATS, FLOAT64, Array, as_dtype, is_narrow
 from opwire_kernels.errors import InvalidArgument
 from opwire_kernels.program import Attrs
 
@@ -114,12 +114,12 @@ def _estimates(
         if gradient:
             leeway = leeway + budget * (half / precision.function)
         unspecified = ~np.isfinite(values) & (gradient or _has_infinity(op, tensors, values))
-        if model.values.shape == values.shape and model.dtype in FLOATS:
+        if model.values.shape == values.shape and model.dtype in ALL_FLOATS:
             share = _share(values, model, lookup(op).elementwise)
             budget, leeway = budget + 2 * share * model.budget, leeway + share * model.leeway
             leeway = np.where(model.places_only, np.inf, leeway)
             unspecified = unspecified | model.unspecified
-        dtype = model.dtype if model.dtype in FLOATS else None
+        dtype = model.dtype if model.dtype in ALL_FLOATS else None
         estimates.append(Estimate(values, budget, leeway, dtype, unspecified=unspecified))
     return estimates
 
@@ -129,7 +129,7 @@ def _exact(result: Array | None, model: Expected | None) -> Estimate | None:
     if result is None or model is None:
         return None
     own_dtype = result.dtype.kind == "b"
-    if model.dtype in FLOATS and not own_dtype:
+    if model.dtype in ALL_FLOATS and not own_dtype:
         return Estimate(result.astype(FLOAT64), dtype=model.dtype)
     dtype = as_dtype(result.dtype) if own_dtype else model.dtype
     return Estimate(result.astype(dtype), dtype=dtype)

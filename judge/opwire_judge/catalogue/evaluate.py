@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, Array, DType, as_dtype, is_narrow
+from opwire_kernels.dtypes import ALL_FLOATS, Array, DType, as_dtype, is_half, is_narrow
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype
 from opwire_kernels.program import Attrs, Shape
 
@@ -56,7 +56,7 @@ def expect_gradients(
     reference, inputs = lookup(op), _native(inputs)
     dtype = data_dtype(reference, inputs)
     grads = _checked_upstream(op, result_specs(op, inputs, attrs), per_result(grad_output))
-    if dtype not in FLOATS or all(each is None for each in grads):
+    if dtype not in ALL_FLOATS or all(each is None for each in grads):
         return [_no_gradient(each) for each in inputs]
 
     def estimate(precision: Precision, tensors: list[Any]) -> Sequence[Estimate | None]:
@@ -85,9 +85,9 @@ def _checked_upstream(op: str, specs: Sequence[tuple[Shape, DType]], grads: Inpu
     pairs = list(zip(specs, grads, strict=True))
     for (shape, dtype), grad in pairs:
         found = None if grad is None else grad.shape
-        if found != shape and (grad is not None or dtype in FLOATS):
+        if found != shape and (grad is not None or dtype in ALL_FLOATS):
             raise InvalidArgument(f"{op}: expected grad_output of shape {shape}, got {found}")
-    return [grad if dtype in FLOATS else None for (_, dtype), grad in pairs]
+    return [grad if dtype in ALL_FLOATS else None for (_, dtype), grad in pairs]
 
 
 def data_dtype(reference: Reference, inputs: Inputs) -> DType:
@@ -124,7 +124,7 @@ def settle(
 
     @functools.cache
     def flushed_attempts() -> list[Sequence[Estimate | None]]:
-        return [attempt(True, False), attempt(True, True)] if dtype in FLOATS else []
+        return [attempt(True, False), attempt(True, True)] if dtype in ALL_FLOATS else []
 
     def flushed(position: int) -> list[Expected]:
         estimates = (each[position] for each in flushed_attempts())
@@ -132,7 +132,7 @@ def settle(
 
     def answer(position: int, found: Estimate) -> Expected:
         expected = replace(_expected(found, dtype), flushed=functools.partial(flushed, position))
-        if not (typical and is_narrow(expected.dtype) and expected.values.size):
+        if not (typical and is_half(expected.dtype) and expected.values.size):
             return expected
         with np.errstate(all="ignore"):
             return replace(expected, statistics=error_statistics(expected, found.shared))
@@ -192,7 +192,7 @@ def _gradients(
 def _expected(estimate: Estimate, dtype: DType) -> Expected:
     """Fills in an estimate. A finite value with no finite bound becomes unspecified."""
     dtype = estimate.dtype or dtype
-    values = np.asarray(estimate.values, np.float64 if dtype in FLOATS else dtype)
+    values = np.asarray(estimate.values, np.float64 if dtype in ALL_FLOATS else dtype)
 
     def spread(field: Any) -> Array:
         return np.broadcast_to(field, values.shape)
@@ -210,7 +210,7 @@ def _expected(estimate: Estimate, dtype: DType) -> Expected:
 
 
 def _no_gradient(tensor: Array | None) -> Expected | None:
-    if tensor is None or tensor.dtype not in FLOATS:
+    if tensor is None or tensor.dtype not in ALL_FLOATS:
         return None
     return _expected(Estimate(np.zeros(tensor.shape), exact=True), tensor.dtype)
 
@@ -231,7 +231,7 @@ def _widened(tensor: Array | None, flush: bool) -> Array | None:
     if tensor is None:
         return None
     wide = widen(tensor)
-    return flush_subnormals(wide, tensor.dtype) if flush and tensor.dtype in FLOATS else wide
+    return flush_subnormals(wide, tensor.dtype) if flush and tensor.dtype in ALL_FLOATS else wide
 
 
 def _plain(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from opwire_kernels.dtypes import FLOATS, Array, DType, as_dtype
+from opwire_kernels.dtypes import ALL_FLOATS, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
 from opwire_kernels.program import Shape
 
@@ -65,12 +65,12 @@ def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
 
 
 def _upstreams(reference: Reference, draw: Draw, sample: Sample) -> Sequence[Array | None]:
-    if sample.upstream is False or reference.gradient is None or draw.dtype not in FLOATS:
+    if sample.upstream is False or reference.gradient is None or draw.dtype not in ALL_FLOATS:
         return ()
     if sample.upstream is not True and not reference.has_several_results:
         return [_scaled(draw, sample, sample.upstream)]
     return [
-        _upstream(draw, sample, shape, dtype) if dtype in FLOATS else None
+        _upstream(draw, sample, shape, dtype) if dtype in ALL_FLOATS else None
         for shape, dtype in result_specs(reference.name, sample.inputs, sample.attrs)
     ]
 

@@ -8,7 +8,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opwire_kernels.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype, is_narrow
+from opwire_kernels.dtypes import (
+    ALL_FLOATS,
+    FLOAT8S,
+    FLOAT64,
+    Array,
+    DType,
+    compute_dtype,
+    is_narrow,
+)
 
 from ..allowances import FAST_MATH, TF32
 
@@ -74,7 +82,7 @@ class Precision:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return self.dtype in ALL_FLOATS
 
     @property
     def step(self) -> float:
@@ -151,7 +159,7 @@ def accumulating_range(accumulator: DType, steps: Array) -> Array | float:
 def widen(tensor: Array) -> Array:
     """A dense copy, in float64 if `tensor` is floating point."""
     with np.errstate(invalid="ignore"):
-        return np.array(tensor, FLOAT64 if tensor.dtype in FLOATS else None, order="C")
+        return np.array(tensor, FLOAT64 if tensor.dtype in ALL_FLOATS else None, order="C")
 
 
 def ulp(values: Array, dtype: DType) -> Array:
@@ -164,14 +172,24 @@ def ulp(values: Array, dtype: DType) -> Array:
 def nearest(values: Array, dtype: DType) -> Array:
     """Float64 values rounded once, to nearest even, to `dtype`; still in float64.
 
-    `astype` will not do: it reaches bfloat16 through float32, and so rounds twice.
+    `astype` will not do: it reaches bfloat16 through float32, and so rounds twice. In float8,
+    a finite value never overflows: it saturates.
     """
     if dtype == FLOAT64:
         return np.asarray(values)
+    if dtype in FLOAT8S:
+        values = np.where(np.isinf(values), values, saturated(values, dtype))
     with np.errstate(all="ignore"):
         gap = ulp(values, dtype)
         rounded = np.rint(values / gap) * gap
         return np.where(np.abs(values) >= _overflow(dtype), values * np.inf, rounded)
+
+
+def saturated(values: Array, dtype: DType) -> Array:
+    """`values` as a conversion to `dtype` takes them: float8 holds them within its finite range."""
+    if dtype not in FLOAT8S:
+        return values
+    return np.asarray(np.clip(values, -format_of(dtype).largest, format_of(dtype).largest))
 
 
 def narrow(values: Array, dtype: DType) -> Array:

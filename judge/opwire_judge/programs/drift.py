@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOAT64, FLOATS, Array
+from opwire_kernels.dtypes import ALL_FLOATS, FLOAT64, Array
 
 from .. import catalogue
 from ..catalogue import Expected
@@ -43,7 +43,7 @@ def expectations(
 def _widened(spread: Array, centre: Array | None, moved: Array | None) -> Array:
     if centre is None or moved is None:
         return spread
-    if centre.dtype not in FLOATS:
+    if centre.dtype not in ALL_FLOATS:
         return np.where(centre == moved, spread, np.inf)
     with np.errstate(all="ignore"):
         return np.asarray(np.maximum(spread, np.abs(widen(moved) - widen(centre))))
@@ -52,7 +52,7 @@ def _widened(spread: Array, centre: Array | None, moved: Array | None) -> Array:
 def _expected(centre: Array | None, spread: Array) -> Expected | None:
     if centre is None:
         return None
-    values, unknown, is_float = widen(centre), ~np.isfinite(spread), centre.dtype in FLOATS
+    values, unknown, is_float = widen(centre), ~np.isfinite(spread), centre.dtype in ALL_FLOATS
     with np.errstate(over="ignore"):
         budget = _MARGIN * spread + ulp(values, centre.dtype) if is_float else spread
     nowhere = np.zeros(centre.shape, bool)
@@ -113,7 +113,7 @@ class _NudgedRun:
         return [_gradient(feed, sums.get(value)) if upstream else None for value, feed in feeds]
 
     def _stored(self, right: Expected) -> Array:
-        if right.dtype not in FLOATS:
+        if right.dtype not in ALL_FLOATS:
             return right.values.astype(right.dtype)
         return narrow(self._nudged(right, right.budget), right.dtype)
 
@@ -127,6 +127,6 @@ class _NudgedRun:
 
 def _gradient(value: Array, total: Array | None) -> Array | None:
     """A float's summed gradient in its own dtype, which is zero if nothing has reached it."""
-    if value.dtype not in FLOATS:
+    if value.dtype not in ALL_FLOATS:
         return None
     return narrow(np.zeros(value.shape) if total is None else total, value.dtype)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, Array, DType
+from opwire_kernels.dtypes import ALL_FLOATS, Array, DType
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.jobs import Outcome, ProgramJob, Result
 
@@ -187,7 +187,7 @@ def _keeps_bits(op: str) -> bool:
 
 
 def _is_float(tensor: Array | None) -> bool:
-    return tensor is not None and tensor.dtype in FLOATS
+    return tensor is not None and tensor.dtype in ALL_FLOATS
 
 
 def _main_dtype(tensors: Sequence[Array]) -> DType:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, Array, DType
+from opwire_kernels.dtypes import ALL_FLOATS, Array, DType
 from opwire_kernels.errors import brief
 from opwire_kernels.jobs import Device
 
@@ -129,7 +129,7 @@ def _per_input(returned: Any, inputs: Sequence[Array | None]) -> list[Any]:
     grads = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(grads) == 1 and isinstance(grads[0], tuple | list):
         grads = list(grads[0])
-    needed = [tensor is not None and tensor.dtype in FLOATS for tensor in inputs]
+    needed = [tensor is not None and tensor.dtype in ALL_FLOATS for tensor in inputs]
     if any(needed[len(grads) :]):
         raise TypeError(f"expected one gradient per input, {len(inputs)} in all, got {len(grads)}")
     return [grads[position] if need else None for position, need in enumerate(needed)]

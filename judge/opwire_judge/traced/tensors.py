@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opwire_kernels.dtypes import BY_NAME, Array
+from opwire_kernels.dtypes import BY_NAME, FLOAT8S, Array
 from opwire_kernels.frameworks import to_numpy
 
 _ALIGNED_ELEMENTS = 64
@@ -67,9 +67,9 @@ def as_real(x: Tensor) -> Tensor:
 
 
 def host_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The one of opwire's dtypes that holds this one's values."""
+    """The one of opwire's dtypes that holds this one's values. Float8 is judged in float32."""
     dtype = dtype.to_real()
-    if dtype_name(dtype) in BY_NAME:
+    if dtype_name(dtype) in BY_NAME and BY_NAME[dtype_name(dtype)] not in FLOAT8S:
         return dtype
     return torch.float32 if dtype.is_floating_point else torch.int64
 

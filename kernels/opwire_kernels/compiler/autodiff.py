@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..dtypes import FLOATS, compute_dtype
+from ..dtypes import ALL_FLOATS, compute_dtype
 from ..errors import Internal
 from ..primitives.base import Value, ancestry, constant, no_gradient, working_for
 
@@ -11,9 +11,9 @@ def gradients(seeds: Sequence[tuple[Value, Value]], inputs: Iterable[Value]) -> 
     """The gradients of `inputs`, given (output, its gradient) pairs. None where not a float."""
     inputs = list(inputs)
     order = ancestry(output for output, _ in seeds)
-    active = {x for x in inputs if x.dtype in FLOATS}
+    active = {x for x in inputs if x.dtype in ALL_FLOATS}
     for value in order:
-        varies = value.primitive.vjp is not no_gradient and value.dtype in FLOATS
+        varies = value.primitive.vjp is not no_gradient and value.dtype in ALL_FLOATS
         if varies and not active.isdisjoint(value.operands):
             active.add(value)
 
@@ -40,4 +40,4 @@ def gradients(seeds: Sequence[tuple[Value, Value]], inputs: Iterable[Value]) -> 
         with working_for(value.op and f"{value.op} gradient"):
             found = rule(total(value), value, *value.operands, **value.params)
             contribute(zip(value.operands, found, strict=True))
-    return [total(x) if x.dtype in FLOATS else None for x in inputs]
+    return [total(x) if x.dtype in ALL_FLOATS else None for x in inputs]

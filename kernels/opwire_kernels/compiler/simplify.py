@@ -8,7 +8,7 @@ late, and rounded as early, as can be.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..dtypes import FLOAT32, DType, is_narrow
+from ..dtypes import FLOAT32, DType, is_half
 from ..layout import Layout
 from ..primitives.base import (
     CONSTANT,
@@ -65,7 +65,7 @@ def _rounded_later(order: Sequence[Value], results: Sequence[Value]) -> dict[Val
         fate = None
         if marks or isinstance(value.primitive, View) or _puts_together(value.primitive):
             fate = fates.get(value)
-        elif value.primitive is CAST and is_narrow(value.dtype):
+        elif value.primitive is CAST and is_half(value.dtype):
             fate = value.dtype if value.operands[0].dtype == FLOAT32 else None
         for operand in value.operands[: 1 if marks else None]:
             fates[operand] = fate if fates.setdefault(operand, fate) == fate else None
@@ -177,7 +177,7 @@ class _Simplifier:
 
 def _narrow(x: Value) -> Value:
     """The half tensor that `x` is a float32 copy of, or else `x`."""
-    widened = x.primitive is CAST and x.dtype == FLOAT32 and is_narrow(x.operands[0].dtype)
+    widened = x.primitive is CAST and x.dtype == FLOAT32 and is_half(x.operands[0].dtype)
     return x.operands[0] if widened else x
 
 

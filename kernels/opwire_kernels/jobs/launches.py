@@ -9,7 +9,7 @@ from typing import NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from ..dtypes import FLOATS, NAMES, Array, DType, as_dtype
+from ..dtypes import ALL_FLOATS, NAMES, Array, DType, as_dtype
 from ..errors import InvalidArgument, OpwireError, OutOfMemory, brief
 from ..grids import Dim3, check_launch
 from ..program import Shape, as_shape
@@ -158,7 +158,7 @@ def _value(arg: object) -> KernelArgument:
     if isinstance(arg, np.ndarray):
         as_shape(arg.shape)
         return arg if arg.dtype in NAMES else arg.astype(as_dtype(arg.dtype))
-    if isinstance(arg, np.generic) and (arg.dtype in NAMES or arg.dtype.kind == "u"):
+    if isinstance(arg, np.generic) and arg.dtype in NAMES:
         return arg
     hint = ""
     if isinstance(arg, int | float):
@@ -172,7 +172,7 @@ def _check_fill(out: Out) -> None:
         return
     if not isinstance(fill, int | float):
         fits = False
-    elif dtype in FLOATS:
+    elif dtype in ALL_FLOATS:
         fits = isinstance(fill, float) or abs(fill) < 2**1023
     else:
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

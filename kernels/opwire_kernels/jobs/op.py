@@ -10,7 +10,7 @@ from msgspec import Raw
 from ..compiler.expand import infer
 from ..compiler.pipeline import plan_op
 from ..compiler.plan import Plan
-from ..dtypes import FLOATS
+from ..dtypes import ALL_FLOATS
 from ..errors import InvalidArgument, OpwireError
 from ..ops import OPS, lookup
 from ..program import Attrs, Spec
@@ -98,7 +98,7 @@ class OpJob(PlannedJob):
             raise InvalidArgument(f"expected {count} of grad_outputs, got {len(seeds)}")
         for at, (seed, buffer) in enumerate(zip(seeds, plan.results, strict=False)):
             output = Spec(*plan.buffers[buffer])
-            if seed is not None or output.dtype in FLOATS:
+            if seed is not None or output.dtype in ALL_FLOATS:
                 which = f"[{at}]" if count > 1 else ""
                 check_tensor(f"grad_output{which}, like the output,", seed, output)
 

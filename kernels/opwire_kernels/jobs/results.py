@@ -11,7 +11,7 @@ from ..errors import OpwireError
 from ..program import Shape
 
 Tensor: TypeAlias = Any
-"""A NumPy array of one of the ten dtypes, in native byte order and with any strides.
+"""A NumPy array of one of opwire's dtypes, in native byte order and with any strides.
 
 On a local `cuda` place it may be a CuPy array.
 """

@@ -147,6 +147,7 @@ def remainder(a: Value, b: Value) -> Value:
 @op(ALL, widen=False)
 def cast(x: Value, dtype: DTypeName) -> Value:
     """Converts to `dtype`. Floats become integers by truncation, saturating, with NaN as 0.
+    A float8 result saturates too, even from an infinity.
 
     >>> ow.cast([-1.9, 300.0], "int8")
     """

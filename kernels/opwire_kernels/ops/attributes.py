@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from ..dtypes import BFLOAT16, NAMES, as_dtype
+from ..dtypes import ALL_FLOATS, NAMES, as_dtype
 from ..errors import InvalidArgument, brief, suggestion
 from ..program import MAX_RANK
 from ..scalars import as_float
@@ -50,10 +50,10 @@ def _integer(value: Any, least: int = -(2**63)) -> int:
 
 def _number(value: Any) -> bool | int | float:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        value = float(value) if value.dtype == BFLOAT16 else value.item()
+        value = float(value) if value.dtype in ALL_FLOATS else value.item()
     if not isinstance(value, int | float):
         raise TypeError
-    return value if isinstance(value, int) and -(2**63) <= value < 2**63 else as_float(value)
+    return value if isinstance(value, int) and -(2**63) <= value < 2**64 else as_float(value)
 
 
 def _real(value: Any) -> float:

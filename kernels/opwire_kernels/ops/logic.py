@@ -2,7 +2,7 @@
 
 import math
 
-from ..dtypes import ALL, BOOL, FLOATS
+from ..dtypes import ALL, BOOL, FLOATS, ORDERED
 from ..primitives.base import Value
 from ..primitives.elementwise import ABS, EQUAL, NOT_EQUAL, WHERE
 from .registry import Condition, op
@@ -35,37 +35,37 @@ def isfinite(x: Value) -> Value:
     return ABS(x) < math.inf
 
 
-@op(ALL)
+@op(ORDERED)
 def equal(a: Value, b: Value) -> Value:
     """`a == b`."""
     return EQUAL(a, b)
 
 
-@op(ALL)
+@op(ORDERED)
 def not_equal(a: Value, b: Value) -> Value:
     """`a != b`."""
     return NOT_EQUAL(a, b)
 
 
-@op(ALL)
+@op(ORDERED)
 def less(a: Value, b: Value) -> Value:
     """`a < b`."""
     return a < b
 
 
-@op(ALL)
+@op(ORDERED)
 def less_equal(a: Value, b: Value) -> Value:
     """`a <= b`."""
     return a <= b
 
 
-@op(ALL)
+@op(ORDERED)
 def greater(a: Value, b: Value) -> Value:
     """`a > b`."""
     return a > b
 
 
-@op(ALL)
+@op(ORDERED)
 def greater_equal(a: Value, b: Value) -> Value:
     """`a >= b`."""
     return a >= b

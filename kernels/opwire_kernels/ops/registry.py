@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
-from ..dtypes import BOOL, FLOAT32, INT32, INT64, NAMES, DType, compute_dtype, is_narrow
+from ..dtypes import BOOL, FLOAT32, INT32, INT64, NAMES, DType, compute_dtype, is_half
 from ..errors import InvalidArgument, OpwireError, UnknownOp, UnsupportedDtype, brief, suggestion
 from ..primitives.base import Value, working_for
 from ..program import Attrs, as_shape
@@ -126,7 +126,7 @@ class Op:
         return results
 
     def _expand(self, tensors: Sequence[Value | None], attrs: Attrs, dtype: DType) -> list[Value]:
-        widen = self._widen and is_narrow(dtype)
+        widen = self._widen and is_half(dtype)
         if widen:
             tensors = [x and x.astype(compute_dtype(x.dtype)) for x in tensors]
         result = self._definition(*([tensors] if self.variadic else tensors), **attrs)

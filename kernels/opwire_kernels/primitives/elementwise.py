@@ -1,6 +1,7 @@
 """Elementwise primitives: NumPy call, CUDA expression and gradient, side by side.
 
-Apart from `cast` and `copy` they never see half types, which ops widen first.
+Apart from `cast` and `copy` they never see half types, which ops widen first. Only `where` also
+sees float8.
 """
 
 import math

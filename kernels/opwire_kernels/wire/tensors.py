@@ -27,9 +27,6 @@ NIL = b"\xc0"
 # A tensor's key `data`, and the marker of bytes whose length follows in four more.
 _DATA_KEY = b"\xa4data\xc6"
 
-# A kernel's scalar parameter is often `unsigned` or `size_t`, which no tensor holds.
-_UNSIGNED = {name: np.dtype(name) for name in ("uint16", "uint32", "uint64")}
-
 
 def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
@@ -75,7 +72,7 @@ def _tensor_head(dtype: DType, shape: Shape, phase: int) -> tuple[bytes, int, bo
 
     The padding is for a start `phase` bytes past an aligned offset.
     """
-    name = dtype.name if dtype in _UNSIGNED.values() else NAMES[as_dtype(dtype)]
+    name = NAMES[as_dtype(dtype)]
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes >= 1 << 32:
         raise TooLarge(
@@ -204,14 +201,8 @@ def read_tensor(tensor: TensorForm | forms.ResultTensorForm) -> Array:
 
 
 def read_scalar(tensor: TensorForm) -> np.generic:
-    """The value of a 0-d tensor, which may also be of an unsigned type."""
+    """The value of a 0-d tensor."""
     if tensor.shape:
         raise InvalidArgument(f"expected a value of shape (), got shape {tensor.shape}")
-    unsigned = _UNSIGNED.get(tensor.dtype)
-    if unsigned is None:
-        array = read_tensor(tensor)
-    else:
-        signed = msgspec.structs.replace(tensor, dtype=tensor.dtype.removeprefix("u"))
-        array = read_tensor(signed).view(unsigned)
-    value: np.generic = array.reshape(1)[0]
+    value: np.generic = read_tensor(tensor).reshape(1)[0]
     return value

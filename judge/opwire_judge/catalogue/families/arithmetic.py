@@ -8,6 +8,7 @@ import numpy as np
 
 from opwire_kernels.dtypes import (
     ALL,
+    ALL_FLOATS,
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -20,7 +21,7 @@ from opwire_kernels.dtypes import (
 )
 
 from ..inexact import Inexact
-from ..precision import Precision, nearest
+from ..precision import Precision, nearest, saturated
 from ..records import Estimate, Reference
 from ..samples import elementwise as samples
 from ..shortcuts import fast_quotient
@@ -126,7 +127,9 @@ def _remainder_partials(g: Inexact, a: Inexact, b: Inexact) -> list[Inexact]:
 
 def _cast(precision: Precision, x: Array, *, dtype: Any) -> Estimate:
     target = as_dtype(dtype)
-    if target in FLOATS:
+    if target == precision.dtype:
+        return moved(x)
+    if target in ALL_FLOATS:
         return _to_float(x, target)
     if target == BOOL or not precision.is_float:
         return Estimate(x.astype(target), dtype=target)
@@ -140,13 +143,13 @@ def _cast(precision: Precision, x: Array, *, dtype: Any) -> Estimate:
 
 def _to_float(x: Array, target: DType) -> Estimate:
     """Frameworks reach a half type through float32, and float32 through float64."""
-    y = x.astype(FLOAT64)
+    y = saturated(x.astype(FLOAT64), target)
     if target == FLOAT64:
         return Estimate(y, dtype=target, signed_zero=True)
     through = nearest(y, FLOAT32) if is_narrow(target) else y
-    if x.dtype == np.int64:
+    if x.dtype in (np.int64, np.uint64):
         # Fold the bits that float64 has no room for into one, so that only `target` rounds.
-        sticky = (x & ~2047) | np.where(x & 2047, 1024, 0)
+        sticky = (x >> 12 << 12) | np.where(x & 4095, 2048, 0).astype(x.dtype)
         y = np.where(np.abs(y) >= 2.0**53, sticky.astype(FLOAT64), y)
     leeway = np.where(np.isfinite(through), np.abs(through - y), 0.0)
     return Estimate(y, leeway=leeway, dtype=target, signed_zero=True)

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from opwire_kernels.dtypes import Array, DType
 
 from ..inexact import Inexact
-from ..precision import Precision, nearest
+from ..precision import Precision, nearest, saturated
 from ..records import Estimate, Reference, Upstream, map_tensors, per_result
 from ..samples.draw import Draw, Sample
 
@@ -53,7 +53,7 @@ def moved(values: Array) -> Estimate:
 def scalar(precision: Precision, value: float) -> Array:
     """A Python scalar, rounded to the tensor's dtype and widened like the tensor."""
     if precision.is_float:
-        return nearest(np.asarray(value, np.float64), precision.dtype)
+        return nearest(saturated(np.asarray(value, np.float64), precision.dtype), precision.dtype)
     return np.asarray(value, precision.dtype)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opwire_kernels.dtypes import ALL, BOOL, FLOATS, Array, DType
+from opwire_kernels.dtypes import ALL, BOOL, FLOATS, ORDERED, Array, DType
 
 from ..inexact import Inexact
 from ..precision import Precision
@@ -13,7 +13,7 @@ from ..samples import elementwise as samples
 from .common import elementwise, moved, require
 
 
-def _test(name: str, function: np.ufunc, dtypes: tuple[DType, ...] = ALL) -> Reference:
+def _test(name: str, function: np.ufunc, dtypes: tuple[DType, ...] = ORDERED) -> Reference:
     def forward(_: Precision, *inputs: Array) -> Estimate:
         require(len(inputs) == function.nin, f"expected {function.nin} tensors")
         return Estimate(function(*inputs), dtype=BOOL)

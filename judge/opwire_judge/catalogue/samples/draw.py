@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opwire_kernels.dtypes import BOOL, FLOATS, Array, DType, is_narrow
+from opwire_kernels.dtypes import ALL_FLOATS, BOOL, FLOAT8S, Array, DType, is_narrow
 from opwire_kernels.program import Shape
 
-from ..precision import format_of
+from ..precision import format_of, saturated
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Draw:
         real_sizes: bool = False,
     ) -> None:
         self.dtype = dtype
-        self.is_float = dtype in FLOATS
+        self.is_float = dtype in ALL_FLOATS
         self.large = large
         """Whether to spend time on sizes beyond the usual."""
         self.real_sizes = real_sizes
@@ -107,9 +107,12 @@ class Draw:
         return np.asarray(np.ldexp(self.uniform(shape, 1, 2) * self.signs(shape), exponents))
 
     def tensor(self, values: Any, dtype: DType | None = None) -> Array:
-        """`values` in the dtype under test. Integers wrap."""
+        """`values` in the dtype under test. Integers wrap, and float8 saturates."""
         dtype = dtype or self.dtype
         with np.errstate(all="ignore"):
+            if dtype in FLOAT8S:
+                values = np.asarray(values, np.float64)
+                values = np.where(np.isinf(values), values, saturated(values, dtype))
             # Said in two steps, because libraries differ in whether they take two.
             return np.asarray(values, np.float32 if is_narrow(dtype) else None).astype(dtype)
 
@@ -159,7 +162,8 @@ class Draw:
             return np.array([False, True])
         if not self.is_float:
             info = np.iinfo(self.dtype)
-            edges = [2**bits + more for bits in (7, 8, 15, 24, 31, 32, 53) for more in (-1, 0, 1)]
+            widths = (7, 8, 15, 24, 31, 32, 53) + (63,) * (info.max > 2**63)
+            edges = [2**bits + more for bits in widths for more in (-1, 0, 1)]
             values = [0, 1, 2, 3, 6, 7, *edges, info.max - 1, info.max, info.max + 1]
             values += [-each for each in values[1:]]
             return np.array([each for each in values if info.min <= each <= info.max], self.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import ALL, BOOL, FLOATS, Array
+from opwire_kernels.dtypes import ALL, ALL_FLOATS, BOOL, FLOAT8S, FLOATS, Array
 from opwire_kernels.program import Shape
 
 from ..precision import format_of, ulp, widen
@@ -146,6 +146,9 @@ def clip(draw: Draw) -> Iterator[Sample]:
     elif draw.dtype.kind == "i":
         largest = int(np.iinfo(draw.dtype).max)
         bounds += [(2 - largest, largest - 2), (-50, -2), (-1, 70)]
+    elif draw.dtype.itemsize > 1:
+        largest = int(np.iinfo(draw.dtype).max)
+        bounds += [(70, largest - 2), (largest // 2 + 2, None)]
     yield from unary(draw, [{"min": low, "max": high} for low, high in bounds])
     yield Sample("no bounds", [draw.mixed((33,))], places_only=True)
 
@@ -160,6 +163,9 @@ def cast(draw: Draw) -> Iterator[Sample]:
         yield Sample("the whole range", [sweep], {"dtype": target.name}, upstream=False)
     for number, sample in enumerate(_shaped(draw, lambda shape: [draw.mixed(shape)])):
         yield replace(sample, attrs={"dtype": targets[number % len(targets)].name})
+    for target in ALL_FLOATS if draw.is_float else ():
+        for shape in ((7,), (3, 11)):
+            yield Sample("ordinary values", [draw.ordinary(shape)], {"dtype": target.name})
 
 
 def _shaped(draw: Draw, inputs: Callable[[Shape], list[Array]]) -> Iterator[Sample]:
@@ -238,6 +244,8 @@ def _with_neighbours(draw: Draw, values: Array) -> Array:
 
 def _odd_nans(draw: Draw) -> Array:
     """NaNs that rounding by integer arithmetic turns into numbers."""
+    if draw.dtype in FLOAT8S:
+        return draw.tensor([math.nan])
     unsigned = np.dtype(f"u{draw.dtype.itemsize}")
     ones = np.iinfo(unsigned).max
     above_infinity = int(draw.tensor(math.inf).view(unsigned)) + 1
@@ -256,7 +264,7 @@ def _pairs(draw: Draw) -> Iterator[Sample]:
     yield Sample("pairs of any magnitude", [first, draw.anything(shape)])
     steps, signs = draw.integers(shape, -2, 2), draw.signs(shape)
     if not draw.is_float:
-        yield Sample("neighbours", [first, draw.tensor((first + steps) * signs)])
+        yield Sample("neighbours", [first, (first + draw.tensor(steps)) * draw.tensor(signs)])
         return
     with np.errstate(over="ignore"):
         second = (widen(first) + steps * ulp(widen(first), draw.dtype)) * signs
@@ -271,7 +279,7 @@ def _conversion_edges(draw: Draw) -> Array:
     """Ties of every narrower float, and the ends of every integer type, with their neighbours."""
     if draw.dtype == BOOL:
         return draw.specials
-    digits = [format_of(each).digits for each in FLOATS]
+    digits = [format_of(each).digits for each in ALL_FLOATS]
     if not draw.is_float:
         width = 8 * draw.dtype.itemsize - 1
         ties = [
@@ -280,9 +288,12 @@ def _conversion_edges(draw: Draw) -> Array:
             for bits in digits
         ]
         whole = np.concatenate(ties) * draw.signs((40 * len(digits),))
+        if draw.dtype.kind == "u":
+            whole = np.concatenate([whole, np.abs(whole) << 1])  # These reach the highest bit.
         return draw.tensor(np.concatenate([whole - 1, whole, whole + 1]))
     edges = [np.array([127, 128, 129, 255, 256, 32767, 32768, 32769, 2.0**31, 2.0**32, 2.0**63])]
-    for each in FLOATS[:-1]:
+    edges.append(np.array([65535, 65536, 2.0**64]))
+    for each in FLOATS[:-1] + FLOAT8S:
         form = format_of(each)
         odd = 2 * draw.integers((60,), 2 ** (form.digits - 1), 2**form.digits - 1) + 1
         edges.append(np.ldexp(odd, draw.integers((60,), -8, 8).astype(np.int32) - form.digits))

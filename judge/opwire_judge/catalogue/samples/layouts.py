@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opwire_kernels.dtypes import FLOATS, Array
+from opwire_kernels.dtypes import ALL_FLOATS, Array
 
 from .draw import Draw, Sample
 
@@ -26,7 +26,7 @@ The name "expanded" alone means the first.
 def relaid(tensor: Array, layout: str) -> Array:
     """A fresh copy of `tensor`. Gaps hold values that spoil any result that reads them."""
     shape = tensor.shape
-    gap = np.nan if tensor.dtype in FLOATS else 77
+    gap = np.nan if tensor.dtype in ALL_FLOATS else 77
     if layout == "dense" or not shape:
         return np.array(tensor, order="C")
     if layout == "transposed":

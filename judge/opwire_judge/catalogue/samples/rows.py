@@ -123,7 +123,7 @@ def neighbours(draw: Draw, width: int) -> Array:
     """Values so close that a narrower type, or a float for an integer, cannot tell them apart."""
     steps = draw.integers((width,), 0, 5)
     if not draw.is_float:
-        return np.iinfo(draw.dtype).max - steps
+        return draw.tensor(np.iinfo(draw.dtype).max) - draw.tensor(steps)
     return np.asarray(1.5 + steps * ulp(np.array(1.5), draw.dtype))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...compiler.plan import Access, Apply, Instruction, Kernel, Load, Plan
-from ...dtypes import FLOAT32, Array, is_narrow
+from ...dtypes import FLOAT32, Array, is_half
 from ...jobs import Allocate
 from ...layout import Layout
 from ...primitives.elementwise import ABS, ADD, CAST, DIV, MUL, NEG, SUB
@@ -34,7 +34,7 @@ def _in_half(body: Sequence[Instruction]) -> list[Instruction] | None:
         return None
     if call.operands != widened or call.primitive not in (NEG, ABS, ADD, SUB, MUL, DIV):
         return None
-    same = is_narrow(narrowing.dtype) and all(load.dtype == narrowing.dtype for load in loads)
+    same = is_half(narrowing.dtype) and all(load.dtype == narrowing.dtype for load in loads)
     return [*loads, call._replace(operands=tuple(range(len(loads))))] if same else None
 
 

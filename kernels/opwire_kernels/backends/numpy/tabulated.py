@@ -11,7 +11,7 @@ from ...compiler.plan import (
     Kernel,
     Load,
 )
-from ...dtypes import RECORDS, is_narrow
+from ...dtypes import is_half
 from .routine import Routine
 from .threads import share
 from .tiled import ALL, TiledKernel, cut, on_one_axis
@@ -26,7 +26,7 @@ def worth_a_table(kernel: Kernel) -> bool:
     varying = [load.dtype for load in loads if any(load.access.layout.strides)]
     large = math.prod(kernel.shape) >= 4 * _HALF_PATTERNS
     computes = len(kernel.body) > len(loads)
-    half = len(varying) == 1 and is_narrow(varying[0]) and RECORDS[varying[0]].bits == 16
+    half = len(varying) == 1 and is_half(varying[0])
     return large and computes and half and not kernel.reduced
 
 

@@ -20,11 +20,14 @@ using u64 = unsigned long long;
 // Storage only: arithmetic happens in float.
 struct float16 { u16 bits; };
 struct bfloat16 { u16 bits; };
+struct float8_e4m3fn { u8 bits; };
+struct float8_e5m2 { u8 bits; };
 
 template <typename A, typename B> constexpr bool same = false;
 template <typename A> constexpr bool same<A, A> = true;
 template <typename T> constexpr bool is_float = same<T, float> || same<T, double>;
 template <typename T> constexpr bool is_half = same<T, float16> || same<T, bfloat16>;
+template <typename T> constexpr bool is_float8 = same<T, float8_e4m3fn> || same<T, float8_e5m2>;
 
 template <int Bytes> struct Unsigned { using Type = u32; };
 template <> struct Unsigned<1> { using Type = u8; };
@@ -113,6 +116,15 @@ OW_INLINE float widen(float16 x) {
 #endif
 }
 
+OW_INLINE float widen(float8_e5m2 x) { return widen(float16{u16(x.bits << 8)}); }
+
+// Read as a float16, its exponent is 8 too small. All ones is NaN, and nothing is infinite.
+OW_INLINE float widen(float8_e4m3fn x) {
+  const u32 magnitude = x.bits & 0x7fu;
+  const u32 bits = (x.bits & 0x80u) << 8 | (magnitude == 0x7fu ? 0x7fffu : magnitude << 7);
+  return widen(float16{u16(bits)}) * 256.0f;
+}
+
 // `bits` without its last `dropped` bits, rounded to nearest even.
 OW_INLINE u16 shortened(u32 bits, int dropped) {
   return u16((bits + (1u << (dropped - 1)) - 1u + (bits >> dropped & 1u)) >> dropped);
@@ -144,15 +156,28 @@ OW_INLINE float16 to_float16(float x) {
 #endif
 }
 
-// `x` as a float whose last bit is set if it is inexact, so that rounding it again, to a half
+// Rounds to nearest even. What is too large, an infinity too, becomes the largest finite value.
+template <typename To> OW_INLINE To to_float8(float x) {
+  constexpr bool e4m3 = same<To, float8_e4m3fn>;
+  constexpr u32 dropped = e4m3 ? 20 : 21, rebiased = (e4m3 ? 120u : 112u) << 23;
+  constexpr float largest = e4m3 ? 448.0f : 57344.0f, normal = e4m3 ? 0x1p-6f : 0x1p-14f;
+  if (x != x) return {0x7f};
+  const float size = fabs(x) < largest ? fabs(x) : largest;
+  // The sum's last bit is worth one subnormal.
+  const u32 magnitude = size >= normal ? shortened(bit_cast<u32>(size) - rebiased, dropped)
+                                       : bit_cast<u32>(size + (e4m3 ? 0x1p14f : 0x1p7f));
+  return {u8((bit_cast<u32>(x) >> 24 & 0x80u) | (magnitude & 0x7fu))};
+}
+
+// `x` as a float whose last bit is set if it is inexact, so that rounding it again, to a narrow
 // type, gives what rounding `x` directly would.
 template <typename T> OW_INLINE float rounded_to_odd(T x) {
   if constexpr (same<T, float> || sizeof(T) < 4) {
     return float(x);
-  } else if constexpr (same<T, long long>) {
+  } else if constexpr (same<T, long long> || same<T, u64>) {
     // The bits that a double cannot hold are folded into the last one that it can.
-    const bool inexact = (x > (1LL << 53) || x < -(1LL << 53)) && (x & 0x7ff);
-    return rounded_to_odd(double(inexact ? (x & ~0x7ffLL) | 0x800 : x));
+    const bool inexact = fabs(double(x)) >= 0x1p53 && (x & 0x7ff);
+    return rounded_to_odd(double(inexact ? (x & ~T(0x7ff)) | 0x800 : x));
   } else {
     const double exact = double(x);
     const float nearest = float(exact);
@@ -164,16 +189,18 @@ template <typename T> OW_INLINE float rounded_to_odd(T x) {
 
 template <typename To, typename From> OW_INLINE To saturated(From x) {
   constexpr bool is_signed = To(-1) < To(0);
-  constexpr u64 past_highest = 1ULL << (8 * sizeof(To) - is_signed);
-  constexpr To highest = To(past_highest - 1), lowest = is_signed ? To(-highest - 1) : To(0);
-  return x >= From(past_highest) ? highest : x <= From(lowest) ? lowest : x == x ? To(x) : To(0);
+  constexpr To highest = To(~0ULL >> (64 - 8 * sizeof(To) + is_signed));
+  constexpr To lowest = is_signed ? To(~highest) : To(0);
+  constexpr From past_highest = From(highest / 2 + 1) * 2;
+  return x >= past_highest ? highest : x <= From(lowest) ? lowest : x == x ? To(x) : To(0);
 }
 
 template <typename To, typename From> OW_INLINE To cast(From x) {
   if constexpr (same<To, From>) return x;
-  else if constexpr (is_half<From>) return cast<To>(widen(x));
+  else if constexpr (is_half<From> || is_float8<From>) return cast<To>(widen(x));
   else if constexpr (same<To, float16>) return to_float16(rounded_to_odd(x));
   else if constexpr (same<To, bfloat16>) return to_bfloat16(rounded_to_odd(x));
+  else if constexpr (is_float8<To>) return to_float8<To>(rounded_to_odd(x));
   else if constexpr (same<To, bool>) return x != From(0);
   else if constexpr (is_float<From> && !is_float<To>) return saturated<To>(x);
   else return To(x);

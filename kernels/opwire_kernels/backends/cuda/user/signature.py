@@ -117,7 +117,7 @@ def _pointer_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | 
     opaque = parameter.kind in "rs" or (
         whole and parameter.lanes * parameter.size >= 8 > parameter.size
     )
-    as_bits = whole and parameter.size == 2 and is_narrow(arg.dtype)
+    as_bits = whole and parameter.size == arg.dtype.itemsize and is_narrow(arg.dtype)
     if opaque or as_bits or _same_family(parameter, arg.dtype):
         return None
     return f"a buffer of {parameter._replace(lanes=1).element}"
