@@ -48,9 +48,7 @@ def ops(url: Url = None, token_file: TokenFile = None) -> None:
         lines = list(map(_op_line, msgspec.convert(described, list[_Listed])))
     except msgspec.ValidationError as error:
         raise BadResponse(f"expected a list of ops from /v1/ops: {error}") from None
-    legend = [
-        f"{family}: {', '.join(_FAMILIES[family])}" for family in ("floats", "integers", "float8")
-    ]
+    legend = [f"{family}: {', '.join(_FAMILIES[family])}" for family in ("floats", "integers")]
     show(printable("\n".join([*lines, "", *legend])))
 
 
