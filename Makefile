@@ -42,7 +42,7 @@ bench: $(PEERS)/.ready  ## remote calls and the CPU, beside PyTorch
 gpu-check:  ## all that only a GPU can check
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) scripts/gpu_check.py
 
-nvrtc: .venv/.nvrtc  ## add CuPy and NVRTC, which compile kernels with no GPU
+nvrtc: .venv/.nvrtc  ## add CuPy, NVRTC and NVIDIA's headers, which compile kernels with no GPU
 
 torch: .venv/.torch  ## add PyTorch and Triton, for the tests that judge against them
 
@@ -60,6 +60,8 @@ $(BIN)/python:
 .venv/.nvrtc: .venv/.dev
 	$(BIN)/python -c "import importlib.util as u; exit(not u.find_spec('cupy'))" || \
 		$(BIN)/python $(PINNED) cupy-cuda12x nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12
+	$(BIN)/python -c "import importlib.util as u; exit(not u.find_spec('nvidia.cu13'))" || \
+		$(BIN)/python $(PINNED) nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12
 	touch $@
 
 .venv/.torch: .venv/.dev
