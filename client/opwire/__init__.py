@@ -17,6 +17,7 @@ from opwire_kernels.errors import (
     Internal,
     InvalidArgument,
     InvalidRequest,
+    KernelWarning,
     MethodNotAllowed,
     NotFound,
     OpwireError,
@@ -30,7 +31,7 @@ from opwire_kernels.errors import (
     UnsupportedMediaType,
     WorkerCrashed,
 )
-from opwire_kernels.jobs import Device, Out
+from opwire_kernels.jobs import Device, InOut, Out, View
 from opwire_kernels.program import Program, Spec
 
 from . import _functions
@@ -73,9 +74,11 @@ __all__ = [
     "Dim",
     "Failure",
     "Forbidden",
+    "InOut",
     "Internal",
     "InvalidArgument",
     "InvalidRequest",
+    "KernelWarning",
     "MethodNotAllowed",
     "NotFound",
     "OpwireError",
@@ -94,6 +97,7 @@ __all__ = [
     "UnsupportedDtype",
     "UnsupportedMediaType",
     "ValidationFailed",
+    "View",
     "WorkerCrashed",
     "adapt",
     "assert_valid",

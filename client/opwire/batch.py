@@ -8,10 +8,10 @@ from numpy import ndarray
 
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, OpwireError
+from opwire_kernels.frameworks import is_cupy
 from opwire_kernels.jobs import AsyncExecutor, Device, Executor, Job, Outcome
 
 from .calls import Calls, Finish, Gradients, RunResult
-from .convert import is_cupy
 
 T = TypeVar("T")
 

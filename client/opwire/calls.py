@@ -9,13 +9,14 @@ import numpy as np
 
 from opwire_kernels.dtypes import NAMES, Array
 from opwire_kernels.errors import InvalidArgument, OpwireError, brief, suggestion
-from opwire_kernels.jobs import Device, Job, KernelJob, OpJob, Out, ProgramJob, Result, Tensor
-from opwire_kernels.jobs.launches import errors_of
+from opwire_kernels.frameworks import is_cupy
+from opwire_kernels.jobs import Device, Job, KernelJob, OpJob, ProgramJob, Result, Tensor
 from opwire_kernels.ops import OPS, Op, lookup
 from opwire_kernels.program import Program
 
 from ._ops import OpResult, Ops
-from .convert import Symbolic, as_tensor, is_cupy, is_scalar, op_tensors
+from .convert import Symbolic, as_tensor, is_scalar, op_tensors
+from .kernel_jobs import outputs_and_warnings, ready_job
 from .tracing import record
 
 VjpResult = TypeVar("VjpResult")
@@ -146,26 +147,32 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         args: Sequence[Any],
         shared_bytes: int = 0,
         options: Sequence[str] = (),
+        headers: Mapping[str, str] | None = None,
+        warn: Sequence[str] = (),
     ) -> LaunchResult:
-        """Compiles and runs your CUDA kernel, and gives one array for each `Out` among `args`.
+        """Compiles and runs your CUDA kernel, and gives one array for each `Out` and `InOut`.
 
         Args:
-            source: CUDA C++ that defines the kernel.
+            source: CUDA C++ that defines the kernel. Its host code is ignored.
             name: The kernel's C++ name, template arguments included.
             grid: The number of blocks, along up to three axes.
             block: The number of threads in a block, along up to three axes.
-            args: Arrays, which are passed as dense input buffers; NumPy scalars, which are
-                passed by value; and an `Out` for each output buffer.
+            args: One for each parameter. An array is a dense input buffer, and a `View` one with
+                its own strides. An `Out` or an `InOut` is a buffer to write. NumPy scalars,
+                structured ones too, are passed by value. None is a null pointer.
             shared_bytes: The size of the `extern __shared__` memory.
             options: Compiler options, such as `-DWIDTH=4`.
+            headers: The text of each of your own includes, by name.
+            warn: Faults to report as a `KernelWarning` and not as an error: any of `"race"`,
+                `"barrier"` and `"read"`.
 
         Example:
             >>> source = "__global__ void count(int* y) { y[threadIdx.x] = threadIdx.x; }"
             >>> ow.place("cuda-sim").launch(source, "count", 1, 3, [ow.Out(3, "int32")])
             (array([0, 1, 2], dtype=int32),)
         """
-        arguments = (source, name, grid, block, args, shared_bytes, options)
-        return self._submit(_outputs, self._kernel_job, *arguments)  # type: ignore[no-any-return]
+        job = KernelJob(source, name, grid, block, args, shared_bytes, options, headers, warn)  # type: ignore[arg-type]
+        return self._submit(outputs_and_warnings, ready_job, job, self._concrete)  # type: ignore[no-any-return]
 
     def _op_job(self, op: Op, values: Sequence[Any], attrs: Mapping[str, Any]) -> OpJob:
         tensors = self._concrete(op_tensors(op, values))
@@ -211,17 +218,6 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
             }
             seeds = dict(zip(seeds, self._concrete(list(seeds.values())), strict=True))
         return ProgramJob(program, self._concrete(inputs), fetch, seeds, bool(fuse))
-
-    def _kernel_job(
-        self, source: str, name: str, grid: Any, block: Any, args: Any, shared: int, options: Any
-    ) -> KernelJob:
-        values = [_kernel_argument(at, x) for at, x in enumerate(_listed("launch", args))]
-        options = (options,) if isinstance(options, str) else options
-        # Checked here too, so that what the wire cannot carry fails as it does on a local place.
-        on_host = [np.empty(0) if is_cupy(x) else x for x in self._concrete(values)]
-        with errors_of(name):
-            valid = KernelJob(source, name, grid, block, on_host, shared, options).checked()
-        return KernelJob(source, name, valid.grid, valid.block, values, valid.shared_bytes, options)
 
     def _concrete(self, tensors: list[Any]) -> list[Any]:
         for tensor in tensors:
@@ -295,12 +291,6 @@ def _tensor(what: str, value: Any, scalar_dtype: Any = None) -> Tensor:
         return as_tensor(value, scalar_dtype)
     except OpwireError as error:
         raise type(error)(f"{what}: {error}") from None
-
-
-def _kernel_argument(position: int, value: Any) -> Any:
-    if isinstance(value, Out | np.generic) or is_scalar(value):
-        return value
-    return _tensor(f"launch: argument {position}", value)
 
 
 def _first_output(result: Result, _: object) -> Any:

@@ -1,6 +1,5 @@
 """Turns what users pass into tensors: arrays, lists, scalars, other frameworks' tensors."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from opwire_kernels.dtypes import BOOL, FLOAT64, INT64, NAMES, DType, as_dtype
 from opwire_kernels.errors import OpwireError
-from opwire_kernels.frameworks import as_array
+from opwire_kernels.frameworks import as_array, is_cupy
 from opwire_kernels.jobs import Tensor
 from opwire_kernels.ops import Op
 from opwire_kernels.program import MAX_RANK
@@ -24,15 +23,6 @@ class Symbolic:
 def is_scalar(value: object) -> bool:
     """Whether `value` is a Python number, which takes the dtype of the tensors beside it."""
     return isinstance(value, int | float) and not isinstance(value, np.generic)
-
-
-def is_cupy(value: object) -> bool:
-    return _is_from_cupy(type(value))  # type: ignore[arg-type]
-
-
-@functools.lru_cache(64)
-def _is_from_cupy(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "cupy"
 
 
 def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:

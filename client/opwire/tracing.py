@@ -14,10 +14,11 @@ from opwire_kernels.cache import BoundedCache
 from opwire_kernels.compiler.expand import infer
 from opwire_kernels.dtypes import Array, DType
 from opwire_kernels.errors import InvalidArgument, brief
+from opwire_kernels.frameworks import is_cupy
 from opwire_kernels.ops import Op, lookup
 from opwire_kernels.program import Attrs, Node, Program, Shape, Spec
 
-from .convert import Symbolic, as_tensor, is_cupy, op_tensors
+from .convert import Symbolic, as_tensor, op_tensors
 
 
 def trace(function: Callable[..., Any], /, **specs: Spec) -> Program:

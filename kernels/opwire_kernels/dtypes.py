@@ -84,10 +84,12 @@ BY_NAME: dict[str, DType] = {name: dtype for dtype, name in NAMES.items()}
 
 
 def as_dtype(value: object) -> DType:
-    """The dtype for a name, a NumPy dtype of either byte order, or a scalar type."""
+    """The dtype for a name, a NumPy dtype of either byte order, or a framework's dtype."""
     if isinstance(value, np.dtype) and value in NAMES:
         return BY_NAME[NAMES[value]]
     name = np.dtype(value).name if isinstance(value, np.dtype | type) else value
+    if type(value).__module__ == "torch":
+        name = str(value).removeprefix("torch.")
     if isinstance(name, str) and name in BY_NAME:
         return BY_NAME[name]
     hint = suggestion(value, BY_NAME) if isinstance(value, str) else ""

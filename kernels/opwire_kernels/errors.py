@@ -145,6 +145,20 @@ class BadResponse(OpwireError):
     code = "bad_response"
 
 
+class KernelWarning(UserWarning):
+    """A fault of a kernel, of a kind that the `warn` of `launch` names.
+
+    Example:
+        >>> import warnings
+        >>> source = "__global__ void last(int* y) { *y = threadIdx.x; }"
+        >>> place, y = ow.place("cuda-sim"), ow.Out(1, "int32")
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     _ = place.launch(source, "last", 1, 2, [y], warn=["race"])
+        >>> caught[0].category is ow.KernelWarning
+        True
+    """
+
+
 _BY_CODE = {kind.code: kind for kind in OpwireError.__subclasses__()}
 
 

@@ -1,5 +1,6 @@
 """Turns other frameworks' tensors, and nested lists, into NumPy arrays."""
 
+import functools
 import sys
 from typing import Any
 
@@ -8,6 +9,15 @@ import numpy as np
 from .dtypes import BFLOAT16, Array, as_dtype
 from .errors import InvalidArgument, OpwireError, brief
 from .program import as_shape
+
+
+def is_cupy(value: object) -> bool:
+    return _is_from_cupy(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(64)
+def _is_from_cupy(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cupy"
 
 
 def as_array(value: Any) -> Array:

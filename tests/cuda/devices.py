@@ -5,10 +5,13 @@ import functools
 import numpy as np
 import pytest
 
-from opwire_kernels.backends.cuda import user
+from opwire_kernels.backends.cuda import nvrtc, user
 from opwire_kernels.backends.cuda.cupy_device import CupyDevice
 from opwire_kernels.backends.cuda.simulator import Simulator
+from opwire_kernels.backends.cuda.source import CompileTarget, device_code
+from opwire_kernels.backends.cuda.user import signature
 from opwire_kernels.jobs import KernelJob
+from opwire_kernels.jobs.launches import check_kernel_source
 
 KINDS = [
     pytest.param("cuda-sim", marks=pytest.mark.sim),
@@ -27,3 +30,12 @@ shared_device = functools.cache(new_device)
 def launch(kind, source, name, grid, block, args, **keywords):
     job = KernelJob(source, name, grid, block, args, **keywords)
     return user.launch(shared_device(kind), job, np.empty).outputs
+
+
+def through_nvrtc(source, name, options=(), headers=None):
+    """What NVRTC makes of a user's kernel for an H100, in this process."""
+    program = check_kernel_source(source, name, options, headers)
+    code = device_code(program, CompileTarget(False, 90, nvrtc.version_numbers()))
+    text, names = signature.instrumented(code.text, name), [name, f"&{signature.VARIABLE}"]
+    flags = [*program.options.flags, "--disable-warnings"]
+    return nvrtc.compile_source(text, program.options.arch or 90, options=flags, names=names)

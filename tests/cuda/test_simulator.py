@@ -19,7 +19,7 @@ BODIES = {
     "overrun": "y[threadIdx.x + 1] = y[0];",
     "underrun": "y[(int)threadIdx.x - 1] = 0;",
     "misaligned": "*(float4*)y = *(float4*)(y + 1);",
-    "divergent": "if (threadIdx.x < 40) __syncthreads();",
+    "divergent": "if (threadIdx.x < 40) __syncthreads(); __syncthreads();",
     "split_warp": "if (threadIdx.x % 2) __syncwarp(); __syncthreads();",
     "shared_overrun": "extern __shared__ float s[]; s[threadIdx.x] = 1;",
     "unset": "__shared__ float s[64]; __syncthreads(); y[threadIdx.x] = s[threadIdx.x];"
@@ -49,7 +49,7 @@ def run(name, blocks=1):
         ("overrun", "wrote past the end of argument 0"),
         ("underrun", "wrote before the start of argument 0"),
         ("misaligned", "misaligned address.*float4"),
-        ("divergent", "divergent barrier: 40 of the block's 64"),
+        ("divergent", "divergent barrier: .* wait at another"),
         ("split_warp", "divergent warp"),
         ("shared_overrun", "past the end of dynamic shared memory"),
     ],

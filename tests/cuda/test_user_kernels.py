@@ -11,10 +11,9 @@ from opwire_kernels.backends.cuda import headers, nvrtc
 from opwire_kernels.backends.cuda.user import buffers, launching, runners, signature
 from opwire_kernels.errors import DeviceFault
 from opwire_kernels.jobs import Out
-from opwire_kernels.jobs.compile_options import check_options
 from opwire_kernels.jobs.launches import KernelSource
 from opwire_kernels.layout import Layout
-from tests.cuda.devices import launch, on_both, shared_device
+from tests.cuda.devices import launch, on_both, shared_device, through_nvrtc
 from tests.cuda.user_corpus import SAMPLES
 
 COPY = """
@@ -22,13 +21,6 @@ __global__ void copy(const char* x, char* y, size_t bytes) {
   size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
   if (i < bytes) y[i] = x[i];
 }"""
-
-
-def through_nvrtc(source, name, listed):
-    program = KernelSource(source, name, check_options(listed))
-    names = [name, f"&{signature.VARIABLE}"]
-    text = signature.instrumented(program)
-    return nvrtc.compile_source(text, 90, options=program.options.flags, names=names)
 
 
 def copy(kind, x, fill=None, count=None):

@@ -39,6 +39,7 @@ def test_the_public_names_are_these():
             "list_ops",
         ),
         *("place", "trace", "validate", "vjp"),
+        *("InOut", "KernelWarning", "View"),
     }
     assert all(getattr(ow, name).__doc__ for name in ow.__all__)
 

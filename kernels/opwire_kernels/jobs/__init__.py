@@ -3,10 +3,10 @@
 Each kind of job has a module here, and is listed in `KINDS`. Nothing else tells kinds apart.
 """
 
+from .arguments import InOut, Out, View
 from .base import DirectJob, Job, PlannedJob
 from .execution import AsyncExecutor, Executor
 from .kernel import KernelJob
-from .launches import Out
 from .op import OpJob
 from .program import ProgramJob
 from .results import Allocate, Device, Limits, Outcome, Result, Tensor
@@ -21,6 +21,7 @@ __all__ = [
     "Device",
     "DirectJob",
     "Executor",
+    "InOut",
     "Job",
     "KernelJob",
     "Limits",
@@ -31,4 +32,5 @@ __all__ = [
     "ProgramJob",
     "Result",
     "Tensor",
+    "View",
 ]

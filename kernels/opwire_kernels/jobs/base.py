@@ -53,6 +53,10 @@ class Job(abc.ABC):
         """How many gradients its result has, absent ones included, if it asks for any."""
         return None
 
+    def explain_refusal(self, message: str) -> str:
+        """A server's error for this job, with what only its sender can know."""
+        return message
+
     @abc.abstractmethod
     def to_wire(self) -> dict[str, Any]:
         """Its map in a request. Arrays within dicts and lists go as tensors."""

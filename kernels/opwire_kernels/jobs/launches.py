@@ -1,61 +1,38 @@
 """The parts of a launch of a user's kernel, and all their checks that need no compiler."""
 
 import contextlib
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, SupportsIndex, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import ALL_FLOATS, NAMES, Array, DType, as_dtype
-from ..errors import InvalidArgument, OpwireError, OutOfMemory, brief
+from ..errors import (
+    DeviceUnavailable,
+    Forbidden,
+    InvalidArgument,
+    OpwireError,
+    OutOfMemory,
+    brief,
+    suggestion,
+)
 from ..grids import Dim3, check_launch
-from ..program import Shape, as_shape
+from .arguments import KernelArgument, check_argument
 from .compile_options import CompileOptions, check_options
 
 MAX_SHARED_BYTES = 227 * 1024
 """The most that any GPU gives a block. A smaller GPU refuses less."""
+MAX_HEADERS = 1024
+WARNABLE = ("race", "barrier", "read")
+"""The kinds of fault that a launch may ask to be only warned of."""
+CANNOT_LAUNCH = "which cannot run CUDA source"
+"""How the refusal of a device that runs no kernels ends, in every release."""
 _MAX_ARGUMENTS = 512
 
 # It is pasted into source, so it has nothing that could end a declaration or a line.
 _NAME = re.compile(r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)* ?(<[\w :,<>*+\-.()]*>)?", re.ASCII)
-
-
-@dataclass(frozen=True, slots=True, init=False)
-class Out:
-    """An output buffer for `launch`.
-
-    Args:
-        shape: A size, or up to eight of them.
-        dtype: A dtype, or its name.
-        fill: What every element starts as. Without it the buffer starts poisoned, and an element
-            that the kernel does not write is a fault.
-
-    Example:
-        >>> source = "__global__ void first(int* y) { y[0] = 7; }"
-        >>> ow.place("cuda-sim").launch(source, "first", 1, 1, [ow.Out(3, "int32", fill=0)])
-        (array([7, 0, 0], dtype=int32),)
-    """
-
-    shape: Shape
-    dtype: DType
-    fill: bool | int | float | None
-
-    def __init__(
-        self,
-        shape: Iterable[SupportsIndex] | int,
-        dtype: object,
-        fill: bool | int | float | np.generic | None = None,
-    ) -> None:
-        sizes = (shape,) if isinstance(shape, int | np.integer) else shape
-        object.__setattr__(self, "shape", as_shape(sizes))
-        object.__setattr__(self, "dtype", as_dtype(dtype))
-        object.__setattr__(self, "fill", fill.item() if isinstance(fill, np.generic) else fill)
-
-
-KernelArgument: TypeAlias = Array | np.generic | Out
+# It is pasted into a string literal, and stands first in a compiler's messages.
+_HEADER_NAME = re.compile(r"[\w./+-]{1,255}", re.ASCII)
 
 
 class KernelSource(NamedTuple):
@@ -64,6 +41,8 @@ class KernelSource(NamedTuple):
     source: str
     name: str
     options: CompileOptions = CompileOptions()
+    headers: tuple[tuple[str, str], ...] = ()
+    """The name and the text of each of the user's own."""
 
 
 class CheckedLaunch(NamedTuple):
@@ -74,6 +53,13 @@ class CheckedLaunch(NamedTuple):
     block: Dim3
     args: list[KernelArgument]
     shared_bytes: int
+    warn: frozenset[str] = frozenset()
+
+
+def cannot_launch(error: BaseException) -> bool:
+    """Whether `error` says that the place would refuse any kernel."""
+    refused = isinstance(error, InvalidArgument) and error.message.endswith(CANNOT_LAUNCH)
+    return refused or isinstance(error, Forbidden | DeviceUnavailable)
 
 
 @contextlib.contextmanager
@@ -102,17 +88,23 @@ def _check_name(name: object) -> str:
     return name
 
 
+def check_kernel_source(
+    source: object, name: object, options: object, headers: object
+) -> KernelSource:
+    """What to compile, in plain types. Anything may come in, since it may come from the wire."""
+    text = _text(source, "the source")
+    return KernelSource(text, _check_name(name), check_options(options), _headers(headers))
+
+
 def check_kernel_launch(
-    source: object,
-    name: object,
-    options: object,
+    program: KernelSource,
     grid: object,
     block: object,
     args: object,
     shared_bytes: int,
+    warn: object,
 ) -> CheckedLaunch:
-    """The launch in plain types. Anything may come in, since it may come from the wire."""
-    program = KernelSource(_source(source), _check_name(name), check_options(options))
+    """The same for the rest of a launch."""
     sizes = _dim3(grid, "grid"), _dim3(block, "block")
     check_launch(*sizes)
     if not _is_integer(shared_bytes) or not 0 <= shared_bytes <= MAX_SHARED_BYTES:
@@ -124,19 +116,48 @@ def check_kernel_launch(
     values = []
     for position, arg in enumerate(args):
         try:
-            values.append(_value(arg))
+            values.append(check_argument(arg))
         except OpwireError as error:
             raise type(error)(f"argument {position}: {error}") from None
-    return CheckedLaunch(program, *sizes, values, int(shared_bytes))
+    return CheckedLaunch(program, *sizes, values, int(shared_bytes), _warn(warn))
 
 
-def _source(source: object) -> str:
-    if not isinstance(source, str):
-        raise InvalidArgument(f"expected the source as a string, got {brief(source)}")
-    if re.search("[\0\ud800-\udfff]", source):
-        raise InvalidArgument("expected the source as text, with no NUL and no lone surrogate")
+def _text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidArgument(f"expected {what} as a string, got {brief(text)}")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise InvalidArgument(f"expected {what} as text, with no NUL and no lone surrogate")
     # A byte order mark is only allowed first in a file, and our headers come before it.
-    return source.removeprefix("\ufeff")
+    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def _headers(headers: object) -> tuple[tuple[str, str], ...]:
+    if headers is None:
+        return ()
+    if not isinstance(headers, Mapping) or len(headers) > MAX_HEADERS:
+        raise InvalidArgument(
+            f"expected headers as a dict of at most {MAX_HEADERS} texts by name, "
+            f"got {brief(headers)}"
+        )
+    for name in headers:
+        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
+            raise InvalidArgument(
+                f"expected the names of headers to be paths such as 'ops/common.cuh', "
+                f"got {brief(name)}"
+            )
+    return tuple((name, _text(text, f"headers[{name!r}]")) for name, text in headers.items())
+
+
+def _warn(warn: object) -> frozenset[str]:
+    if not isinstance(warn, list | tuple | set | frozenset):
+        raise InvalidArgument(f"expected warn as a list of names, got {brief(warn)}")
+    for name in warn:
+        if not (isinstance(name, str) and name in WARNABLE):
+            raise InvalidArgument(
+                f"expected warn to have names among {', '.join(WARNABLE)}, got {brief(name)}"
+                + suggestion(str(name), WARNABLE)
+            )
+    return frozenset(warn)
 
 
 def _is_integer(value: object) -> bool:
@@ -149,33 +170,3 @@ def _dim3(given: object, what: str) -> Dim3:
         raise InvalidArgument(f"expected {what} as 1 to 3 integers, got {brief(given)}")
     x, y, z, *_ = (*map(int, sizes), 1, 1)
     return x, y, z
-
-
-def _value(arg: object) -> KernelArgument:
-    if isinstance(arg, Out):
-        _check_fill(arg)
-        return arg
-    if isinstance(arg, np.ndarray):
-        as_shape(arg.shape)
-        return arg if arg.dtype in NAMES else arg.astype(as_dtype(arg.dtype))
-    if isinstance(arg, np.generic) and arg.dtype in NAMES:
-        return arg
-    hint = ""
-    if isinstance(arg, int | float):
-        hint = "; a Python number has no C type, so write np.int32(n), np.float32(x) or the like"
-    raise InvalidArgument(f"expected an array, an Out or a NumPy scalar, got {brief(arg)}{hint}")
-
-
-def _check_fill(out: Out) -> None:
-    fill, dtype = out.fill, out.dtype
-    if fill is None:
-        return
-    if not isinstance(fill, int | float):
-        fits = False
-    elif dtype in ALL_FLOATS:
-        fits = isinstance(fill, float) or abs(fill) < 2**1023
-    else:
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        fits = least <= fill <= most and fill == math.floor(fill)
-    if not fits:
-        raise InvalidArgument(f"expected a fill that {dtype} can hold, got {brief(fill)}")

@@ -26,6 +26,8 @@ class Result(Struct, gc=False):
     grads: list[Tensor | None] | None = None
     kernels: int = 0
     seconds: float = 0.0
+    warnings: Sequence[str] = ()
+    """The faults of a kernel that its launch asked to be only warned of."""
 
 
 Outcome: TypeAlias = Result | OpwireError

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..errors import suggestion
-from ..jobs.forms import MANY, Form, Name, Sizes
+from ..jobs.forms import FEW, MANY, Form, Name, Sizes
 
 MEDIA_TYPE = "application/msgpack"
 MEDIA_TYPES = (MEDIA_TYPE, "application/x-msgpack", "application/vnd.msgpack")
@@ -52,6 +52,7 @@ class ResultForm(Struct, gc=False):
     kernels: Annotated[int, Meta(ge=0)] = 0
     seconds: float = 0.0
     error: ErrorForm | None = None
+    warnings: Annotated[tuple[str, ...], FEW] = ()
 
 
 class DeviceForm(Struct, omit_defaults=True):

@@ -68,6 +68,9 @@ def _write_result(writer: MessageWriter, result: Result, timed: bool) -> None:
             b"\xa7kernels\xce", result.kernels, b"\xa7seconds\xcb", result.seconds
         )
         more = 2
+    if result.warnings:
+        timing += b"\xa8warnings" + pack(result.warnings)
+        more += 1
     if grads is None:
         writer.tensors(_result_head(len(outputs), more), outputs, timing)
     else:
@@ -122,10 +125,11 @@ def _read_result(form: forms.ResultForm, job: Job) -> Outcome:
     if outputs is None or error is not None:
         if error is None or outputs is not None:
             raise BadResponse("expected either `outputs` or `error`")
-        return from_code(error.code, error.message)
+        return from_code(error.code, job.explain_refusal(error.message))
     if len(outputs) != job.output_count:
         raise BadResponse(f"expected {job.output_count} outputs, got {len(outputs)}")
     result = Result(tuple(map(read_tensor, outputs)), None, form.kernels, form.seconds)
+    result.warnings = form.warnings
     if (count := job.gradient_count) is not None:
         grads = form.grads or []
         if len(grads) != count:

@@ -4,12 +4,13 @@ import functools
 import re
 from pathlib import Path
 
-CUDA = ("cuda_fp16.h", "cuda_bf16.h")
+CUDA = ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h")
 BUILT_IN = (
     *("assert.h", "float.h", "limits.h", "math.h", "stddef.h", "stdint.h", "stdio.h"),
     *("stdlib.h", "string.h", "cassert", "cfloat", "climits", "cmath", "cstddef", "cstdint"),
     *("cstdio", "cstdlib", "cstring", "algorithm", "limits", "type_traits", "utility"),
     *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math_constants.h"),
+    *("cuda_runtime_api.h", "device_functions.h", "vector_types.h", "vector_functions.h"),
 )
 """What kernels use of these is in `include/`, and is there whether they are included or not."""
 
@@ -25,9 +26,14 @@ _SUPERFLUOUS = re.compile(f"{_BUILT_IN_INCLUDE}|{_OWN_INTEGER}|{_DEVICE_LAMBDA}"
 
 
 @functools.cache
+def text(name: str) -> str:
+    """A file of `include/`."""
+    return (Path(__file__).parent / "include" / name).read_text()
+
+
 def read(name: str) -> str:
-    """A file of `include/`, marked so that a compiler's messages name it."""
-    return located((Path(__file__).parent / "include" / name).read_text(), f"opwire/{name}")
+    """The same, marked so that a compiler's messages name it."""
+    return located(text(name), f"opwire/{name}")
 
 
 def located(text: str, name: str) -> str:

@@ -66,8 +66,23 @@ def _library() -> tuple[Any, str]:
     return bindings, headers
 
 
+@functools.cache
+def header_folders() -> tuple[str, ...]:
+    """Those of the CUDA runtime, of CCCL (CUB and cuda/std), and of crt/mma.h, where installed."""
+    runtime = _library()[1]
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    others = filter(None, map(find_nvidia_header_directory, ("cccl", "nvcc")))
+    return tuple(dict.fromkeys([runtime, *others]))
+
+
+def version_numbers() -> tuple[int, int]:
+    major, minor = _library()[0].getVersion()
+    return major, minor
+
+
 def version() -> str:
-    return "{}.{}".format(*_library()[0].getVersion())
+    return "{}.{}".format(*version_numbers())
 
 
 def check_driver(major: int) -> None:
@@ -92,15 +107,16 @@ def target_for(capability: int) -> int:
 
 def compile_source(
     text: str,
-    arch: int,
+    arch: int | str,
     *,
     options: Sequence[str] = STRICT,
     names: Sequence[str] = (),
     verbose: bool = False,
 ) -> NvrtcOutput:
     """Compiles for `sm_<arch>`, with the headers that both devices offer. Never cached."""
-    bindings, headers = _library()
-    flags = [f"--gpu-architecture=sm_{arch}", f"--include-path={headers}", *options]
+    bindings = _library()[0]
+    flags = [f"--gpu-architecture=sm_{arch}", *options]
+    flags += [f"--include-path={folder}" for folder in header_folders()]
     # As on the simulator, a function needs no __device__.
     flags.append("--device-as-default-execution-space")
     if verbose:

@@ -12,6 +12,7 @@ from ...compiler.plan import Plan
 from ...dtypes import Array
 from ...errors import InvalidArgument, as_opwire_error
 from ...jobs import Allocate, Device, KernelJob, Outcome, Result
+from ...jobs.launches import CANNOT_LAUNCH
 from .. import Task
 from .direct import dense, ufunc_evaluator
 from .steps import prepare_step
@@ -78,6 +79,5 @@ class NumpyBackend:
 
     def launch(self, job: KernelJob, allocate: Allocate) -> Result:
         raise InvalidArgument(
-            "launch: expected a place on 'cuda' or 'cuda-sim', got one on 'cpu', "
-            "which cannot run CUDA source"
+            f"launch: expected a place on 'cuda' or 'cuda-sim', got one on 'cpu', {CANNOT_LAUNCH}"
         )

@@ -6,9 +6,17 @@ struct __half;
 struct __half2;
 struct __nv_bfloat16;
 struct __nv_bfloat162;
+struct __nv_fp8_e4m3;
+struct __nv_fp8x2_e4m3;
+struct __nv_fp8x4_e4m3;
+struct __nv_fp8_e5m2;
+struct __nv_fp8x2_e5m2;
+struct __nv_fp8x4_e5m2;
+namespace c10 { struct Half; struct BFloat16; }
 
 namespace opwire_signature {
-// Kinds: b bool, i signed, u unsigned, f float, h bfloat16, p pointer, r raw bytes, s struct.
+// Kinds: b bool, i signed, u unsigned, f float, h bfloat16, 4 and 5 float8 with so many bits of
+// exponent, p pointer, r raw bytes, s struct.
 template <char K, unsigned S, unsigned L = 1> struct Is {
   static constexpr char kind = K;
   static constexpr unsigned size = S, lanes = L;
@@ -32,6 +40,10 @@ OPWIRE_ELEMENT(long long, 'i', 8) OPWIRE_ELEMENT(unsigned long long, 'u', 8)
 OPWIRE_ELEMENT(double, 'f', 8) OPWIRE_ELEMENT(double2, 'f', 8, 2)
 OPWIRE_ELEMENT(__half, 'f', 2) OPWIRE_ELEMENT(__half2, 'f', 2, 2)
 OPWIRE_ELEMENT(__nv_bfloat16, 'h', 2) OPWIRE_ELEMENT(__nv_bfloat162, 'h', 2, 2)
+OPWIRE_ELEMENT(c10::Half, 'f', 2) OPWIRE_ELEMENT(c10::BFloat16, 'h', 2)
+OPWIRE_ELEMENT(__nv_fp8_e4m3, '4', 1) OPWIRE_ELEMENT(__nv_fp8_e5m2, '5', 1)
+OPWIRE_ELEMENT(__nv_fp8x2_e4m3, '4', 1, 2) OPWIRE_ELEMENT(__nv_fp8x2_e5m2, '5', 1, 2)
+OPWIRE_ELEMENT(__nv_fp8x4_e4m3, '4', 1, 4) OPWIRE_ELEMENT(__nv_fp8x4_e5m2, '5', 1, 4)
 
 // Passings: v by value, w pointer, c pointer to const.
 template <char P, class T> struct Passed : Element<T> { static constexpr char passing = P; };

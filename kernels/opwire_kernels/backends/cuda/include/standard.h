@@ -9,12 +9,15 @@ typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
 typedef unsigned long long uint64_t;
-typedef long intptr_t;
-typedef unsigned long uintptr_t;
+// As NVIDIA's headers declare them for NVRTC.
+typedef int64_t intptr_t;
+typedef uint64_t uintptr_t;
 typedef long ssize_t;
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
+
+#define CUDA_VERSION CUDART_VERSION
 
 #define CHAR_BIT 8
 #define SCHAR_MAX 127

@@ -19,16 +19,16 @@ class SimulatedLaunch(NamedTuple):
     shared_bytes: int
     args: list[bytes | int]
     """A value's bytes, or where a pointer points, as an offset in the shared memory."""
-    extents: list[tuple[int, int]]
-    """For each argument, the offset and size of what may be written."""
+    buffers: list[runtime.WatchedBuffer]
+    """One for each argument, with its start as an offset in the shared memory."""
 
 
 def run(
     call: SimulatedLaunch, memory: SharedMemory, conditions: runtime.RunConditions
-) -> runtime.PossibleFaults:
+) -> runtime.RunFindings:
     runtime.install(call.runtime)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory.view))
     values = [struct.pack("P", base + arg) if isinstance(arg, int) else arg for arg in call.args]
-    writable = [(base + offset, size) for offset, size in call.extents]
+    buffers = [x._replace(start=x.start and base + x.start) for x in call.buffers]
     entry = runtime.LoadedBinary(call.binary).entry(SYMBOL)
-    return entry.run(call.grid, call.block, values, call.shared_bytes, conditions, writable)
+    return entry.run(call.grid, call.block, values, call.shared_bytes, conditions, buffers)

@@ -1,22 +1,21 @@
 """Compiles CUDA source, and the simulator's runtime, with the host's C++ compiler."""
 
-import contextlib
 import functools
 import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....errors import CompileError, DeviceUnavailable, Timeout
+from ....errors import CompileError, DeviceUnavailable
 from ..cache import digest
+from ..compile_limits import CompileLimits
 from ..headers import FILE_NAME, located, with_headers
+from .workspace import CompilerWorkspace
 
 _HERE = Path(__file__).parent
 _LINUX = sys.platform == "linux"
@@ -37,7 +36,7 @@ GENERATED = ["-Og"]
 """For our own kernels, which are compiled by the thousand and run on little data."""
 _WATCHED = [
     *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
-    *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections"),
+    *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections", "-w"),
 ]
 
 if os.uname().machine == "x86_64":
@@ -84,8 +83,10 @@ class Compiler:
     def watched(self) -> list[str]:
         """Flags for a user's kernel, with which it reports each memory access to the runtime."""
         if "clang" in self.version:
-            return [*_WATCHED, "-mllvm", "-tsan-instrument-read-before-write"]
-        return [*_WATCHED, "--param=tsan-instrument-func-entry-exit=0"]
+            return [*_WATCHED, "-mllvm", "-tsan-instrument-read-before-write", "-g1"]
+        # A read that is moved under a later test of its index would no longer be out of bounds.
+        own = ["-fno-tree-sink", "-fmax-errors=20", "-g1"]
+        return [*_WATCHED, "--param=tsan-instrument-func-entry-exit=0", *own]
 
     def runtime(self) -> bytes:
         source = f'#include "{_HERE / "native" / "runtime.cpp"}"'
@@ -102,7 +103,7 @@ class Compiler:
         text: str,
         exports: Mapping[str, str],
         flags: Sequence[str],
-        seconds: float | None = None,
+        limits: CompileLimits | None = None,
         shown: str | None = None,
     ) -> bytes:
         """A library with an `Entry` for each symbol of `exports`, which maps it to a C++ name.
@@ -112,40 +113,19 @@ class Compiler:
         entries = [f"OPWIRE_SIM_EXPORT({symbol}, {name})" for symbol, name in exports.items()]
         unit = with_headers(_DYNAMIC_SHARED.sub(_bind_dynamic_shared, text))
         unit += located("\n".join(entries), "opwire/exports")
-        return self._build(unit, (*_KERNELS, *flags), seconds, shown or text)
+        return self._build(unit, (*_KERNELS, *flags), limits, shown or text)
 
-    def _build(self, unit: str, flags: Sequence[str], seconds: float | None, shown: str) -> bytes:
+    def _build(
+        self, unit: str, flags: Sequence[str], limits: CompileLimits | None, shown: str
+    ) -> bytes:
+        command = [*self.command, *_COMMON, *flags, "-x", "c++", "-", "-o", "unit.so", *_LIBRARIES]
         try:
-            with tempfile.TemporaryDirectory(prefix="opwire-") as folder:
-                Path(folder, FILE_NAME).write_bytes(shown.encode())
-                command = [*self.command, *_COMMON, *flags, "-x", "c++", "-", "-o", "unit.so"]
-                _run([*command, *_LIBRARIES], unit, folder, seconds)
-                return Path(folder, "unit.so").read_bytes()
+            with CompilerWorkspace() as workspace:
+                (workspace.folder / FILE_NAME).write_bytes(shown.encode())
+                workspace.run(command, unit, limits)
+                return (workspace.folder / "unit.so").read_bytes()
         except OSError as error:
             raise DeviceUnavailable(f"cuda-sim cannot run its compiler: {error}") from None
-
-
-def _run(command: Sequence[str], text: str, folder: str, seconds: float | None) -> None:
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd=folder,
-        env={**os.environ, "LC_ALL": "C"},
-        # A group of its own, so that the deadline also ends the programs that it starts.
-        process_group=None if seconds is None else 0,
-    ) as process:
-        try:
-            log, _ = process.communicate(text.encode(), seconds)
-        except subprocess.TimeoutExpired:
-            raise Timeout(f"the compiler was still running after {seconds:g} s") from None
-        finally:
-            if process.poll() is None and seconds is not None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
-        raise CompileError(log.decode(errors="replace").strip())
 
 
 def find_compiler() -> Compiler:

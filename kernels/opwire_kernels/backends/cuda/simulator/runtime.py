@@ -20,6 +20,44 @@ _lock = threading.Lock()
 _runtimes: list[ctypes.CDLL] = []
 
 
+class WatchedBuffer(NamedTuple):
+    """`Buffer` in native/launch.h. All is 0 for an argument that is no buffer."""
+
+    start: int = 0
+    size: int = 0
+    element_bytes: int = 0
+    written: bool = False
+
+
+class RunConditions(NamedTuple):
+    """The choices that CUDA leaves open. A sound kernel's result does not depend on them."""
+
+    reverse: bool = False
+    poison: int = 0xFF
+    """The byte that stands for an undefined value. This one makes a NaN in every float type."""
+    flip: bool = False
+    """Whether each race has its other outcome."""
+    past_barriers: bool = False
+    """Whether a divergent barrier lets its threads through, instead of ending the launch."""
+    past_reads: bool = False
+    """The same for a read far out of bounds, as long as there is memory there."""
+
+
+class RunFindings(NamedTuple):
+    """What a launch did that did not end it. A message is empty where there was nothing."""
+
+    used_atomics: bool = False
+    gave_up: bool = False
+    """Whether it stopped early, because in reverse a thread waited for a later one."""
+    barrier: str = ""
+    read: str = ""
+    lost_update: str = ""
+    race: str = ""
+    """This is wrong only if it affects the result."""
+    unset: str = ""
+    """So is this."""
+
+
 class _NativeLaunch(ctypes.Structure):
     """`Launch` in native/launch.h."""
 
@@ -29,29 +67,12 @@ class _NativeLaunch(ctypes.Structure):
         ("grid", ctypes.c_uint * 3),
         ("block", ctypes.c_uint * 3),
         ("shared_bytes", ctypes.c_uint),
-        ("reverse", ctypes.c_int),
-        ("poison", ctypes.c_int),
+        *((name, ctypes.c_int) for name in RunConditions._fields),
         ("buffer_count", ctypes.c_int),
         ("buffers", ctypes.POINTER(ctypes.c_size_t)),
-        ("fault", _Message),
-        ("race", _Message),
-        ("unset", _Message),
+        *((name, ctypes.c_int) for name in RunFindings._fields[:2]),
+        *((name, _Message) for name in ("fault", *RunFindings._fields[2:])),
     )
-
-
-class RunConditions(NamedTuple):
-    """The choices that CUDA leaves open. A sound kernel's result does not depend on them."""
-
-    reverse: bool = False
-    poison: int = 0xFF
-    """The byte that stands for an undefined value. This one makes a NaN in every float type."""
-
-
-class PossibleFaults(NamedTuple):
-    """What a launch did that is wrong if it affects the result. Empty where there was nothing."""
-
-    race: str
-    unset: str
 
 
 def _open(binary: bytes, mode: int) -> ctypes.CDLL:
@@ -106,22 +127,25 @@ class EntryPoint(NamedTuple):
         values: Sequence[bytes],
         shared_bytes: int,
         conditions: RunConditions,
-        writable: Sequence[tuple[int, int]] | None = None,
-    ) -> PossibleFaults:
-        """A watched kernel needs `writable`: an address and a size for each argument."""
+        buffers: Sequence[WatchedBuffer] | None = None,
+    ) -> RunFindings:
+        """A watched kernel needs `buffers`, with one for each argument."""
         if (sizes := list(map(len, values))) != self.sizes:
             raise InvalidArgument(f"expected arguments of {self.sizes} bytes, got {sizes}")
         storage, pointers = _pack(values)
         launch = _NativeLaunch(self.address, pointers, grid, block, shared_bytes, *conditions, -1)
-        if writable is not None:
-            launch.buffer_count = len(writable)
-            launch.buffers = (ctypes.c_size_t * (2 * len(writable)))(*itertools.chain(*writable))
+        if buffers is not None:
+            launch.buffer_count = len(buffers)
+            launch.buffers = (ctypes.c_size_t * (4 * len(buffers)))(*itertools.chain(*buffers))
         with _lock:
             ran = _runtimes[0].opwire_sim_launch(ctypes.byref(launch))
         del storage
         if launch.fault:
-            raise (DeviceFault if ran else InvalidArgument)(launch.fault.decode(errors="replace"))
-        return PossibleFaults(launch.race.decode(), launch.unset.decode())
+            # What a stray read gave is a likely cause.
+            fault = b"; before that, ".join(filter(None, (launch.fault, launch.read)))
+            raise (DeviceFault if ran else InvalidArgument)(fault.decode(errors="replace"))
+        messages = (getattr(launch, name).decode() for name in RunFindings._fields[2:])
+        return RunFindings(launch.used_atomics, launch.gave_up, *messages)
 
 
 def _pack(values: Sequence[bytes]) -> tuple[object, "ctypes.Array[ctypes.c_void_p]"]:

@@ -2,81 +2,94 @@
 
 import re
 
-from ....errors import CompileError, suggestion
-from ....jobs.launches import KernelSource
-from .. import headers
+from ..nvrtc import INSTALL
+from ..source import DeviceCode
 from .signature import PROBE_FILE
 
 _LOG_CHARACTERS = 6000
 _ERROR = re.compile(r"^(?P<file>[^\s:(]+)[:(].*\berror\b.*", re.MULTILINE)
-_KERNEL = re.compile(
-    r"__global__(?:\s+(?:void|static|inline|__launch_bounds__\s*\([^()]*\)))*\s+(\w+)\s*\("
-)
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,100})[>"]', re.MULTILINE)
 # The host's compiler lists every overload that it tried, and where in our headers each one is.
 _NOISE = re.compile(
     r"^(.*: note: +(candidate|no known conversion)|.*simulator/include/.*: note:"
     r"|In file included from | +from ).*(\n +\d* \|.*)*\n?",
     re.MULTILINE,
 )
-# Comments and literals are matched so that the braces in them are passed over.
-_BRACES = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?.'|[{}]""", re.DOTALL)
 _OURS = (PROBE_FILE, "opwire/signature.h", "opwire/exports", "__nv_name_map")
 
+# What only a GPU runs, by the names that give it away.
+_NEEDS_A_GPU = {
+    "tensor cores (mma.h)": r"wmma",
+    "groups of more than one block": r"this_(grid|cluster)|(grid|cluster)_group|__cluster\w+",
+    "asynchronous copies": r"memcpy_async|__pipeline_\w+|make_pipeline|__mbarrier_\w+",
+    "textures and surfaces": r"(tex|surf)[123]D\w*|cuda(Texture|Surface)Object_t",
+    "shared and global address spaces": r"__cvta_\w+|__is(Shared|Global|Local|Constant)",
+    "4-bit and 6-bit floats": r"__nv_\w*fp[46]\w*|__nv_fp8\w*_e8m0",
+    "cuComplex.h": r"(make_)?cu(Float|Double)?Complex",
+    "Thrust": r"thrust",
+    "malloc": r"malloc",
+    "Bessel functions": r"[jy][01n]f?|cyl_bessel_i[01]f?",
+    "arithmetic with directed rounding": r"__[fd](add|sub|mul|div|rcp|sqrt|maf?)_r[zud]",
+}
+_LIBRARY_MEMBER = re.compile(
+    r"'(?P<name>\w+)' (?:is not a member of|in namespace) '(?P<scope>(?:cub|cooperative_groups"
+    r"|cg|cuda)(?:::\w+)*)'|'(?:class|struct|using) [^']*?(?P<type>(?:cub|cooperative_groups)::\w+)"
+    r".* has no member named '(?P<member>\w+)'"
+    r"|no (?:member|template|type) named '(?P<other>\w+)' in (?:namespace )?"
+    r"'(?P<owner>(?:cub|cooperative_groups|cuda)\b[\w:]*)"
+)
+_USE_A_GPU = 'run this kernel on a GPU, with the device "cuda"'
 
-def explain(log: str, program: KernelSource, *, simulated: bool) -> str:
+
+def explain(log: str, code: DeviceCode, *, simulated: bool) -> str:
     first = _ERROR.search(log)
-    # The compiler only misses a brace in the code that we append, and complains there.
-    if first and first["file"] != headers.FILE_NAME and (line := _unclosed_brace(program.source)):
-        return f"does not compile\n{headers.FILE_NAME}:{line}: error: this brace is never closed"
     if first and first["file"].startswith(_OURS):
-        return f"{_about_the_name(program)}\n{first[0]}"
-    lines = [f"does not compile\n{_about_the_source(log)}"]
-    if absent := [name for name in _INCLUDE.findall(program.source) if name not in headers.NAMES]:
-        lines.append(f"{absent[0]} is not among the headers offered: {', '.join(headers.NAMES)}")
-    if simulated and re.search(r"\b(asm|__asm__)\b", program.source):
-        lines.append("The simulator cannot run inline PTX.")
-    if re.search(r"<<<|\bcudaMalloc\b", program.source):
-        lines.append("The source must hold device code only: launch does the host's part.")
+        return f"{_about_the_name(code)}\n{first[0]}"
+    log = _about_the_source(log)
+    if simulated and (feature := _beyond_the_simulator(log, code)):
+        return f"the simulator cannot run {feature}; {_USE_A_GPU}\n{first[0] if first else ''}"
+    lines = [f"does not compile\n{log}"]
+    quoted = set(re.findall(r"""['"](\w+)['"]""", log))
+    for name in sorted(quoted & code.host_only.keys())[:5]:
+        lines.append(
+            f"{name}, at {code.host_only[name]}, was left out as host code: it is not marked "
+            "__device__, or uses what only the host has."
+        )
+    if "could not open source file" in log or "cannot open source file" in log:
+        lines.append(f"For NVIDIA's headers, {INSTALL}.")
+    if code.left_out:
+        lines.append(
+            f"These includes were left out: {', '.join(code.left_out[:20])}. If the kernel needs "
+            "one that is your own, pass its text in headers=."
+        )
     return "\n".join(lines)
 
 
-def check_is_kernel(program: KernelSource) -> None:
-    """NVRTC refuses to launch a function without __global__. The host's compiler cannot tell."""
-    name = _bare_name(program)
-    on_device = re.search(rf"__device__\s+(inline\s+)?void\s+{name}\s*\(", program.source)
-    if "__global__" not in program.source or (
-        on_device and name not in _KERNEL.findall(program.source)
-    ):
-        raise CompileError(f"{PROBE_FILE}: error: {name} is not __global__")
+def _beyond_the_simulator(log: str, code: DeviceCode) -> str | None:
+    if "opwire_sim_inline_ptx" in log:
+        return "inline PTX (asm)"
+    if refused := re.search(r"only a GPU has ([^\"'\n]+)", log):
+        return refused[1]
+    # The first error decides, since a mistake before it may be the cause of the others.
+    first = _ERROR.search(log)
+    named = set(re.findall(r"\w+", first[0].partition("error")[2] if first else "")) & code.names
+    for feature, pattern in _NEEDS_A_GPU.items():
+        if signs := sorted(name for name in named if re.fullmatch(pattern, name)):
+            return f"{feature}, which {signs[0]} needs"
+    if "wmma" in code.names:
+        return "tensor cores (mma.h)"
+    if absent := _LIBRARY_MEMBER.search(first[0] if first else ""):
+        scope = absent["scope"] or absent["type"] or absent["owner"]
+        return f"{scope}::{absent['name'] or absent['member'] or absent['other']}"
+    return None
 
 
-def _unclosed_brace(source: str) -> int | None:
-    """The line of the last opening brace that has no partner."""
-    opened = []
-    for token in _BRACES.finditer(source):
-        if token[0] == "{":
-            opened.append(token.start())
-        elif token[0] == "}" and opened:
-            opened.pop()
-    return source.count("\n", 0, opened[-1]) + 1 if opened else None
-
-
-def _bare_name(program: KernelSource) -> str:
-    return program.name.partition("<")[0].rpartition("::")[2].strip()
-
-
-def _about_the_name(program: KernelSource) -> str:
-    defined = list(dict.fromkeys(_KERNEL.findall(program.source)))[:20]
-    bare = _bare_name(program)
-    if bare in defined:
-        return (
-            "the name does not pick out one __global__ void function: give its namespace and its "
-            "template arguments, as in 'ops::scale<float, 4>', and rename it if another "
-            "function, such as a maths function, has the same name"
-        )
-    listing = f"the source defines {', '.join(defined)}" if defined else "none was found in it"
-    return f"no __global__ function has this name; {listing}{suggestion(bare, defined)}"
+def _about_the_name(code: DeviceCode) -> str:
+    return (
+        f"the name does not pick out one __global__ void function; the source defines "
+        f"{', '.join(code.kernels)}. Give its namespace and its template arguments, as in "
+        "'ops::scale<float, 4>', and rename it if another function, such as a maths function, "
+        "has the same name"
+    )
 
 
 def _about_the_source(log: str) -> str:

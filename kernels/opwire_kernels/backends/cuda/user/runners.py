@@ -1,31 +1,37 @@
 """How each device compiles and runs a user's kernel."""
 
+import contextlib
+import functools
 import json
 import mmap
-import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ....dtypes import Array
-from ....errors import DeviceFault, InvalidArgument, OutOfMemory, Timeout, brief
+from ....errors import CompileError, DeviceFault, InvalidArgument, OutOfMemory, Timeout
 from ....isolation import ChildDied, Sandbox, SharedMemory
+from ....jobs import InOut, Out
+from ....jobs.arguments import KernelArgument
 from ....jobs.launches import CheckedLaunch, KernelSource
 from .. import nvrtc
+from ..compile_limits import OverLimit, compile_limits, setting
 from ..cupy_device import CupyDevice
 from ..device import Argument, LoadedKernel
 from ..headers import with_headers
-from ..simulator import Simulator, as_parameter, child
+from ..simulator import Simulator, as_parameter, child, lines
 from ..simulator.memory import TOTAL_BYTES
-from ..simulator.runtime import PossibleFaults, RunConditions
-from . import signature
-from .buffers import GUARD_BYTES
-from .diagnostics import check_is_kernel
+from ..simulator.runtime import RunConditions, RunFindings, WatchedBuffer
+from ..source import CompileTarget, DeviceCode, device_code
+from . import confined_nvrtc, signature
+from .buffers import Placement, is_buffer, placement
+from .diagnostics import explain
 
 DEFAULT_SECONDS = 30.0
-_COMPILE_SECONDS = 120.0
+# As in simulator/include/simulator.h.
+_SIMULATED = CompileTarget(simulated=True, arch=80, cuda=(12, 0))
 _HOLE_BYTES = 64 << 20
 """Untouched address space between the simulator's buffers, so that a far access hits no other."""
 
@@ -43,8 +49,10 @@ class StagedLaunch(NamedTuple):
 
     parts: list[Array]
     """Host bytes for each argument's guarded buffer; none for a scalar."""
-    run: Callable[[RunConditions], PossibleFaults]
+    run: Callable[[RunConditions], RunFindings]
     """Runs the kernel on `parts`, and leaves in them what it made of them."""
+    with_lines: Callable[[str], str] = str
+    """Makes a message that came from `run` fit to be read."""
 
 
 class CompiledKernel(NamedTuple):
@@ -56,74 +64,116 @@ class CompiledKernel(NamedTuple):
 
 
 def compile_for_gpu(device: CupyDevice, program: KernelSource) -> CompiledKernel:
-    text = signature.instrumented(program)
-    flags = program.options.flags
+    arch = _architecture(device, program.options.arch)
+    code = device_code(program, CompileTarget(False, device.arch, nvrtc.version_numbers()))
+    text = signature.instrumented(code.text, program.name)
+    flags = [*program.options.flags, "--disable-warnings"]
 
     def build() -> bytes:
         names = [program.name, f"&{signature.VARIABLE}"]
-        compiled = nvrtc.compile_source(text, device.arch, options=flags, names=names)
+        with _explained(code, simulated=False):
+            compiled = confined_nvrtc.compile_source(text, arch, flags, names, compile_limits())
         head = [compiled.names[program.name], signature.read(compiled.cubin)]
         return json.dumps(head).encode() + b"\n" + device.image(compiled)
 
-    head, _, image = device.binary([with_headers(text), *flags], build).partition(b"\n")
+    parts = [with_headers(text), arch, *flags, *nvrtc.header_folders()]
+    head, _, image = device.binary(parts, build).partition(b"\n")
     symbol, parameters = json.loads(head)
     return CompiledKernel(
         [signature.KernelParameter(*fields) for fields in parameters], image, symbol
     )
 
 
+def _architecture(device: CupyDevice, asked: str) -> str:
+    own = device.info.versions["arch"].removeprefix("sm_")
+    if asked and not asked.rstrip("af") == own == str(device.arch):
+        newer = "" if own == str(device.arch) else f", which NVRTC {nvrtc.version()} does not know"
+        raise InvalidArgument(
+            f"expected -arch to name this GPU's own architecture, sm_{own}{newer}, or its a or f "
+            f"variant, got sm_{asked}"
+        )
+    return asked or str(device.arch)
+
+
+@contextlib.contextmanager
+def _explained(code: DeviceCode, *, simulated: bool) -> Iterator[None]:
+    try:
+        yield
+    except OverLimit as error:
+        raise CompileError(error.message) from None
+    except CompileError as error:
+        raise CompileError(explain(error.message, code, simulated=simulated)) from None
+
+
 def stage_on_gpu(
-    device: CupyDevice, runner: CompiledKernel, request: CheckedLaunch, sizes: list[int]
+    device: CupyDevice, runner: CompiledKernel, request: CheckedLaunch
 ) -> StagedLaunch:
     """The buffers go up and come back whole, guards and inputs too."""
-    parts = [np.empty(size, np.uint8) for size in sizes]
+    places = list(map(placement, request.args))
+    parts = [np.empty(place.size, np.uint8) for place in places]
 
-    def run(_: RunConditions) -> PossibleFaults:
+    def run(_: RunConditions) -> RunFindings:
         kernel = LoadedKernel(request.program.name, device.open(runner.binary)(runner.symbol))
         buffers = device.upload(parts)
-        args: list[Argument] = [
-            arg if isinstance(arg, np.generic) else buffer.at(GUARD_BYTES)
-            for arg, buffer in zip(request.args, buffers, strict=True)
+        args = [
+            buffer.at(place.pointer) if is_buffer(arg) else _by_value(arg)
+            for arg, buffer, place in zip(request.args, buffers, places, strict=True)
         ]
         device.launch(kernel, request.grid, request.block, args, request.shared_bytes)
         device.download(list(zip(buffers, parts, strict=True)))
-        return PossibleFaults("", "")
+        return RunFindings()
 
     return StagedLaunch(parts, run)
 
 
+def _by_value(arg: KernelArgument) -> Argument:
+    if isinstance(arg, np.void):
+        return arg.tobytes()
+    return arg if isinstance(arg, np.generic) else np.uint64(0)
+
+
 def compile_for_simulator(device: Simulator, program: KernelSource) -> CompiledKernel:
-    text = signature.instrumented(program)
+    code = device_code(program, _SIMULATED)
+    text = signature.instrumented(code.text, program.name)
     flags = [*device.compiler.watched, *program.options.host_flags]
 
     def build() -> bytes:
         exports = {child.SYMBOL: program.name}
-        # With no deadline here, whoever set one further out must be able to end the compiler too.
-        seconds = _deadline() and _COMPILE_SECONDS
-        return device.compiler.kernels(text, exports, flags, seconds, program.source)
+        with _explained(code, simulated=True):
+            return device.compiler.kernels(text, exports, flags, compile_limits(), program.source)
 
     binary = device.binary([with_headers(text), *flags], build)
-    check_is_kernel(program)
     return CompiledKernel(signature.read(binary), binary, child.SYMBOL)
 
 
 def stage_on_simulator(
-    device: Simulator, runner: CompiledKernel, request: CheckedLaunch, sizes: list[int]
+    device: Simulator, runner: CompiledKernel, request: CheckedLaunch
 ) -> StagedLaunch:
     """The buffers are in memory that this process shares with the child that runs the kernel."""
-    offsets, end = _spread(sizes)
+    places = list(map(placement, request.args))
+    offsets, end = _spread([place.size for place in places])
     memory = SharedMemory(end)
-    extents = list(zip(offsets, sizes, strict=True))
+    placed = list(zip(request.args, places, offsets, strict=True))
     args = [
-        as_parameter(arg) if isinstance(arg, np.generic) else offset + GUARD_BYTES
-        for arg, offset in zip(request.args, offsets, strict=True)
+        offset + place.pointer if is_buffer(arg) else as_parameter(_by_value(arg))
+        for arg, place, offset in placed
     ]
     call = child.SimulatedLaunch(
         *(device.runtime_binary, runner.binary, request.grid, request.block),
-        *(request.shared_bytes, args, extents),
+        *(request.shared_bytes, args, [_watched(*each) for each in placed]),
     )
-    parts = [np.frombuffer(memory.view, np.uint8, size, offset) for offset, size in extents]
-    return StagedLaunch(parts, lambda conditions: _supervise(call, memory, conditions))
+    return StagedLaunch(
+        [np.frombuffer(memory.view, np.uint8, place.size, offset) for _, place, offset in placed],
+        functools.partial(_supervise, call, memory),
+        functools.partial(lines.with_lines, binary=runner.binary),
+    )
+
+
+def _watched(arg: KernelArgument, place: Placement, offset: int) -> WatchedBuffer:
+    if not is_buffer(arg):
+        return WatchedBuffer()
+    size, written = place.end - place.start, isinstance(arg, Out | InOut)
+    return WatchedBuffer(offset + place.start, size, arg.dtype.itemsize, written)
 
 
 def _spread(sizes: Sequence[int]) -> tuple[list[int], int]:
@@ -139,10 +189,10 @@ def _spread(sizes: Sequence[int]) -> tuple[list[int], int]:
 
 def _supervise(
     call: child.SimulatedLaunch, memory: SharedMemory, conditions: RunConditions
-) -> PossibleFaults:
-    seconds = _deadline()
+) -> RunFindings:
+    seconds = setting("OPWIRE_KERNEL_TIMEOUT", DEFAULT_SECONDS, "seconds")
     try:
-        possible: PossibleFaults = _sandbox.call(
+        found: RunFindings = _sandbox.call(
             f"{child.__name__}:run", call, memory, conditions, timeout=seconds
         )
     except TimeoutError:
@@ -152,17 +202,4 @@ def _supervise(
         ) from None
     except ChildDied as death:
         raise DeviceFault(f"crashed: its process {death}{_CRASHES.get(death.signal, '')}") from None
-    return possible
-
-
-def _deadline() -> float | None:
-    text = os.environ.get("OPWIRE_KERNEL_TIMEOUT") or str(DEFAULT_SECONDS)
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = -1
-    if not seconds >= 0:
-        raise InvalidArgument(
-            f"expected OPWIRE_KERNEL_TIMEOUT in seconds, or 0 for no limit, got {brief(text)}"
-        )
-    return seconds if 0 < seconds < 1e6 else None
+    return found

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....dtypes import BFLOAT16, DType, is_narrow
+from ....dtypes import BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, DType, is_narrow
 from ....errors import Internal, InvalidArgument
-from ....jobs import Out
-from ....jobs.launches import KernelArgument, KernelSource
+from ....jobs import InOut, Out
+from ....jobs.arguments import KernelArgument
 from .. import headers
 
 PROBE_FILE = "kernel-name"
@@ -21,6 +21,7 @@ VARIABLE = "opwire_parameters"
 _MARK = struct.pack("<QQ", 0x9D3C51A7E1B04F26, 0x47C8E20B6A95D3F1)
 _RECORD = struct.Struct("<ccHI")
 _FAMILIES = {"i": "int", "u": "uint", "f": "float", "h": "bfloat"}
+_KINDS = {BFLOAT16: "h", FLOAT8_E4M3FN: "4", FLOAT8_E5M2: "5"}
 _WHOLE_NUMBERS = "biur"
 
 
@@ -28,7 +29,7 @@ class KernelParameter(NamedTuple):
     passing: str
     """v by value, w pointer, c pointer to const."""
     kind: str
-    """Of the value or the element: a key of `_FAMILIES`, b bool, p pointer, r bytes, s struct."""
+    """Of the value or the element: as listed in include/signature.h."""
     lanes: int
     size: int
     """Of one lane."""
@@ -36,6 +37,7 @@ class KernelParameter(NamedTuple):
     @property
     def element(self) -> str:
         other = {"b": "bool", "p": "pointer", "r": "char", "s": f"struct of {self.size} bytes"}
+        other |= {"4": FLOAT8_E4M3FN.name, "5": FLOAT8_E5M2.name}
         name = other.get(self.kind) or f"{_FAMILIES[self.kind]}{8 * self.size}"
         return name if self.lanes == 1 else f"{name}x{self.lanes}"
 
@@ -43,16 +45,10 @@ class KernelParameter(NamedTuple):
         return {"v": "{}", "w": "{}*", "c": "const {}*"}[self.passing].format(self.element)
 
 
-def instrumented(program: KernelSource) -> str:
-    """The user's macros and source, with what makes the binary tell `read` the parameters."""
-    return "".join(
-        [
-            headers.read("signature.h"),
-            headers.located(program.options.macros, "options"),
-            headers.located(program.source, headers.FILE_NAME),
-            headers.located(f"OPWIRE_SIGNATURE({program.name})", PROBE_FILE),
-        ]
-    )
+def instrumented(code: str, name: str) -> str:
+    """A kernel's code, with what makes the binary tell `read` the parameters."""
+    probe = headers.located(f"OPWIRE_SIGNATURE({name})", PROBE_FILE)
+    return headers.read("signature.h") + code + probe
 
 
 def read(binary: bytes) -> list[KernelParameter]:
@@ -80,14 +76,18 @@ def check_arguments(parameters: Sequence[KernelParameter], args: Sequence[Kernel
 
 
 def _describe(arg: KernelArgument) -> str:
+    if arg is None:
+        return "None"
+    if isinstance(arg, np.void):
+        return f"a struct of {arg.itemsize} bytes"
     if isinstance(arg, np.generic):
         return f"the {arg.dtype} scalar {arg}"
-    return f"an {'Out' if isinstance(arg, Out) else 'array'} of {arg.dtype}"
+    return f"an {type(arg).__name__ if isinstance(arg, Out | InOut) else 'array'} of {arg.dtype}"
 
 
 def _same_family(parameter: KernelParameter, dtype: DType) -> bool:
-    """Signedness is let pass: CUDA code mixes it freely, and there are few unsigned dtypes."""
-    kind = "h" if dtype == BFLOAT16 else dtype.kind
+    """Signedness is let pass, since CUDA code mixes it freely."""
+    kind = _KINDS.get(dtype, dtype.kind)
     whole = kind in _WHOLE_NUMBERS and parameter.kind in _WHOLE_NUMBERS
     return parameter.size == dtype.itemsize and (whole or kind == parameter.kind)
 
@@ -95,7 +95,10 @@ def _same_family(parameter: KernelParameter, dtype: DType) -> bool:
 def _value_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | None:
     """What was expected, if `arg` is not that."""
     if parameter.kind == "s" or parameter.lanes > 1:
-        return f"a {parameter} by value, which launch cannot pass: pass its fields, or a pointer"
+        size = parameter.lanes * parameter.size
+        if isinstance(arg, np.void) and arg.itemsize == size:
+            return None
+        return f"a NumPy structured scalar of {size} bytes (align=True pads a dtype as C does)"
     if not isinstance(arg, np.generic) or not _same_family(parameter, arg.dtype):
         return f"a NumPy scalar of {parameter}"
     if parameter.kind in "biu":
@@ -106,17 +109,21 @@ def _value_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | No
 
 
 def _pointer_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | None:
+    if arg is None:
+        return None
     if parameter.kind == "p":
         return "a pointer to pointers, which launch cannot pass: use one buffer and offsets"
     if isinstance(arg, np.generic):
-        return f"an array or an Out for the pointer {parameter}"
-    if isinstance(arg, Out) and parameter.passing == "c":
+        return f"an array or an Out for the pointer {parameter}, or None"
+    if isinstance(arg, Out | InOut) and parameter.passing == "c":
         return f"an input array for {parameter}, which cannot be written"
     whole = parameter.kind in "iu"
     # Kernels move any data as bytes, structs or int4, and half types as their bits.
     opaque = parameter.kind in "rs" or (
         whole and parameter.lanes * parameter.size >= 8 > parameter.size
     )
+    # Many frameworks keep float8 in tensors of bytes.
+    opaque |= parameter.kind in "45" and arg.dtype == np.uint8
     as_bits = whole and parameter.size == arg.dtype.itemsize and is_narrow(arg.dtype)
     if opaque or as_bits or _same_family(parameter, arg.dtype):
         return None

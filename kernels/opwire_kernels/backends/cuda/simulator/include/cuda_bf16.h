@@ -5,6 +5,7 @@
 #define OPWIRE_ONE __nv_bfloat16
 #define OPWIRE_TWO __nv_bfloat162
 #define OPWIRE_RAW __nv_bfloat16_raw
+#define OPWIRE_RAW_TWO __nv_bfloat162_raw
 #define OPWIRE_NAME(before, after) before##bfloat16##after
 #define OPWIRE_FRACTION 7
 #define OPWIRE_WIDEN(bits) __uint_as_float((unsigned)(bits) << 16)

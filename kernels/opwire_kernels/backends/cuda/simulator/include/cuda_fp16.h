@@ -4,6 +4,7 @@
 #define OPWIRE_ONE __half
 #define OPWIRE_TWO __half2
 #define OPWIRE_RAW __half_raw
+#define OPWIRE_RAW_TWO __half2_raw
 #define OPWIRE_NAME(before, after) before##half##after
 #define OPWIRE_FRACTION 10
 #define OPWIRE_WIDEN(bits) opwire_sim_widen_half(bits)

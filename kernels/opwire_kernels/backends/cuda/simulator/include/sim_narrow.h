@@ -1,6 +1,6 @@
 // One 16-bit float type and its pair. cuda_fp16.h and cuda_bf16.h each include this, having set:
 //   OPWIRE_ONE, OPWIRE_TWO      the two types
-//   OPWIRE_RAW                  the struct that holds only its bits
+//   OPWIRE_RAW, OPWIRE_RAW_TWO  the structs that hold only their bits
 //   OPWIRE_NAME(before, after)  a function's name, with "half" or "bfloat16" in the middle
 //   OPWIRE_FRACTION             the bits after the point
 //   OPWIRE_WIDEN(bits)          the value as a float
@@ -9,6 +9,7 @@
 #define OPWIRE_ROUND(value, mode) opwire_sim_narrow(value, OPWIRE_FRACTION, opwire_sim::mode)
 
 struct OPWIRE_RAW { unsigned short x; };
+struct alignas(4) OPWIRE_RAW_TWO { unsigned short x, y; };
 
 struct OPWIRE_ONE {
   unsigned short __x;
@@ -42,6 +43,8 @@ struct alignas(4) OPWIRE_TWO {
   OPWIRE_ONE x, y;
   OPWIRE_TWO() = default;
   constexpr OPWIRE_TWO(OPWIRE_ONE x, OPWIRE_ONE y) : x(x), y(y) {}
+  constexpr OPWIRE_TWO(OPWIRE_RAW_TWO raw) : x(OPWIRE_RAW{raw.x}), y(OPWIRE_RAW{raw.y}) {}
+  operator OPWIRE_RAW_TWO() const { return {x.__x, y.__x}; }
 };
 
 inline OPWIRE_ONE OPWIRE_NAME(__ushort_as_, )(unsigned short bits) {
@@ -167,6 +170,7 @@ OPWIRE_SIM_ATOMIC(atomicAdd, OPWIRE_TWO, old + value)
 #undef OPWIRE_ONE
 #undef OPWIRE_TWO
 #undef OPWIRE_RAW
+#undef OPWIRE_RAW_TWO
 #undef OPWIRE_NAME
 #undef OPWIRE_FRACTION
 #undef OPWIRE_WIDEN

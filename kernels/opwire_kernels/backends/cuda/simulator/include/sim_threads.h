@@ -5,11 +5,13 @@ inline void __syncthreads(OPWIRE_SIM_LINE) { opwire_sim_barrier(0, line); }
 inline int __syncthreads_count(int vote, OPWIRE_SIM_LINE) { return opwire_sim_barrier(vote, line); }
 inline int __syncthreads_or(int vote, OPWIRE_SIM_LINE) { return !!opwire_sim_barrier(vote, line); }
 inline int __syncthreads_and(int vote, OPWIRE_SIM_LINE) { return !opwire_sim_barrier(!vote, line); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __threadfence_system() {}
+// Two on one line, or on the same line of two files, are not the same barrier.
+#define __syncthreads() __syncthreads(__COUNTER__ % 2048 << 20 | __LINE__)
+inline void __threadfence() { opwire_sim_fence(); }
+inline void __threadfence_block() { opwire_sim_fence(); }
+inline void __threadfence_system() { opwire_sim_fence(); }
 inline void __nanosleep(unsigned) {}
-inline long long clock64() { static long long ticks; return ++ticks; }
+OPWIRE_SIM_UNCHECKED inline long long clock64() { static long long ticks; return ++ticks; }
 inline long clock() { return clock64(); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote, OPWIRE_SIM_LINE) {
@@ -43,9 +45,15 @@ template <class T> OPWIRE_SIM_INLINE T shuffle(unsigned mask, T value, int sourc
 }
 }  // namespace opwire_sim
 
+#ifdef OPWIRE_SIM_WATCH
+#define OPWIRE_SIM_SHUFFLER inline
+#else
+#define OPWIRE_SIM_SHUFFLER OPWIRE_SIM_UNCHECKED inline
+#endif
+
 // Overloads as in CUDA, not templates, so that the same arguments promote or fail to compile.
 #define OPWIRE_SIM_SHUFFLE(T, name, Operand, source)                                       \
-  OPWIRE_SIM_UNCHECKED inline T name(                                                      \
+  OPWIRE_SIM_SHUFFLER T name(                                                              \
       unsigned mask, T value, Operand operand, int width = 32, OPWIRE_SIM_LINE) {          \
     int lane = opwire_sim_lane, first = lane & -width, by = operand & 31;                  \
     return opwire_sim::shuffle(mask, value, source, line);                                 \
@@ -60,8 +68,8 @@ OPWIRE_SIM_SHUFFLES(long) OPWIRE_SIM_SHUFFLES(unsigned long)
 OPWIRE_SIM_SHUFFLES(long long) OPWIRE_SIM_SHUFFLES(unsigned long long)
 OPWIRE_SIM_SHUFFLES(float) OPWIRE_SIM_SHUFFLES(double)
 
-#define OPWIRE_SIM_REDUCE(name, combined)                                  \
-  template <class T> T name(unsigned mask, T value, OPWIRE_SIM_LINE) {     \
+#define OPWIRE_SIM_REDUCE(T, name, combined)                               \
+  inline T name(unsigned mask, T value, OPWIRE_SIM_LINE) {                 \
     unsigned lanes = __ballot_sync(mask, 1, line);                         \
     T a = opwire_sim::shuffle(mask, value, __ffs(lanes) - 1, line);        \
     while (lanes &= lanes - 1) {                                           \
@@ -70,23 +78,30 @@ OPWIRE_SIM_SHUFFLES(float) OPWIRE_SIM_SHUFFLES(double)
     }                                                                      \
     return a;                                                              \
   }
-OPWIRE_SIM_REDUCE(__reduce_add_sync, a + b) OPWIRE_SIM_REDUCE(__reduce_xor_sync, a ^ b)
-OPWIRE_SIM_REDUCE(__reduce_min_sync, min(a, b)) OPWIRE_SIM_REDUCE(__reduce_max_sync, max(a, b))
-OPWIRE_SIM_REDUCE(__reduce_and_sync, a & b) OPWIRE_SIM_REDUCE(__reduce_or_sync, a | b)
+#define OPWIRE_SIM_ORDERED_REDUCES(T)                   \
+  OPWIRE_SIM_REDUCE(T, __reduce_add_sync, a + b)        \
+  OPWIRE_SIM_REDUCE(T, __reduce_min_sync, min(a, b)) OPWIRE_SIM_REDUCE(T, __reduce_max_sync, max(a, b))
+OPWIRE_SIM_ORDERED_REDUCES(int) OPWIRE_SIM_ORDERED_REDUCES(unsigned)
+OPWIRE_SIM_REDUCE(unsigned, __reduce_and_sync, a & b)
+OPWIRE_SIM_REDUCE(unsigned, __reduce_or_sync, a | b)
+OPWIRE_SIM_REDUCE(unsigned, __reduce_xor_sync, a ^ b)
 
-// One thread runs at a time, so a plain update is atomic. The runtime is told, or it would see
-// a race.
-#ifdef OPWIRE_SIM_WATCH
-#define OPWIRE_SIM_TELL(at) opwire_sim_access(at, sizeof *at, opwire_sim::ATOMIC)
-#else
-#define OPWIRE_SIM_TELL(at)
-#endif
-#define OPWIRE_SIM_UPDATE(name, T, updated, ...)                                        \
-  __attribute__((no_sanitize("thread"), noinline)) inline T name(T* at, __VA_ARGS__) {  \
-    OPWIRE_SIM_TELL(at);                                                                \
-    T old = *at;                                                                        \
-    *at = updated;                                                                      \
-    return old;                                                                         \
+// One thread runs at a time, so a plain update is atomic. The runtime is told that it is one, and
+// not of its read and its write.
+namespace opwire_sim {
+template <class T> __attribute__((no_sanitize("thread"), noinline)) T fetch(T* at) {
+  OPWIRE_SIM_TELL(at, sizeof *at, ATOMIC);
+  return *at;
+}
+template <class T> OPWIRE_SIM_UNCHECKED __attribute__((noinline)) void put(T* at, T value) {
+  *at = value;
+}
+}  // namespace opwire_sim
+#define OPWIRE_SIM_UPDATE(name, T, updated, ...) \
+  inline T name(T* at, __VA_ARGS__) {            \
+    T old = opwire_sim::fetch(at);               \
+    opwire_sim::put<T>(at, updated);             \
+    return old;                                  \
   }
 #define OPWIRE_SIM_ATOMIC(name, T, updated) OPWIRE_SIM_UPDATE(name, T, updated, T value)
 #define OPWIRE_SIM_SWAP(T) \
@@ -109,4 +124,7 @@ OPWIRE_SIM_ATOMIC(atomicExch, float, value)
 #define atomicMin_block atomicMin
 #define atomicMax_block atomicMax
 #define atomicCAS_block atomicCAS
+#define atomicExch_block atomicExch
+#define atomicOr_block atomicOr
+#define atomicAnd_block atomicAnd
 #define atomicAdd_system atomicAdd

@@ -4,15 +4,25 @@
 
 #define __CUDACC__ 1
 #define __CUDA_ARCH__ 800
+#define __CUDACC_VER_MAJOR__ 12
+#define __CUDACC_VER_MINOR__ 0
+#define CUDART_VERSION 12000
 #define NULL __null
+#ifdef OPWIRE_SIM_WATCH
+// GCC reports no access for a struct that a call takes from memory, so calls are inlined.
+#define __global__ __attribute__((flatten))
+#else
 #define __global__
+#endif
 #define __device__
 #define __host__
 #define __constant__
+#define __managed__
 #define __grid_constant__
 #define __forceinline__ inline
 #define __noinline__
 #define __launch_bounds__(...)
+#define __maxnreg__(registers)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_align__ __align__
 #define __builtin_assume(condition) ((void)0)
@@ -37,20 +47,23 @@ extern const uint3 threadIdx __asm__(OPWIRE_SIM_PREFIX "opwire_sim_thread_index"
 extern const uint3 blockIdx __asm__(OPWIRE_SIM_PREFIX "opwire_sim_block_index");
 extern const dim3 blockDim __asm__(OPWIRE_SIM_PREFIX "opwire_sim_block_size");
 extern const dim3 gridDim __asm__(OPWIRE_SIM_PREFIX "opwire_sim_grid_size");
-extern "C" {
-int printf(const char*, ...);
-void* memcpy(void*, const void*, size_t) noexcept;
-void* memset(void*, int, size_t) noexcept;
-}
+extern const unsigned opwire_sim_lane;
+// As in CUDA, this is no constant expression.
+extern const int warpSize __asm__(OPWIRE_SIM_PREFIX "opwire_sim_warp_size");
+extern "C" int printf(const char*, ...);
 #pragma GCC visibility pop
-constexpr int warpSize = 32;
 
-#define __trap() opwire_sim_fault(__LINE__, "the kernel called __trap()")
+typedef struct CUstream_st* cudaStream_t;
+namespace nvcuda::wmma {}
+// This takes the place of an `asm` statement, and is an error unless the compiler can drop it.
+void opwire_sim_inline_ptx() __attribute__((error("this is inline PTX")));
+
+#define __trap() opwire_sim_fault(0, __LINE__, "the kernel called __trap()")
 #ifdef NDEBUG
 #define assert(...) ((void)0)
 #else
 #define assert(...) \
-  ((__VA_ARGS__) ? (void)0 : opwire_sim_fault(__LINE__, "assertion `%s` failed", #__VA_ARGS__))
+  ((__VA_ARGS__) ? (void)0 : opwire_sim_fault(0, __LINE__, "assertion `%s` failed", #__VA_ARGS__))
 #endif
 
 namespace opwire_sim {

@@ -5,47 +5,54 @@
 #include <link.h>
 #endif
 
-#include "launch.h"
+#include "races.h"
 
 namespace memory {
 using namespace opwire_sim;
 
-// `user/runners.py` leaves this much unused on both sides of each buffer.
-constexpr size_t HOLE_BYTES = 64 << 20;
-constexpr size_t NEARBY_BYTES = 1 << 30, NULL_BYTES = 64 << 10;
+// Beside each buffer, `user/buffers.py` checks the first of these, and `user/runners.py` leaves
+// the second unused.
+constexpr size_t GUARD_BYTES = 16 << 10, HOLE_BYTES = 64 << 20;
+constexpr size_t NEARBY_BYTES = 1 << 30, NULL_BYTES = 64 << 10, BESIDE_SHARED_BYTES = 4096;
+constexpr int MAX_ARGUMENTS = 512, MOST_POLLS = 1 << 16;
 
-static Range fixed_shared, dynamic_shared, unit_image, stack;
-
-// Time moves on at each synchronisation. Two uses are ordered if one that joins their threads
-// lies between them.
-struct Use { Word time; int thread; };
-struct Cell { Use write, atomic, first_read, last_read; };
-static Word now, block_start, last_barrier, last_warp_meeting[MAX_THREADS / WARP];
-static Cell fixed_cells[MAX_STATIC_SHARED + 1024], dynamic_cells[MAX_SHARED];
-
-// A write that follows an unordered read of another thread's write. Hooks run before the access,
-// so whether it changed anything is seen at the next one.
-static struct { const volatile char* at; size_t size; Word before; int writer, other; } update;
+static Range stack;
+static Shadow fixed_shared, dynamic_shared, variables, buffers[MAX_ARGUMENTS];
 
 // Static shared memory is the unit's thread-local segment.
 static void find_unit(void* anchor) {
-  fixed_shared = unit_image = {};
+  fixed_shared.open({}, Shadow::SHARED), variables.open({}, Shadow::VARIABLES), unit_image = {};
 #ifdef __linux__
   dl_iterate_phdr([](dl_phdr_info* unit, size_t, void* anchor) {
-    Range local = {}, image = {(char*)unit->dlpi_addr, 0};
+    Range local = {}, data = {}, image = {(char*)unit->dlpi_addr, 0};
     for (auto* part = unit->dlpi_phdr; part < unit->dlpi_phdr + unit->dlpi_phnum; ++part) {
       if (part->p_type == PT_TLS) local = {(char*)unit->dlpi_tls_data, part->p_memsz};
       if (part->p_type == PT_LOAD) image.size = part->p_vaddr + part->p_memsz;
+      if (part->p_type == PT_LOAD && part->p_flags & PF_W)
+        data = {image.start + part->p_vaddr, part->p_memsz};
     }
     if (!local.holds(anchor)) return 0;
-    fixed_shared = local, unit_image = image;
+    fixed_shared.range = local, variables.range = data, unit_image = image;
     return 1;
   }, anchor);
 #endif
 }
 
+static void start_launch() {
+  order::start_launch(), races::start_launch();
+  find_unit(launch->entry->shared());
+  dynamic_shared.open({(char*)opwire_sim_dynamic_shared, launch->shared_bytes}, Shadow::SHARED);
+  for (int i = 0; i < launch->buffer_count; ++i) buffers[i].open(launch->buffers[i].data, i);
+}
+
+static void end_launch() {
+  races::finish_misread();
+  fixed_shared.close(), dynamic_shared.close(), variables.close();
+  for (int i = 0; i < launch->buffer_count; ++i) buffers[i].close();
+}
+
 static void poison_shared() {
-  memset((void*)fixed_shared.start, launch->poison, fixed_shared.size);
+  memset(fixed_shared.range.start, launch->poison, fixed_shared.range.size);
   memset(opwire_sim_dynamic_shared, launch->poison, launch->shared_bytes + 1024);
 }
 
@@ -54,96 +61,98 @@ static bool dynamic_shared_overrun() {
   return excess[0] != launch->poison || memcmp(excess, excess + 1, 1023);
 }
 
-static bool unordered(Use use) {
-  if (use.time < last_barrier || use.thread == current) return false;
-  return use.thread / WARP != current / WARP || use.time >= last_warp_meeting[current / WARP];
+// Threads run one after another, so one that polls for the work of a later one would never end.
+static void give_up_if_polling(const char* at) {
+  static struct { const char* at; char value; int thread, count; } last;
+  if (at != last.at || *at != last.value || current != last.thread) last = {at, *at, current, 0};
+  if (++last.count < MOST_POLLS) return;
+  last = {}, launch->gave_up = true;
+  return_to_host();
 }
 
-static const char* remedy(int one, int other) {
-  return one / WARP == other / WARP ? "__syncthreads() or __syncwarp()" : "__syncthreads()";
+inline void use(Shadow& shadow, char* at, size_t size, Access access, Site site) {
+  if (launch->reverse) give_up_if_polling(at);
+  if (access == READ) races::read(shadow, at, size, site);
+  else if (access == WRITE) races::write(shadow, at, size, site);
+  else races::update(shadow, at, size, site);
 }
 
-__attribute__((noinline)) static void judge_update() {
-  bool changed = memcmp((void*)update.at, &update.before, update.size);
-  update.at = nullptr;
-  if (changed)
-    opwire_sim_fault(0, "race in shared memory: threads %d and %d both update one value; use an "
-                     "atomic, or add the missing %s barrier", update.other, update.writer,
-                     remedy(update.other, update.writer));
+static size_t distance(Range range, const char* at) {
+  return at < range.start ? range.start - at : range.holds(at) ? 0 : at - range.start - range.size;
 }
 
-inline void check_update() {
-  if (update.at) judge_update();
+static bool is_built_in(const char* at) {
+  const uint3* indices[] = {&opwire_sim_thread_index, &opwire_sim_block_index,
+                            &opwire_sim_block_size, &opwire_sim_grid_size};
+  for (const uint3* each : indices)
+    if (Range{(char*)each, sizeof *each}.holds(at)) return true;
+  char *first = (char*)launch->arguments[0], *end = (char*)launch->arguments[launch->buffer_count];
+  return at == (char*)&opwire_sim_lane || at == (char*)&opwire_sim_warp_size ||
+         Range{first, size_t(end - first)}.holds(at);
 }
 
-static void note_race(const char* verb, Use use, const char* other_verb) {
-  note_first(launch->race, "thread %d %s shared memory that thread %d %s, with no %s barrier "
-             "between them", current, verb, use.thread, other_verb, remedy(current, use.thread));
-}
-
-static void use_cell(Cell& cell, const volatile char* at, size_t size, Access access) {
-  const char* verb = access == READ ? "reads" : "writes";
-  bool contested = unordered(cell.write);
-  if (access != WRITE && cell.write.time < block_start)
-    note_first(launch->unset, "thread %d reads shared memory that no thread has set", current);
-  if (contested) note_race(verb, cell.write, "writes");
-  if (access != ATOMIC && unordered(cell.atomic)) note_race(verb, cell.atomic, "updates");
-  if (access == READ) {
-    if (!unordered(cell.first_read)) cell.first_read = {now, current};
-    cell.last_read = {now, current};
-    return;
-  }
-  if (unordered(cell.first_read)) note_race("writes", cell.first_read, "reads");
-  if (unordered(cell.last_read)) note_race("writes", cell.last_read, "reads");
-  if (contested && access == WRITE && cell.last_read.thread == current &&
-      cell.last_read.time == now && unordered(cell.first_read)) {
-    update = {at, size, 0, current, cell.write.thread};
-    memcpy(&update.before, (void*)at, size);
-  }
-  if (access == WRITE) cell.write = {now, current};
-  else if (!unordered(cell.atomic)) cell.atomic = {now, current};
-}
-
-__attribute__((noinline)) static void use_shared(
-    Range range, Cell* cells, const volatile char* at, size_t size, Access how) {
-  size_t offset = at - range.start, step = size < 4 ? size : 4;
-  for (size_t done = 0; done < size && offset + done < range.size; done += step)
-    use_cell(cells[offset + done], at + done, step, how);
-}
-
-// A read may be of the runtime's own variables, so only those that surely stray are faults.
-static void check_global(const volatile char* at, Access access) {
-  if (stack.holds(at) || unit_image.holds(at)) return;
-  for (int i = 0; i < launch->buffer_count; ++i)
-    if (launch->buffers[i].holds(at)) return;
+static bool strays_from_shared(const char* at, Access access, Site site) {
   const char* verb = access == READ ? "read" : "write";
-  if ((size_t)at < NULL_BYTES) opwire_sim_fault(0, "%s through a null pointer", verb);
-  size_t least = access == READ ? HOLE_BYTES : NEARBY_BYTES;
+  char* message = access == READ && launch->past_reads ? launch->read : launch->fault;
+  if (Range{dynamic_shared.range.start, sizeof opwire_sim_dynamic_shared}.holds(at))
+    report(message, site, 0, "%s past the end of dynamic shared memory: byte %td, with "
+           "shared_bytes=%u", verb, at - dynamic_shared.range.start, launch->shared_bytes);
+  else if (distance(fixed_shared.range, at) < BESIDE_SHARED_BYTES ||
+           distance(dynamic_shared.range, at) < BESIDE_SHARED_BYTES)
+    report(message, site, 0, "%s out of bounds, just outside shared memory", verb);
+  else
+    return false;
+  return true;
+}
+
+// Within a buffer's guards the launch goes on, and a write there is found afterwards.
+__attribute__((noinline)) static void stray(const char* at, Access access, Site site) {
+  if (access == READ && (unit_image.holds(at) || is_built_in(at))) return;
+  const char* verb = access == READ ? "read" : "write";
+  if ((size_t)at < NULL_BYTES) report(launch->fault, site, 0, "%s through a null pointer", verb);
+  if (strays_from_shared(at, access, site)) return;
+  size_t least = NEARBY_BYTES;
   int nearest = -1;
-  for (int i = 0; i < launch->buffer_count; ++i) {
-    Range buffer = launch->buffers[i];
-    size_t distance = at < buffer.start ? buffer.start - at : at - buffer.start - buffer.size;
-    if (buffer.size && distance < least) least = distance, nearest = i;
-  }
-  if (nearest < 0 && access == READ) return;
-  if (nearest < 0) opwire_sim_fault(0, "write out of bounds, to the illegal address %p", at);
-  const char* side = at < launch->buffers[nearest].start ? "before the start" : "past the end";
-  opwire_sim_fault(0, "%s out of bounds, far %s of argument %d", verb, side, nearest);
+  for (int i = 0; i < launch->buffer_count; ++i)
+    if (buffers[i].range.start && distance(buffers[i].range, at) < least)
+      least = distance(buffers[i].range, at), nearest = i;
+  if (nearest < 0)
+    report(launch->fault, site, 0, "%s out of bounds, at the illegal address %p", verb, at);
+  Buffer buffer = launch->buffers[nearest];
+  bool far = least >= GUARD_BYTES, before = at < buffer.data.start;
+  if (access != READ && !far) return;
+  bool goes_on = !far || (access == READ && launch->past_reads && least < HOLE_BYTES / 2);
+  ptrdiff_t offset = before ? -least : buffer.data.size + least, step = buffer.element_bytes;
+  report(goes_on ? launch->read : launch->fault, site, 0, "%s out of bounds, %s%s of argument %d, "
+         "at flat index %td", verb, far ? "far " : "", before ? "before the start" : "past the end",
+         nearest, (before ? offset - step + 1 : offset) / step);
 }
 }  // namespace memory
 
-void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Access access) {
+void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Access access,
+                       const void* caller) {
   using namespace memory;
-  if (!launch) return;  // A static initialiser.
-  check_update();
-  auto* at = (const volatile char*)address;
-  if (fixed_shared.holds(at)) return use_shared(fixed_shared, fixed_cells, at, size, access);
-  if (Range{dynamic_shared.start, sizeof opwire_sim_dynamic_shared}.holds(at)) {
-    if (!dynamic_shared.holds(at + size - 1))
-      opwire_sim_fault(0, "%s past the end of dynamic shared memory: byte %td, with "
-                       "shared_bytes=%u", access == READ ? "read" : "write",
-                       at - dynamic_shared.start, launch->shared_bytes);
-    return use_shared(dynamic_shared, dynamic_cells, at, size, access);
+  if (!launch || !size) return;  // A static initialiser, or an empty copy.
+  char* at = (char*)address;
+  // For the copy of a struct, both hooks come before it, so an unrelated read settles no write.
+  const races::Pending& written = races::written;
+  races::finish_misread();
+  if (written.at && (access != READ || (at < written.at + written.size && written.at < at + size)))
+    races::finish_write();
+  if (stack.holds(at)) return;
+  Site site = site_of(caller);
+  if (fixed_shared.range.holds(at, size)) return use(fixed_shared, at, size, access, site);
+  if (dynamic_shared.range.holds(at, size)) return use(dynamic_shared, at, size, access, site);
+  for (int i = 0; i < launch->buffer_count; ++i) {
+    if (!buffers[i].range.holds(at, size)) continue;
+    if (launch->buffers[i].written) use(buffers[i], at, size, access, site);
+    return;
   }
-  check_global(at, access);
+  if (variables.range.holds(at, size)) return use(variables, at, size, access, site);
+  stray(at, access, site);
+}
+
+void opwire_sim_fence() {
+  races::settle();
+  order::fence();
 }

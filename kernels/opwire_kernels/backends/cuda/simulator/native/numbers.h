@@ -35,6 +35,17 @@ unsigned short opwire_sim_narrow(double value, int fraction, opwire_sim::Roundin
   return sign | size;
 }
 
+unsigned char opwire_sim_narrow_byte(double value, int fraction, bool saturate) {
+  if (value != value) return 0x7f;
+  // With 3 bits after the point there is no infinity, and what follows the largest value is NaN.
+  int largest = fraction == 3 ? 0x7e : 0x7b, least_exponent = fraction == 3 ? -6 : -14;
+  double size = fmin(fabs(value), 0x1p20);
+  int exponent = size < ldexp(1, least_exponent) ? least_exponent : ilogb(size);
+  int bits = ((exponent - least_exponent) << fraction) + lrint(ldexp(size, fraction - exponent));
+  if (bits > largest && !saturate && fraction == 3) return 0x7f;
+  return (signbit(value) ? 0x80 : 0) | (bits > largest ? largest + !saturate : bits);
+}
+
 double opwire_sim_sinpi(double x, int quarter_turns) {
   if (!isfinite(x)) return NAN;
   int quadrant;

@@ -23,6 +23,7 @@ struct alignas(64) Thread {
   WarpOperation operation;
   unsigned mask;
   int source, line;
+  Site site;
   Word value;
 };
 
@@ -35,7 +36,8 @@ Thread threads[MAX_THREADS];
 Warp warps[MAX_THREADS / WARP];
 int thread_count, started, finished;
 int ready[MAX_THREADS], ready_count;  // A stack.
-struct { int arrived, line, votes, total; } barrier;
+struct { int arrived, name, votes, total; Site site; } barrier;
+Word block_count, blocks_run;
 bool waited;  // Whether any thread of this block has.
 
 int in_order(int position, int count) { return launch->reverse ? count - 1 - position : position; }
@@ -52,11 +54,6 @@ HOT void switch_to(Fiber* next) {
   running = next;
   memory::stack.start = next->stack;
   if (next != previous) fiber::swap(previous->context, next->context);
-}
-
-[[noreturn]] void return_to_host() {
-  fiber::swap(running->context, host.context);
-  __builtin_unreachable();
 }
 
 HOT Fiber* next_ready() {
@@ -89,8 +86,9 @@ HOT void wait() {
 HOT Word shuffled(const Thread* lanes, unsigned group, int lane) {
   const Thread& reader = lanes[lane];
   if (group >> reader.source & 1) return lanes[reader.source].value;
-  note_first(launch->unset, "line %d: lane %d shuffles from lane %d, which is not taking part",
-             reader.line, lane, reader.source);
+  if (!*launch->unset)
+    note_first(launch->unset, "%s: lane %d shuffles from lane %d, which is not taking part",
+               line_at(reader.site, reader.line).text, lane, reader.source);
   return launch->poison * 0x0101010101010101ULL;
 }
 
@@ -118,7 +116,7 @@ void meet(int warp, unsigned group) {
     ready[ready_count++] = warp * WARP + lane;
   }
   warps[warp].waiting &= ~group;
-  if (operation != CONVERGE) memory::last_warp_meeting[warp] = ++memory::now;
+  if (operation != CONVERGE) order::last_warp_meeting[warp] = ++order::now;
 }
 
 // Lanes that have left the kernel need not come.
@@ -132,40 +130,57 @@ __attribute__((noinline)) void meet_if_complete(int warp, const Thread& member) 
   meet(warp, group);
 }
 
+// As on a GPU, threads that have left the kernel need not come.
+HOT void open_barrier_if_complete() {
+  if (!barrier.arrived || barrier.arrived + finished < thread_count) return;
+  barrier = {0, 0, 0, barrier.votes};
+  order::last_barrier = ++order::now;
+  for (int position = thread_count - 1; position >= 0; --position) {
+    int thread = in_order(position, thread_count);
+    if (warps[thread / WARP].alive >> thread % WARP & 1) ready[ready_count++] = thread;
+  }
+}
+
+char* barrier_message() { return launch->past_barriers ? launch->barrier : launch->fault; }
+
 void run_thread(int thread) {
   become(thread);
   launch->entry->invoke(launch->entry, launch->arguments);
-  memory::check_update();
+  races::settle();
   ++finished;
   int number = thread / WARP;
   Warp& warp = warps[number];
   warp.alive &= ~(1u << thread % WARP);
   for (unsigned rest = warp.waiting; rest; rest &= (rest - 1) & warp.waiting)
     meet_if_complete(number, threads[number * WARP + lowest(rest)]);
+  open_barrier_if_complete();
+}
+
+// Wakes `thread`, and the lanes of its warp that wait at the same call.
+void meet_at_same_call(int thread) {
+  int warp = thread / WARP;
+  unsigned group = 0;
+  for (unsigned rest = warps[warp].waiting; rest; rest &= rest - 1) {
+    const Thread& other = threads[warp * WARP + lowest(rest)];
+    if (other.operation == threads[thread].operation && other.line == threads[thread].line)
+      group |= rest & -rest;
+  }
+  meet(warp, group);
 }
 
 // Nothing can run. Lanes at one __activemask() now know their company; all else is a fault.
 void resolve_stall() {
   int stuck = -1;
   for (int thread = 0; thread < thread_count; ++thread) {
-    int warp = thread / WARP;
-    if (!(warps[warp].waiting >> thread % WARP & 1)) continue;
+    if (!(warps[thread / WARP].waiting >> thread % WARP & 1)) continue;
     if (stuck < 0) stuck = thread;
-    if (threads[thread].operation != CONVERGE) continue;
-    unsigned group = 0;
-    for (unsigned rest = warps[warp].waiting; rest; rest &= rest - 1) {
-      const Thread& other = threads[warp * WARP + lowest(rest)];
-      if (other.operation == CONVERGE && other.line == threads[thread].line) group |= rest & -rest;
-    }
-    return meet(warp, group);
+    if (threads[thread].operation == CONVERGE) return meet_at_same_call(thread);
   }
-  if (stuck < 0)
-    opwire_sim_fault(barrier.line, "divergent barrier: %d of the block's %d threads reached this "
-                     "__syncthreads(), and the others left the kernel without it",
-                     barrier.arrived, thread_count);
   become(stuck);
-  opwire_sim_fault(threads[stuck].line, "divergent warp: not every lane of mask 0x%08x reaches "
-                   "this shuffle, vote or __syncwarp() with that mask", threads[stuck].mask);
+  const Thread& self = threads[stuck];
+  report(barrier_message(), self.site, self.line, "divergent warp: not every lane of mask 0x%08x "
+         "reaches this shuffle, vote or __syncwarp() with that mask", self.mask);
+  meet_at_same_call(stuck);
 }
 
 void start_block(bool poison) {
@@ -173,19 +188,20 @@ void start_block(bool poison) {
   waited = false;
   for (int first = 0; first < thread_count; first += WARP)
     warps[first / WARP] = {thread_count - first < WARP ? (1u << (thread_count - first)) - 1 : ~0u};
-  memory::block_start = memory::last_barrier = ++memory::now;
+  uint3 grid = launch->grid;
+  Word number = launch->reverse ? block_count - 1 - blocks_run : blocks_run, row = number / grid.x;
+  opwire_sim_block_index = {unsigned(number % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
+  order::start_block();
   if (poison) memory::poison_shared();
 }
 
 void next_block() {
   if (memory::dynamic_shared_overrun())
-    opwire_sim_fault(0, "write past the end of dynamic shared memory, with shared_bytes=%u",
-                     launch->shared_bytes);
-  uint3 &at = opwire_sim_block_index, grid = launch->grid;
-  if (++at.x == grid.x && (at.x = 0, ++at.y == grid.y) && (at.y = 0, ++at.z == grid.z))
-    return_to_host();
+    report(launch->fault, 0, 0, "write past the end of dynamic shared memory, with shared_bytes=%u",
+           launch->shared_bytes);
+  if (++blocks_run == block_count) return_to_host();
   // A unit of many kernels has much static shared memory. Spare those that cannot be using it.
-  start_block(waited || launch->buffer_count >= 0);
+  start_block(waited || watching());
 }
 
 void work() {
@@ -205,39 +221,46 @@ void work() {
 
 bool shared_memory_fits() {
   // Less the anchor and its padding.
-  size_t fixed = memory::fixed_shared.size > 16 ? memory::fixed_shared.size - 16 : 0;
-  if (launch->buffer_count >= 0 && fixed > MAX_STATIC_SHARED)
+  size_t fixed = memory::fixed_shared.range.size;
+  fixed = fixed > 16 ? fixed - 16 : 0;
+  if (watching() && fixed > MAX_STATIC_SHARED)
     note_first(launch->fault, "expected at most %zu bytes of static shared memory, got about %zu",
                MAX_STATIC_SHARED, fixed);
-  if (launch->shared_bytes + (launch->buffer_count >= 0 ? fixed : 0) > MAX_SHARED)
+  if (launch->shared_bytes + (watching() ? fixed : 0) > MAX_SHARED)
     note_first(launch->fault, "expected at most %zu bytes of shared memory in all", MAX_SHARED);
   return !*launch->fault;
 }
 }  // namespace
 
-int opwire_sim_barrier(int predicate, int line) {
-  memory::check_update();
-  if (barrier.arrived++ && line != barrier.line)
-    opwire_sim_fault(line, "divergent barrier: this thread reached one __syncthreads() while "
-                     "others wait at another, on line %d", barrier.line);
-  barrier.line = line;
+static void return_to_host() {
+  fiber::swap(running->context, host.context);
+  __builtin_unreachable();
+}
+
+int opwire_sim_barrier(int predicate, int name) {
+  races::settle();
+  Site site = site_of(__builtin_return_address(0));
+  if (barrier.arrived++ && name != barrier.name)
+    report(barrier_message(), site, name & LINE_BITS, "divergent barrier: this thread reached one "
+           "__syncthreads() while others wait at another, on %s",
+           line_at(barrier.site, barrier.name & LINE_BITS).text);
+  barrier.name = name, barrier.site = site;
   barrier.votes += predicate != 0;
-  if (barrier.arrived == thread_count) {
-    barrier = {0, 0, 0, barrier.votes};
-    memory::last_barrier = ++memory::now;
-    for (int position = thread_count - 1; position >= 0; --position)
-      ready[ready_count++] = in_order(position, thread_count);
-  }
+  open_barrier_if_complete();
   wait();
   return barrier.total;
 }
 
 Word opwire_sim_warp(WarpOperation operation, unsigned mask, Word value, int source, int line) {
-  memory::check_update();
+  races::settle();
   Thread& self = threads[current];
   unsigned lane = opwire_sim_lane, warp = current / (unsigned)WARP;
-  if (operation != CONVERGE && !(mask >> lane & 1))
-    opwire_sim_fault(line, "lane %u is missing from its own mask, 0x%08x", lane, mask);
+  self.site = site_of(__builtin_return_address(0));
+  if (operation != CONVERGE && !(mask >> lane & 1)) {
+    report(barrier_message(), self.site, line, "lane %u is missing from its own mask, 0x%08x", lane,
+           mask);
+    mask = 1u << lane;
+  }
   self.operation = operation, self.mask = mask, self.value = value;
   self.source = source & (WARP - 1), self.line = line;
   warps[warp].waiting |= 1u << lane;
@@ -246,16 +269,12 @@ Word opwire_sim_warp(WarpOperation operation, unsigned mask, Word value, int sou
   return self.value;
 }
 
-void opwire_sim_fault(int line, const char* format, ...) {
-  char what[MESSAGE_BYTES - 128], where[32] = "";
+void opwire_sim_fault(const void* caller, int line, const char* format, ...) {
+  Site site = watching() ? site_of(caller ? caller : __builtin_return_address(0)) : 0;
   va_list values;
   va_start(values, format);
-  vsnprintf(what, sizeof what, format, values);
+  note_in_thread(launch->fault, site, line, format, values);
   va_end(values);
-  if (line) snprintf(where, sizeof where, "line %d: ", line);
-  uint3 block = opwire_sim_block_index, thread = opwire_sim_thread_index;
-  note_first(launch->fault, "%s%s (block %u,%u,%u, thread %u,%u,%u)", where, what, block.x,
-             block.y, block.z, thread.x, thread.y, thread.z);
   return_to_host();
 }
 
@@ -264,24 +283,23 @@ extern "C" __attribute__((visibility("default"))) bool opwire_sim_launch(Launch*
   launch = described;
   opwire_sim_grid_size = launch->grid;
   opwire_sim_block_size = launch->block;
-  opwire_sim_block_index = {};
+  block_count = Word(launch->grid.x) * launch->grid.y * launch->grid.z, blocks_run = 0;
   thread_count = fiber_count = idle_count = ready_count = 0;
   for (unsigned z = 0; z < launch->block.z; ++z)
     for (unsigned y = 0; y < launch->block.y; ++y)
       for (unsigned x = 0; x < launch->block.x; ++x) threads[thread_count++].index = {x, y, z};
   barrier = {};
   running = &host;
-  memory::update = {};
   memory::stack.size = fiber::STACK_BYTES;
-  memory::dynamic_shared = {(char*)opwire_sim_dynamic_shared, launch->shared_bytes};
-  memory::find_unit(launch->entry->shared());
+  memory::start_launch();
 
   bool fits = shared_memory_fits();
   if (Fiber* first = fits ? spare_fiber() : nullptr) {
     start_block(true);
     switch_to(first);
   }
-  if (launch->buffer_count >= 0) fflush(stdout);
+  if (watching()) fflush(stdout);
+  memory::end_launch();
   launch = nullptr;
   return fits;
 }

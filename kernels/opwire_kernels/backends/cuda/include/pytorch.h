@@ -1,0 +1,82 @@
+// What the kernels of PyTorch extensions use of its headers. It is read in the place of any of
+// them, as if it were the user's own, so only what a kernel needs of it is compiled.
+#pragma once
+
+#define C10_DEVICE __device__
+#define C10_HOST __host__
+#define C10_HOST_DEVICE __host__ __device__
+#define C10_ALWAYS_INLINE __forceinline__
+#define C10_RESTRICT __restrict__
+#define C10_WARP_SIZE 32
+#define C10_LIKELY(condition) (condition)
+#define C10_UNLIKELY(condition) (condition)
+#define C10_LAUNCH_BOUNDS_1(threads) __launch_bounds__(threads)
+#define C10_LAUNCH_BOUNDS_2(threads, blocks) __launch_bounds__(threads, blocks)
+#define CUDA_KERNEL_ASSERT(condition) assert(condition)
+#define CUDA_KERNEL_LOOP_TYPE(i, n, Index)                                          \
+  for (int64_t opwire_at = blockIdx.x * (int64_t)blockDim.x + threadIdx.x,          \
+               opwire_step = gridDim.x * (int64_t)blockDim.x;                       \
+       opwire_at < (n); opwire_at += opwire_step)                                   \
+    if (Index i = opwire_at; true)
+#define CUDA_KERNEL_LOOP(i, n) CUDA_KERNEL_LOOP_TYPE(i, n, int)
+
+// Two of one half type give that type, rounded. With a float or a double they give that, and an
+// integer is first rounded to the half type.
+#define OPWIRE_MIXED_OPERATOR(Name, sign, Other, Result)                                   \
+  __device__ inline Result operator sign(Name a, Other b) { return (Result)a sign (Result)b; } \
+  __device__ inline Result operator sign(Other a, Name b) { return (Result)a sign (Result)b; }
+#define OPWIRE_HALF_OPERATOR(Name, sign)                                                     \
+  __device__ inline Name operator sign(Name a, Name b) { return (float)a sign (float)b; }    \
+  __device__ inline Name& operator sign##=(Name& a, Name b) { return a = a sign b; }         \
+  OPWIRE_MIXED_OPERATOR(Name, sign, float, float) OPWIRE_MIXED_OPERATOR(Name, sign, double, double) \
+  OPWIRE_MIXED_OPERATOR(Name, sign, int, Name) OPWIRE_MIXED_OPERATOR(Name, sign, int64_t, Name)
+#define OPWIRE_HALF_TYPE(Name, Native, name)                                          \
+  struct Name {                                                                       \
+    unsigned short x;                                                                 \
+    Name() = default;                                                                 \
+    __device__ Name(float value) : x(__##name##_as_ushort(__float2##name(value))) {}  \
+    __device__ Name(const Native& value) : x(__##name##_as_ushort(value)) {}          \
+    __device__ operator Native() const { return __ushort_as_##name(x); }              \
+    __device__ operator float() const { return __##name##2float(__ushort_as_##name(x)); } \
+  };                                                                                  \
+  __device__ inline Name operator-(Name a) { return -(float)a; }                      \
+  __device__ inline Name __ldg(const Name* at) { return *at; }                        \
+  OPWIRE_HALF_OPERATOR(Name, +) OPWIRE_HALF_OPERATOR(Name, -)                         \
+  OPWIRE_HALF_OPERATOR(Name, *) OPWIRE_HALF_OPERATOR(Name, /)
+
+namespace c10 {
+OPWIRE_HALF_TYPE(Half, __half, half)
+OPWIRE_HALF_TYPE(BFloat16, __nv_bfloat16, bfloat16)
+}  // namespace c10
+
+namespace at {
+using namespace c10;
+namespace cuda { namespace detail {} }
+namespace native {}
+
+template <class T, bool = (sizeof(T) < 4), bool = __is_class(T)> struct OpMathType {
+  typedef T type;
+};
+template <class T> struct OpMathType<T, true, true> { typedef float type; };
+template <class T> using opmath_type = typename OpMathType<T>::type;
+template <class T, bool OnCuda> using acc_type = typename std::conditional<
+    std::is_integral<T>::value && !std::is_same<T, bool>::value, int64_t, opmath_type<T>>::type;
+
+template <class T> __device__ constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
+template <class T> __device__ constexpr T round_up(T a, T b) { return ceil_div(a, b) * b; }
+}  // namespace at
+
+namespace torch { using namespace at; }
+
+template <class T> struct OpwireNative { typedef T Type; };
+template <> struct OpwireNative<int64_t> { typedef unsigned long long Type; };
+template <> struct OpwireNative<c10::Half> { typedef __half Type; };
+template <> struct OpwireNative<c10::BFloat16> { typedef __nv_bfloat16 Type; };
+template <class T, class Value> __device__ T gpuAtomicAdd(T* at, Value value) {
+  typedef typename OpwireNative<T>::Type Native;
+  Native term = T(value);
+  return atomicAdd((Native*)at, term);
+}
+template <class T, class Value> __device__ void gpuAtomicAddNoReturn(T* at, Value value) {
+  gpuAtomicAdd(at, value);
+}

@@ -1,0 +1,52 @@
+"""The `#include` lines for NVIDIA's headers, or for what the simulator has in their place."""
+
+import re
+from collections.abc import Collection, Sequence
+
+_TYPES = {
+    "cuda_fp16.h": re.compile(r"(__)?(nv_)?half2?(_raw)?|__\w*half\w*"),
+    "cuda_bf16.h": re.compile(r"(__)?nv_bfloat16\w*|__\w*bfloat16\w*"),
+    "cuda_fp8.h": re.compile(r"__nv_\w*fp8\w*"),
+}
+# NVRTC cannot compile all of cub/cub.cuh, which also has the host's algorithms.
+_CUB = [
+    *(f"cub/block/block_{name}.cuh" for name in ("reduce", "scan", "load", "store", "exchange")),
+    *(f"cub/block/block_{name}.cuh" for name in ("radix_sort", "merge_sort", "discontinuity")),
+    *(f"cub/block/block_{name}.cuh" for name in ("histogram", "shuffle", "adjacent_difference")),
+    *(f"cub/warp/warp_{name}.cuh" for name in ("reduce", "scan", "load", "store", "merge_sort")),
+]
+# By namespace: how its headers start, those to take if the source names none, and the simulator's.
+_LIBRARIES = {
+    "cooperative_groups": (
+        "cooperative_groups",
+        ["cooperative_groups.h", "cooperative_groups/reduce.h"],
+        "sim_groups.h",
+    ),
+    "cub": ("cub/", _CUB, "sim_cub.h"),
+    "cuda": ("cuda/", [], "sim_cuda_std.h"),
+    "thrust": ("thrust/", [], ""),
+    "nvcuda": ("mma.h", ["mma.h"], ""),
+}
+
+
+def include_lines(
+    named: Sequence[str], used: Collection[str], *, implied: bool, simulated: bool
+) -> str:
+    """For a kernel that uses the names `used`, in a source that includes the headers `named`.
+
+    With `implied`, the source has other includes, which may have brought any of these with them.
+    A library that the kernel does not use is passed over, since it takes seconds to compile.
+    """
+    starts = tuple(start for start, _, _ in _LIBRARIES.values())
+    chosen = [name for name in named if not name.startswith(starts)]
+    if implied:
+        chosen += [name for name, sign in _TYPES.items() if any(map(sign.fullmatch, used))]
+    if simulated:
+        chosen = [name for name in chosen if name in _TYPES]
+    for namespace, (start, usual, stand_in) in _LIBRARIES.items():
+        own = [name for name in named if name.startswith(start)]
+        if namespace in used and (own or implied):
+            if not own or "cub/cub.cuh" in own:
+                own = [*usual, *(name for name in own if name != "cub/cub.cuh")]
+            chosen += [stand_in] if simulated else own
+    return "".join(f"#include <{name}>\n" for name in dict.fromkeys(chosen) if name)
