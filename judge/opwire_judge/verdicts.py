@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from opwire_kernels import errors
 from opwire_kernels.dtypes import Array
+from opwire_kernels.jobs.launches import cannot_launch
 
 from .catalogue import Expected
 from .compare import Mismatch, compare
@@ -81,6 +82,9 @@ class Comparison:
         return passed
 
     def on_error(self, error: BaseException) -> Verdict:
+        if not self.strict and cannot_launch(error):
+            # This is wrong with the set-up and not with the kernel, so it ends the validation.
+            raise error
         text = error_with_line(error)
         unsupported = (errors.UnknownOp, errors.UnsupportedDtype)
         if isinstance(error, unsupported if self.strict else NotImplementedError):
