@@ -42,6 +42,7 @@ from .transfers import Wait, footprint
 _STICKY = {214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}
 _UNAVAILABLE = {3, 34, 35, 36, 46, 100, 101, 209, 221, 222, 802, 803, 804}
 _BAD_LAUNCH = {1, 9, 701}
+_GRID_NOT_RESIDENT = 720
 _NO_MEMORY = 2
 _CUBLAS_NO_MEMORY = 3
 
@@ -198,7 +199,7 @@ class CupyDevice(BaseDevice):
             values = [
                 np.uint64(x.address) if type(x) is DeviceBuffer else _by_value(x) for x in args
             ]
-            kernel.handle(grid, block, values, shared_bytes, stream)
+            kernel.handle(grid, block, values, shared_bytes, stream, kernel.cooperative)
 
     def multiply(self, a: Matrices, b: Matrices, out: DeviceBuffer, product: Product) -> None:
         """cuBLAS is column-major, so it is asked for the transpose: b's times a's."""
@@ -291,6 +292,10 @@ class CupyDevice(BaseDevice):
             )
         if error.status in _BAD_LAUNCH:
             return InvalidArgument(f"{error}; a smaller block or less shared memory may fit")
+        if error.status == _GRID_NOT_RESIDENT:
+            return InvalidArgument(
+                f"{error}; a grid with a barrier must fit on the GPU all at once"
+            )
         if error.status == _NO_MEMORY:
             return self._out_of_memory(str(error))
         return DeviceFault(str(error))

@@ -57,6 +57,7 @@ class LoadedKernel(NamedTuple):
 
     name: str
     handle: Any
+    cooperative: bool = False
 
 
 class Matrices(NamedTuple):

@@ -8,7 +8,7 @@ CUDA = ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h")
 BUILT_IN = (
     *("assert.h", "float.h", "limits.h", "math.h", "stddef.h", "stdint.h", "stdio.h"),
     *("stdlib.h", "string.h", "cassert", "cfloat", "climits", "cmath", "cstddef", "cstdint"),
-    *("cstdio", "cstdlib", "cstring", "algorithm", "limits", "type_traits", "utility"),
+    *("cstdio", "cstdlib", "cstring", "algorithm", "limits", "type_traits", "utility", "array"),
     *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h", "math_constants.h"),
     *("cuda_runtime_api.h", "device_functions.h", "vector_types.h", "vector_functions.h"),
 )

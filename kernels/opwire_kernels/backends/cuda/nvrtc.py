@@ -3,10 +3,13 @@
 CuPy's own compile path is not used, because it always flushes subnormals to zero.
 """
 
+import contextlib
 import functools
 import os
+import re
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import CompileError, DeviceUnavailable
@@ -19,6 +22,7 @@ INSTALL = (
 )
 STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 """IEEE 754 arithmetic, one rounding per operation: for our own kernels."""
+FOR_USERS = ("--disable-warnings", "--device-int128")
 
 
 class NvrtcOutput(NamedTuple):
@@ -74,6 +78,16 @@ def header_folders() -> tuple[str, ...]:
 
     others = filter(None, map(find_nvidia_header_directory, ("cccl", "nvcc")))
     return tuple(dict.fromkeys([runtime, *others]))
+
+
+@functools.cache
+def cub_version() -> int:
+    """As CUB's own macro has it, or 0 without CUB."""
+    for folder in header_folders():
+        with contextlib.suppress(OSError):
+            text = Path(folder, "cub", "version.cuh").read_text()
+            return int([*re.findall(r"#define CUB_VERSION (\d+)", text), 0][0])
+    return 0
 
 
 def version_numbers() -> tuple[int, int]:

@@ -28,8 +28,15 @@
 #define OPWIRE_HALF_OPERATOR(Name, sign)                                                     \
   __device__ inline Name operator sign(Name a, Name b) { return (float)a sign (float)b; }    \
   __device__ inline Name& operator sign##=(Name& a, Name b) { return a = a sign b; }         \
+  __device__ inline float& operator sign##=(float& a, Name b) { return a sign##= (float)b; } \
   OPWIRE_MIXED_OPERATOR(Name, sign, float, float) OPWIRE_MIXED_OPERATOR(Name, sign, double, double) \
   OPWIRE_MIXED_OPERATOR(Name, sign, int, Name) OPWIRE_MIXED_OPERATOR(Name, sign, int64_t, Name)
+#define OPWIRE_HALF_COMPARISON(Name, sign)                                                   \
+  __device__ inline bool operator sign(Name a, Name b) { return (float)a sign (float)b; }    \
+  template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value>::type>    \
+  __device__ bool operator sign(Name a, T b) { return (float)a sign b; }                     \
+  template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value>::type>    \
+  __device__ bool operator sign(T a, Name b) { return a sign (float)b; }
 #define OPWIRE_HALF_TYPE(Name, Native, name)                                          \
   struct Name {                                                                       \
     unsigned short x;                                                                 \
@@ -42,12 +49,30 @@
   __device__ inline Name operator-(Name a) { return -(float)a; }                      \
   __device__ inline Name __ldg(const Name* at) { return *at; }                        \
   OPWIRE_HALF_OPERATOR(Name, +) OPWIRE_HALF_OPERATOR(Name, -)                         \
-  OPWIRE_HALF_OPERATOR(Name, *) OPWIRE_HALF_OPERATOR(Name, /)
+  OPWIRE_HALF_OPERATOR(Name, *) OPWIRE_HALF_OPERATOR(Name, /)                         \
+  OPWIRE_HALF_COMPARISON(Name, <) OPWIRE_HALF_COMPARISON(Name, <=)                    \
+  OPWIRE_HALF_COMPARISON(Name, >) OPWIRE_HALF_COMPARISON(Name, >=)                    \
+  OPWIRE_HALF_COMPARISON(Name, ==) OPWIRE_HALF_COMPARISON(Name, !=)
 
 namespace c10 {
 OPWIRE_HALF_TYPE(Half, __half, half)
 OPWIRE_HALF_TYPE(BFloat16, __nv_bfloat16, bfloat16)
 }  // namespace c10
+
+#define OPWIRE_HALF_LIMITS(T, most, least, step)               \
+  template <> struct numeric_limits<T> {                       \
+    static constexpr bool is_integer = false, is_signed = true, has_infinity = true; \
+    __device__ static T lowest() { return -most; }             \
+    __device__ static T min() { return least; }                \
+    __device__ static T max() { return most; }                 \
+    __device__ static T epsilon() { return step; }             \
+    __device__ static T infinity() { return INFINITY; }        \
+    __device__ static T quiet_NaN() { return NAN; }            \
+  };
+namespace std {
+OPWIRE_HALF_LIMITS(c10::Half, 65504.0f, 6.103515625e-5f, 9.765625e-4f)
+OPWIRE_HALF_LIMITS(c10::BFloat16, 3.38953139e38f, FLT_MIN, 7.8125e-3f)
+}  // namespace std
 
 namespace at {
 using namespace c10;
@@ -64,6 +89,40 @@ template <class T, bool OnCuda> using acc_type = typename std::conditional<
 
 template <class T> __device__ constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
 template <class T> __device__ constexpr T round_up(T a, T b) { return ceil_div(a, b) * b; }
+
+// `launch` makes the packed one from an array: see `user/signature.py`.
+template <class T> struct DefaultPtrTraits {};
+template <class T> struct RestrictPtrTraits {};
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+struct TensorAccessor {
+  T* first;
+  const Index *sizes, *strides;
+  __device__ T* data() const { return first; }
+  __device__ Index size(Index axis) const { return sizes[axis]; }
+  __device__ Index stride(Index axis) const { return strides[axis]; }
+  __device__ decltype(auto) operator[](Index i) const {
+    typedef TensorAccessor<T, N - 1, Traits, Index> Part;
+    if constexpr (N == 1) return first[i * *strides];
+    else return Part{first + i * *strides, sizes + 1, strides + 1};
+  }
+};
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+struct GenericPackedTensorAccessor {
+  T* first;
+  Index sizes[N], strides[N];
+  __device__ T* data() const { return first; }
+  __device__ Index size(Index axis) const { return sizes[axis]; }
+  __device__ Index stride(Index axis) const { return strides[axis]; }
+  __device__ decltype(auto) operator[](Index i) const {
+    return TensorAccessor<T, N, Traits, Index>{first, sizes, strides}[i];
+  }
+};
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+using PackedTensorAccessor = GenericPackedTensorAccessor<T, N, Traits, Index>;
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+using PackedTensorAccessor32 = GenericPackedTensorAccessor<T, N, Traits, int32_t>;
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+using PackedTensorAccessor64 = GenericPackedTensorAccessor<T, N, Traits, int64_t>;
 }  // namespace at
 
 namespace torch { using namespace at; }

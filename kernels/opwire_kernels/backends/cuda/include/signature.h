@@ -13,6 +13,9 @@ struct __nv_fp8_e5m2;
 struct __nv_fp8x2_e5m2;
 struct __nv_fp8x4_e5m2;
 namespace c10 { struct Half; struct BFloat16; }
+namespace at {
+template <class, size_t, template <class> class, class> struct GenericPackedTensorAccessor;
+}
 
 namespace opwire_signature {
 // Kinds: b bool, i signed, u unsigned, f float, h bfloat16, 4 and 5 float8 with so many bits of
@@ -46,21 +49,28 @@ OPWIRE_ELEMENT(__nv_fp8x2_e4m3, '4', 1, 2) OPWIRE_ELEMENT(__nv_fp8x2_e5m2, '5', 
 OPWIRE_ELEMENT(__nv_fp8x4_e4m3, '4', 1, 4) OPWIRE_ELEMENT(__nv_fp8x4_e5m2, '5', 1, 4)
 
 // Passings: v by value, w pointer, c pointer to const.
-template <char P, class T> struct Passed : Element<T> { static constexpr char passing = P; };
+template <char P, class T> struct Passed : Element<T> {
+  static constexpr char passing = P;
+  static constexpr unsigned short rank = 0, index_size = 0;
+};
 template <class T> struct Parameter : Passed<'v', T> {};
 template <class T> struct Parameter<T*> : Passed<'w', T> {};
 template <class T> struct Parameter<volatile T*> : Passed<'w', T> {};
 template <class T> struct Parameter<const T*> : Passed<'c', T> {};
 template <class T> struct Parameter<const volatile T*> : Passed<'c', T> {};
+template <class T, size_t N, template <class> class Traits, class Index>
+struct Parameter<at::GenericPackedTensorAccessor<T, N, Traits, Index>> : Parameter<T*> {
+  static constexpr unsigned short rank = N, index_size = sizeof(Index);
+};
 
-struct Record { char passing, kind; unsigned short lanes; unsigned size; };
+struct Record { char passing, kind; unsigned short lanes; unsigned size; unsigned short rank, index_size; };
 template <class Function> struct OpwireTable;
 template <class... P> struct OpwireTable<void (*)(P...)> {
   struct OpwireBytes { unsigned long long mark[2]; Record records[sizeof...(P) + 1]; };
   __device__ static constexpr OpwireBytes opwire_bytes() {
     return {{0x9d3c51a7e1b04f26ULL, 0x47c8e20b6a95d3f1ULL},
             {{Parameter<P>::passing, Parameter<P>::kind, Parameter<P>::lanes,
-              Parameter<P>::size}..., {}}};
+              Parameter<P>::size, Parameter<P>::rank, Parameter<P>::index_size}..., {}}};
   }
 };
 }  // namespace opwire_signature

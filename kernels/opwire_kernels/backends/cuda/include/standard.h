@@ -48,18 +48,23 @@ typedef unsigned int uint;
 #define INT64_MIN LLONG_MIN
 #define UINT64_MAX ULLONG_MAX
 #define SIZE_MAX ULONG_MAX
+#define INT32_C(value) value
+#define UINT32_C(value) value##U
 #define INT64_C(value) value##LL
 #define UINT64_C(value) value##ULL
 
 #define FLT_MAX 3.40282346638528859812e+38F
 #define FLT_MIN 1.17549435082228750797e-38F
 #define FLT_EPSILON 1.1920928955078125e-7F
+#define FLT_MANT_DIG 24
+#define DBL_MANT_DIG 53
 #define DBL_MAX 1.79769313486231570815e+308
 #define DBL_MIN 2.22507385850720138309e-308
 #define DBL_EPSILON 2.22044604925031308085e-16
 
-// Each compiler has its own way to make these constant expressions.
+// Each compiler has its own way to make these constant expressions, and NVRTC lacks GCC's keyword.
 #ifdef __CUDACC_RTC__
+#define __extension__
 #define INFINITY (1.0f / 0.0f)
 #define NAN (-(0.0f / 0.0f))
 #else

@@ -15,6 +15,8 @@ using ::lgamma; using ::tgamma; using ::isnan; using ::isinf; using ::isfinite; 
 using ::fabsf; using ::fmaxf; using ::fminf; using ::fmaf; using ::ceilf; using ::floorf;
 using ::sqrtf; using ::powf; using ::erff; using ::expf; using ::expm1f; using ::logf;
 using ::log1pf; using ::sinf; using ::cosf; using ::tanhf;
+using ::exp2f; using ::log2f; using ::roundf; using ::rintf; using ::nearbyintf; using ::truncf;
+using ::copysignf; using ::fmodf; using ::lrint; using ::lround; using ::llrint; using ::modf;
 using ::memcpy; using ::memset;
 
 template <class T> __device__ constexpr const T& min(const T& a, const T& b) {
@@ -53,6 +55,7 @@ template <bool C, class T = void> using enable_if_t = typename enable_if<C, T>::
 OPWIRE_REMOVES(remove_const, const T) OPWIRE_REMOVES(remove_volatile, volatile T)
 OPWIRE_REMOVES(remove_reference, T&)
 template <class T> struct remove_reference<T&&> { typedef T type; };
+OPWIRE_REMOVES(remove_pointer, T*)
 template <class T> struct remove_cv : remove_const<remove_volatile_t<T>> {};
 template <class T> using remove_cv_t = typename remove_cv<T>::type;
 template <class T> __device__ T opwire_decayed(T);
@@ -83,16 +86,58 @@ template <class T> struct is_arithmetic
     : bool_constant<is_signed<T>::value || is_unsigned<T>::value> {};
 template <class T> struct is_integral
     : bool_constant<is_arithmetic<T>::value && !is_floating_point<T>::value> {};
+template <class T> struct is_pointer
+    : bool_constant<!is_same<remove_cv_t<T>, remove_pointer_t<remove_cv_t<T>>>::value> {};
+template <class T> struct is_void : is_same<remove_cv_t<T>, void> {};
+template <class T> struct is_const : is_same<T, const T> {};
+template <class T> struct is_enum : bool_constant<__is_enum(T)> {};
+template <class T> struct is_class : bool_constant<__is_class(T)> {};
+template <class T> struct is_pod : bool_constant<__is_pod(T)> {};
+template <class T> struct is_trivially_copyable : bool_constant<__is_trivially_copyable(T)> {};
+template <class A, class B> struct is_base_of : bool_constant<__is_base_of(A, B)> {};
+template <class...> using void_t = void;
+template <class A, class B> struct common_type : decay<decltype(true ? declval<A>() : declval<B>())> {};
+template <class A, class B> using common_type_t = typename common_type<A, B>::type;
+typedef decltype(nullptr) nullptr_t;
 #if __cplusplus >= 201402L
+template <class A, class B> constexpr bool is_base_of_v = is_base_of<A, B>::value;
 template <class A, class B> constexpr bool is_same_v = is_same<A, B>::value;
 #define OPWIRE_VALUE(name) template <class T> constexpr bool name##_v = name<T>::value;
 OPWIRE_VALUE(is_floating_point) OPWIRE_VALUE(is_signed) OPWIRE_VALUE(is_unsigned)
-OPWIRE_VALUE(is_arithmetic) OPWIRE_VALUE(is_integral)
+OPWIRE_VALUE(is_arithmetic) OPWIRE_VALUE(is_integral) OPWIRE_VALUE(is_pointer)
+OPWIRE_VALUE(is_void) OPWIRE_VALUE(is_const) OPWIRE_VALUE(is_enum) OPWIRE_VALUE(is_class)
+OPWIRE_VALUE(is_pod) OPWIRE_VALUE(is_trivially_copyable)
 #endif
+
+template <class A, class B> struct pair {
+  A first;
+  B second;
+  pair() = default;
+  __device__ constexpr pair(const A& a, const B& b) : first(a), second(b) {}
+};
+template <class A, class B> __device__ constexpr pair<A, B> make_pair(A a, B b) { return {a, b}; }
+
+template <class T, size_t N> struct array {
+  typedef T value_type;
+  T opwire_items[N];
+  __device__ constexpr size_t size() const { return N; }
+  __device__ constexpr const T& operator[](size_t i) const { return opwire_items[i]; }
+  __device__ constexpr const T* data() const { return opwire_items; }
+  __device__ constexpr const T* begin() const { return opwire_items; }
+  __device__ constexpr const T* end() const { return opwire_items + N; }
+  __device__ T& operator[](size_t i) { return opwire_items[i]; }
+  __device__ T* data() { return opwire_items; }
+  __device__ T* begin() { return opwire_items; }
+  __device__ T* end() { return opwire_items + N; }
+  __device__ void fill(const T& value) { for (T& item : opwire_items) item = value; }
+};
 
 template <class T> struct numeric_limits;
 #define OPWIRE_LIMITS(T, least, smallest, most, step, infinite, nan) \
   template <> struct numeric_limits<T> {                             \
+    static constexpr bool is_integer = is_integral<T>::value;        \
+    static constexpr bool is_signed = std::is_signed<T>::value;      \
+    static constexpr bool has_infinity = !is_integer;                \
     __device__ static constexpr T lowest() { return least; }         \
     __device__ static constexpr T min() { return smallest; }         \
     __device__ static constexpr T max() { return most; }             \

@@ -17,8 +17,8 @@ class SimulatedLaunch(NamedTuple):
     grid: Dim3
     block: Dim3
     shared_bytes: int
-    args: list[bytes | int]
-    """A value's bytes, or where a pointer points, as an offset in the shared memory."""
+    args: list[tuple[int | None, bytes]]
+    """Where a pointer points, as an offset in the shared memory, and the bytes that follow it."""
     buffers: list[runtime.WatchedBuffer]
     """One for each argument, with its start as an offset in the shared memory."""
 
@@ -28,7 +28,7 @@ def run(
 ) -> runtime.RunFindings:
     runtime.install(call.runtime)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory.view))
-    values = [struct.pack("P", base + arg) if isinstance(arg, int) else arg for arg in call.args]
+    values = [rest if at is None else struct.pack("P", base + at) + rest for at, rest in call.args]
     buffers = [x._replace(start=x.start and base + x.start) for x in call.buffers]
     entry = runtime.LoadedBinary(call.binary).entry(SYMBOL)
     return entry.run(call.grid, call.block, values, call.shared_bytes, conditions, buffers)

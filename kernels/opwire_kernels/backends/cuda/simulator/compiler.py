@@ -36,7 +36,7 @@ GENERATED = ["-Og"]
 """For our own kernels, which are compiled by the thousand and run on little data."""
 _WATCHED = [
     *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
-    *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections", "-w"),
+    *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections", "-Werror=pointer-arith"),
 ]
 
 if os.uname().machine == "x86_64":
@@ -87,6 +87,11 @@ class Compiler:
         # A read that is moved under a later test of its index would no longer be out of bounds.
         own = ["-fno-tree-sink", "-fmax-errors=20", "-g1"]
         return [*_WATCHED, "--param=tsan-instrument-func-entry-exit=0", *own]
+
+    def numeric_macros(self) -> bytes:
+        """The `#define` lines that come before a user's kernel and give a name to a number."""
+        listing = self._build("", [*_KERNELS, *self.watched, "-dM", "-E"], None, "")
+        return b"\n".join(re.findall(rb"^#define \w+ \d+L?$", listing, re.MULTILINE))
 
     def runtime(self) -> bytes:
         source = f'#include "{_HERE / "native" / "runtime.cpp"}"'

@@ -1,11 +1,18 @@
 """The tokens of a unit, with the brackets paired."""
 
+import functools
+import itertools
+from collections.abc import Container
+
 from ....errors import CompileError
 from .preprocessor import JoinedSource
+from .tokens import is_name
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _NAMES = {"(": "parenthesis", ")": "parenthesis", "[": "bracket", "]": "bracket"}
 _ANGLES = {"<": 1, ">": -1, ">>": -2}
+_MOST_IN_ANGLES = 1000
+_INTEGER_TYPES = {"int", "unsigned", "long", "size_t", "int32_t", "uint32_t", "int64_t", "auto"}
 
 
 class PairedTokens:
@@ -41,16 +48,23 @@ class PairedTokens:
         """The position after the template arguments that start at `at`, if any do."""
         if self.texts[at] != "<":
             return at
-        depth, end = 0, at + 1
-        for _ in range(1000):
-            text = self.texts[at]
-            if text in ("", ";", "}") or (text == "{" and self.texts[at + 1] != "}"):
+        # If they never close, one of the signs was a comparison, as in `enable_if_t<N < 4>`.
+        return self._closing(at, set()) or self._closing(at, self._integers) or at + 1
+
+    def _closing(self, at: int, values: Container[str]) -> int | None:
+        texts, depth = self.texts, 0
+        for _ in range(_MOST_IN_ANGLES):
+            text, before = texts[at], texts[at - 1]
+            if text in ("", ";", "}") or (text == "{" and texts[at + 1] != "}"):
                 break
-            depth += _ANGLES.get(text, 0)
+            if text != "<" or not depth or (is_name(before) and before not in values):
+                depth += _ANGLES.get(text, 0)
             at = self.after(at)
             if depth <= 0:
                 return at
-            if text in (">", ">>"):
-                end = at
-        # One of the signs was a comparison.
-        return end
+        return None
+
+    @functools.cached_property
+    def _integers(self) -> set[str]:
+        pairs = itertools.pairwise(self.texts)
+        return {name for before, name in pairs if before in _INTEGER_TYPES}

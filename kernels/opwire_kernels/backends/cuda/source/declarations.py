@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from .brackets import PairedTokens
 from .tokens import is_name
 
-_ATTRIBUTES = {
+ATTRIBUTES = {
     *("alignas", "__align__", "__builtin_align__", "__attribute__", "__declspec", "decltype"),
     *("__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__block_size__", "noexcept"),
     *("requires", "explicit", "_Pragma", "typeof", "__typeof__"),
@@ -113,7 +113,7 @@ class DeclarationReader:
                 found.entity = Entity.ALIAS
             elif text in _CLASS_KEYS:
                 key = key or text
-            elif text in _ATTRIBUTES and texts[following] == "(":
+            elif text in ATTRIBUTES and texts[following] == "(":
                 following = self._tokens.after(following)
             elif text == "operator" and found.entity is not Entity.ALIAS:
                 found.names.append(text)
@@ -145,9 +145,9 @@ class DeclarationReader:
         is_attribute = texts[following : following + 2] == ["[", "["]
         if texts[following] == "::":
             found.owner = texts[at]
-        elif texts[following] not in _AFTER_NAME or texts[following] in _ATTRIBUTES:
+        elif texts[following] not in _AFTER_NAME or texts[following] in ATTRIBUTES:
             found.owner = ""
-            if texts[following] in _ATTRIBUTES and self._ends_declarator(following):
+            if texts[following] in ATTRIBUTES and self._ends_declarator(following):
                 found.names.append(texts[at])
         elif not (is_pointer or is_attribute or texts[at] in _FUNDAMENTAL):
             found.names.append(texts[at])

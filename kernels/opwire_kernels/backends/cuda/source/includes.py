@@ -18,13 +18,20 @@ PYTORCH_HEADER = "opwire/pytorch.h"
 class IncludeFinder:
     """Finds the headers that are read with the source, and keeps lists of the others."""
 
-    def __init__(self, own: Mapping[str, str]) -> None:
+    def __init__(self, own: Mapping[str, str], cub_version: int) -> None:
+        self._cub_version = cub_version
         self._own = {posixpath.normpath(name): text for name, text in own.items()}
         self.nvidia: list[str] = []
         self.left_out: list[str] = []
 
     def text(self, header: str) -> str:
         return headers.text("pytorch.h") if header == PYTORCH_HEADER else self._own[header]
+
+    def definitions(self, name: str) -> list[str]:
+        """The macros of one of NVIDIA's headers by which sources learn that they have it."""
+        if types := re.fullmatch(r"cuda_(fp\d+|bf16)\.h", name):
+            return [f"__CUDA_{types[1].upper()}_TYPES_EXIST__"]
+        return [f"CUB_VERSION {self._cub_version}"] if name.startswith("cub/") else []
 
     def has(self, name: str, including: str) -> bool:
         return _is_offered(name) or self._own_header(name, including) is not None

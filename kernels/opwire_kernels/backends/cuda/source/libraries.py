@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
+from .target import CompileTarget
+
 _TYPES = {
     "cuda_fp16.h": re.compile(r"(__)?(nv_)?half2?(_raw)?|__\w*half\w*"),
     "cuda_bf16.h": re.compile(r"(__)?nv_bfloat16\w*|__\w*bfloat16\w*"),
@@ -27,10 +29,12 @@ _LIBRARIES = {
     "thrust": ("thrust/", [], ""),
     "nvcuda": ("mma.h", ["mma.h"], ""),
 }
+# These wait for a kernel that this one overlaps, or release one. Here no launches overlap.
+_IDLE = ("cudaGridDependencySynchronize", "cudaTriggerProgrammaticLaunchCompletion")
 
 
 def include_lines(
-    named: Sequence[str], used: Collection[str], *, implied: bool, simulated: bool
+    named: Sequence[str], used: Collection[str], target: CompileTarget, *, implied: bool
 ) -> str:
     """For a kernel that uses the names `used`, in a source that includes the headers `named`.
 
@@ -41,12 +45,15 @@ def include_lines(
     chosen = [name for name in named if not name.startswith(starts)]
     if implied:
         chosen += [name for name, sign in _TYPES.items() if any(map(sign.fullmatch, used))]
-    if simulated:
+    if target.simulated:
         chosen = [name for name in chosen if name in _TYPES]
     for namespace, (start, usual, stand_in) in _LIBRARIES.items():
         own = [name for name in named if name.startswith(start)]
         if namespace in used and (own or implied):
             if not own or "cub/cub.cuh" in own:
                 own = [*usual, *(name for name in own if name != "cub/cub.cuh")]
-            chosen += [stand_in] if simulated else own
-    return "".join(f"#include <{name}>\n" for name in dict.fromkeys(chosen) if name)
+            chosen += [stand_in] if target.simulated else own
+    lines = [f"#include <{name}>\n" for name in dict.fromkeys(chosen) if name]
+    if "cub" not in used and any(name.startswith("cub/") for name in named):
+        lines.append(f"#define CUB_VERSION {target.cub_version}\n")
+    return "".join(lines + [f"#define {name}() ((void)0)\n" for name in _IDLE if name in used])

@@ -100,6 +100,8 @@ class Preprocessor:
         elif name == "include" and (included := self._included(rest)):
             pieces[at] = blanked(pieces[at])
             header = self._finder.find(included, file)
+            for definition in self._finder.definitions(included):
+                self.macros.define(definition)
             return None if header in self._once else header
         return None
 

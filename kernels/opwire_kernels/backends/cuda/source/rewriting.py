@@ -7,7 +7,7 @@ from .declarations import Declaration
 from .preprocessor import JoinedSource, blanked
 from .tokens import Token
 
-_STATEMENT_PRAGMA = re.compile(r"\s*#\s*pragma\s+(?!pack|push_macro|pop_macro)")
+_LASTING_DIRECTIVE = re.compile(r"\s*#(?!\s*pragma\s+(?!pack|push_macro|pop_macro))")
 
 
 def rewritten(joined: JoinedSource, gone: Iterable[Declaration], edits: Mapping[int, str]) -> str:
@@ -16,7 +16,8 @@ def rewritten(joined: JoinedSource, gone: Iterable[Declaration], edits: Mapping[
     for declaration in gone:
         changes |= dict.fromkeys(range(declaration.start, declaration.end), "")
         for at in range(tokens[declaration.start].first, tokens[declaration.end - 1].last):
-            if _STATEMENT_PRAGMA.match(pieces[at]):
+            # With what a condition hides, in case the compiler decides that one otherwise.
+            if not _LASTING_DIRECTIVE.match(pieces[at]):
                 pieces[at] = blanked(pieces[at])
     for group in _written_together(tokens):
         if any(at in changes for at in group):

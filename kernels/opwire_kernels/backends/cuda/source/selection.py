@@ -1,7 +1,7 @@
 """Finds the declarations that one kernel needs, by following names from it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from .declarations import Declaration, DeclarationReader, Entity
 from .host_code import Side, SideFinder
@@ -30,6 +30,9 @@ class KernelNeeds:
             for each, side in self._sides.items()
         )
         self.kernels = [each for each in self._outer if self._is_kernel(each)]
+        # A reference for the CPU often has the kernel's own name.
+        taken = {(each.scope, *each.names) for each in self.kernels}
+        self._sides |= {x: Side.HOST for x in self._outer if self._is_namesake(x, taken)}
         self._by_name: dict[str, list[Declaration]] = defaultdict(list)
         for each in self._outer:
             for name in each.names * (not self._is_kernel(each)):
@@ -41,13 +44,13 @@ class KernelNeeds:
         """Every name in the code that is kept."""
         self._followed: set[tuple[str, bool]] = set()
 
-    def unneeded(self, kernel: str, arguments: Iterable[str]) -> list[Declaration]:
-        """All that can go, given the kernel's bare name and the words of its whole name."""
+    def unneeded(self, kernel: list[Declaration], name: Iterable[str]) -> list[Declaration]:
+        """All that can go, given the kernel's declarations and the words of its name."""
         self._waiting = [each for each in self._outer if self._has_no_plain_name(each)]
-        found = [each for each in self.kernels if kernel in each.names]
-        for word in filter(is_name, arguments):
+        found = list(kernel)
+        for word in filter(is_name, name):
             self.used.add(word)
-            found += self._named(word, called=True) if word != kernel else []
+            found += self._named(word, called=True) if word not in kernel[0].names else []
         while found:
             while found:
                 found += self._keep(found.pop())
@@ -64,6 +67,10 @@ class KernelNeeds:
     def _is_kernel(self, declaration: Declaration) -> bool:
         is_function = declaration.entity is Entity.FUNCTION
         return is_function and "__global__" in self._finder.head(declaration)
+
+    def _is_namesake(self, declaration: Declaration, taken: Container[object]) -> bool:
+        is_unmarked = self._sides[declaration] is Side.UNMARKED
+        return is_unmarked and (declaration.scope, *declaration.names) in taken
 
     def _has_no_plain_name(self, declaration: Declaration) -> bool:
         is_member = declaration.owner and declaration.owner not in self._namespaces

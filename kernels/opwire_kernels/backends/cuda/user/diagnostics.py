@@ -6,6 +6,8 @@ from ..nvrtc import INSTALL
 from ..source import DeviceCode
 from .signature import PROBE_FILE
 
+NO_SUCH_INSTANCE = "the name does not pick out one __global__ void function"
+
 _LOG_CHARACTERS = 6000
 _ERROR = re.compile(r"^(?P<file>[^\s:(]+)[:(].*\berror\b.*", re.MULTILINE)
 # The host's compiler lists every overload that it tried, and where in our headers each one is.
@@ -19,7 +21,7 @@ _OURS = (PROBE_FILE, "opwire/signature.h", "opwire/exports", "__nv_name_map")
 # What only a GPU runs, by the names that give it away.
 _NEEDS_A_GPU = {
     "tensor cores (mma.h)": r"wmma",
-    "groups of more than one block": r"this_(grid|cluster)|(grid|cluster)_group|__cluster\w+",
+    "clusters of blocks": r"this_cluster|cluster_group|__cluster\w+",
     "asynchronous copies": r"memcpy_async|__pipeline_\w+|make_pipeline|__mbarrier_\w+",
     "textures and surfaces": r"(tex|surf)[123]D\w*|cuda(Texture|Surface)Object_t",
     "shared and global address spaces": r"__cvta_\w+|__is(Shared|Global|Local|Constant)",
@@ -28,7 +30,8 @@ _NEEDS_A_GPU = {
     "Thrust": r"thrust",
     "malloc": r"malloc",
     "Bessel functions": r"[jy][01n]f?|cyl_bessel_i[01]f?",
-    "arithmetic with directed rounding": r"__[fd](add|sub|mul|div|rcp|sqrt|maf?)_r[zud]",
+    "arithmetic with directed rounding": r"__([fd][a-z]+|u?(int|ll)2\w+)_(ieee_rn|r[zud])",
+    "packed integer intrinsics": r"__v[a-z]+[24]|__vi(add|b?m)\w+|__dp2a_\w+|__fns|__h[a-z]+2_mask",
 }
 _LIBRARY_MEMBER = re.compile(
     r"'(?P<name>\w+)' (?:is not a member of|in namespace) '(?P<scope>(?:cub|cooperative_groups"
@@ -75,6 +78,8 @@ def _beyond_the_simulator(log: str, code: DeviceCode) -> str | None:
     for feature, pattern in _NEEDS_A_GPU.items():
         if signs := sorted(name for name in named if re.fullmatch(pattern, name)):
             return f"{feature}, which {signs[0]} needs"
+    if first and "atomicAdd(float2*" in first[0].replace("float4", "float2"):
+        return "atomics on vectors"
     if "wmma" in code.names:
         return "tensor cores (mma.h)"
     if absent := _LIBRARY_MEMBER.search(first[0] if first else ""):
@@ -85,7 +90,7 @@ def _beyond_the_simulator(log: str, code: DeviceCode) -> str | None:
 
 def _about_the_name(code: DeviceCode) -> str:
     return (
-        f"the name does not pick out one __global__ void function; the source defines "
+        f"{NO_SUCH_INSTANCE}; the source defines "
         f"{', '.join(code.kernels)}. Give its namespace and its template arguments, as in "
         "'ops::scale<float, 4>', and rename it if another function, such as a maths function, "
         "has the same name"

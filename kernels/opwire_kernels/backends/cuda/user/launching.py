@@ -3,43 +3,56 @@
 import dataclasses
 import time
 import weakref
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from ....cache import BoundedCache
 from ....dtypes import Array
+from ....errors import CompileError, InvalidArgument
 from ....jobs import Allocate, InOut, KernelJob, Out, Result
-from ....jobs.arguments import ArrayHolder
+from ....jobs.arguments import ArrayHolder, KernelArgument
 from ....jobs.launches import KernelSource
 from ....layout import Layout
 from ..base import BaseDevice
 from ..device import CudaDevice
+from ..source import CompileTarget, device_code
 from . import runners
+from .diagnostics import NO_SUCH_INSTANCE
 from .guarded_launch import GuardedLaunch
 from .signature import check_arguments
 
-_KINDS: dict[
-    str, tuple[Callable[..., runners.CompiledKernel], Callable[..., runners.StagedLaunch]]
-] = {
-    "cuda": (runners.compile_for_gpu, runners.stage_on_gpu),
-    "cuda-sim": (runners.compile_for_simulator, runners.stage_on_simulator),
+
+class _DeviceSteps(NamedTuple):
+    target: Callable[..., CompileTarget]
+    compile: Callable[..., runners.CompiledKernel]
+    stage: Callable[..., runners.StagedLaunch]
+
+
+_KINDS = {
+    "cuda": _DeviceSteps(runners.target_on_gpu, runners.compile_for_gpu, runners.stage_on_gpu),
+    "cuda-sim": _DeviceSteps(
+        runners.target_on_simulator, runners.compile_for_simulator, runners.stage_on_simulator
+    ),
 }
 
-_compiled: weakref.WeakKeyDictionary[CudaDevice, BoundedCache[runners.CompiledKernel]]
+_Overloads: TypeAlias = list[tuple[str, runners.CompiledKernel]]
+"""Each kernel that a name may mean, and where it is defined."""
+
+_compiled: weakref.WeakKeyDictionary[CudaDevice, BoundedCache[_Overloads]]
 _compiled = weakref.WeakKeyDictionary()
+_MOST_OVERLOADS = 16
 
 
 def run(device: CudaDevice, job: KernelJob, allocate: Allocate) -> Result:
     started = time.perf_counter()
     job, resident = _on_host(device, job)
     request = job.checked()
-    runner = _compile(device, request.program)
-    check_arguments(runner.parameters, request.args)
+    runner = _fitting(_compile(device, request.program), request.args)
     wanted = [arg for arg in request.args if isinstance(arg, Out | InOut)]
     outputs: list[Any] = [allocate(out.shape, out.dtype) for out in wanted]
-    stage = _KINDS[device.info.kind][1](device, runner, request)
+    stage = _KINDS[device.info.kind].stage(device, runner, request)
     warnings = [f"kernel {job.name}: {x}" for x in GuardedLaunch(request, stage).run_into(outputs)]
     if resident:
         outputs = [device.export(device.upload([y])[0], y.shape, y.dtype) for y in outputs]
@@ -74,11 +87,41 @@ def _host_copy(device: CudaDevice, array: Any) -> Array | None:
     return np.ndarray(layout.shape, array.dtype, span, layout.offset * size, strides)
 
 
-def _compile(device: CudaDevice, program: KernelSource) -> runners.CompiledKernel:
+def _compile(device: CudaDevice, program: KernelSource) -> _Overloads:
     recent = _compiled.setdefault(device, BoundedCache(256))
-    if runner := recent.get(program):
+    if overloads := recent.get(program):
         cast(BaseDevice, device).count_hit()
-        return runner
-    runner = _KINDS[device.info.kind][0](device, program)
-    recent.put(program, runner)
-    return runner
+        return overloads
+    steps, errors = _KINDS[device.info.kind], []
+    target, overloads = steps.target(device, program), []
+    first = device_code(program, target)
+    for at, place in enumerate(first.overloads[:_MOST_OVERLOADS] or [""]):
+        try:
+            code = device_code(program, target, at) if at else first
+            overloads.append((place, steps.compile(device, program, code)))
+        except CompileError as error:
+            errors.append(error)
+    # One whose template parameters do not fit the name is not meant. Any other error is real.
+    if real := [
+        error for error in errors if NO_SUCH_INSTANCE not in error.message or not overloads
+    ]:
+        raise real[0]
+    recent.put(program, overloads)
+    return overloads
+
+
+def _fitting(overloads: _Overloads, args: Sequence[KernelArgument]) -> runners.CompiledKernel:
+    """The one kernel that takes `args`."""
+    fitting, refusals = [], []
+    for place, runner in overloads:
+        try:
+            check_arguments(runner.parameters, args)
+            fitting.append((place, runner))
+        except InvalidArgument as error:
+            refusals.append(f"at {place}, {error}" if len(overloads) > 1 else error.message)
+    if len(fitting) > 1:
+        places = " and ".join(place for place, _ in fitting)
+        raise InvalidArgument(f"the arguments fit its overloads at {places}; rename the one to run")
+    if not fitting:
+        raise InvalidArgument("\n".join(refusals))
+    return fitting[0][1]

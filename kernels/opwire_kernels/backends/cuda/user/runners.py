@@ -19,19 +19,19 @@ from ....jobs.launches import CheckedLaunch, KernelSource
 from .. import nvrtc
 from ..compile_limits import OverLimit, compile_limits, setting
 from ..cupy_device import CupyDevice
-from ..device import Argument, LoadedKernel
+from ..device import Argument, DeviceBuffer, LoadedKernel
 from ..headers import with_headers
 from ..simulator import Simulator, as_parameter, child, lines
 from ..simulator.memory import TOTAL_BYTES
 from ..simulator.runtime import RunConditions, RunFindings, WatchedBuffer
-from ..source import CompileTarget, DeviceCode, device_code
+from ..source import CompileTarget, DeviceCode, gpu_target
 from . import confined_nvrtc, signature
 from .buffers import Placement, is_buffer, placement
 from .diagnostics import explain
 
 DEFAULT_SECONDS = 30.0
-# As in simulator/include/simulator.h.
-_SIMULATED = CompileTarget(simulated=True, arch=80, cuda=(12, 0))
+_SIMULATED_CUB = 200800
+"""As in simulator/include/sim_cub_warp.h."""
 _HOLE_BYTES = 64 << 20
 """Untouched address space between the simulator's buffers, so that a far access hits no other."""
 
@@ -61,26 +61,34 @@ class CompiledKernel(NamedTuple):
     parameters: list[signature.KernelParameter]
     binary: bytes
     symbol: str
+    cooperative: bool = False
+    """Whether its blocks wait for each other, and so must all run at once."""
 
 
-def compile_for_gpu(device: CupyDevice, program: KernelSource) -> CompiledKernel:
+def target_on_gpu(device: CupyDevice, program: KernelSource) -> CompileTarget:
     arch = _architecture(device, program.options.arch)
-    code = device_code(program, CompileTarget(False, device.arch, nvrtc.version_numbers()))
+    return gpu_target(arch, *nvrtc.version_numbers(), nvrtc.cub_version())
+
+
+def compile_for_gpu(device: CupyDevice, program: KernelSource, code: DeviceCode) -> CompiledKernel:
+    arch = _architecture(device, program.options.arch)
     text = signature.instrumented(code.text, program.name)
-    flags = [*program.options.flags, "--disable-warnings"]
+    flags = [*program.options.flags, *nvrtc.FOR_USERS]
 
     def build() -> bytes:
         names = [program.name, f"&{signature.VARIABLE}"]
         with _explained(code, simulated=False):
             compiled = confined_nvrtc.compile_source(text, arch, flags, names, compile_limits())
-        head = [compiled.names[program.name], signature.read(compiled.cubin)]
+        head: list[object] = [compiled.names[program.name], signature.read(compiled.cubin)]
+        # Only a grid's barrier reads the registers that a cooperative launch fills.
+        head.append("%envreg" in compiled.ptx)
         return json.dumps(head).encode() + b"\n" + device.image(compiled)
 
     parts = [with_headers(text), arch, *flags, *nvrtc.header_folders()]
     head, _, image = device.binary(parts, build).partition(b"\n")
-    symbol, parameters = json.loads(head)
+    symbol, parameters, cooperative = json.loads(head)
     return CompiledKernel(
-        [signature.KernelParameter(*fields) for fields in parameters], image, symbol
+        [signature.KernelParameter(*fields) for fields in parameters], image, symbol, cooperative
     )
 
 
@@ -113,11 +121,14 @@ def stage_on_gpu(
     parts = [np.empty(place.size, np.uint8) for place in places]
 
     def run(_: RunConditions) -> RunFindings:
-        kernel = LoadedKernel(request.program.name, device.open(runner.binary)(runner.symbol))
+        handle = device.open(runner.binary)(runner.symbol)
+        kernel = LoadedKernel(request.program.name, handle, runner.cooperative)
         buffers = device.upload(parts)
         args = [
-            buffer.at(place.pointer) if is_buffer(arg) else _by_value(arg)
-            for arg, buffer, place in zip(request.args, buffers, places, strict=True)
+            _on_gpu(parameter, arg, buffer.at(place.pointer))
+            for parameter, arg, buffer, place in zip(
+                runner.parameters, request.args, buffers, places, strict=True
+            )
         ]
         device.launch(kernel, request.grid, request.block, args, request.shared_bytes)
         device.download(list(zip(buffers, parts, strict=True)))
@@ -126,14 +137,30 @@ def stage_on_gpu(
     return StagedLaunch(parts, run)
 
 
+def _on_gpu(
+    parameter: signature.KernelParameter, arg: KernelArgument, first: DeviceBuffer
+) -> Argument:
+    if not is_buffer(arg):
+        return _by_value(arg)
+    fields = signature.accessor_fields(parameter, arg)
+    return as_parameter(first) + fields if fields else first
+
+
 def _by_value(arg: KernelArgument) -> Argument:
     if isinstance(arg, np.void):
         return arg.tobytes()
     return arg if isinstance(arg, np.generic) else np.uint64(0)
 
 
-def compile_for_simulator(device: Simulator, program: KernelSource) -> CompiledKernel:
-    code = device_code(program, _SIMULATED)
+def target_on_simulator(device: Simulator, program: KernelSource) -> CompileTarget:
+    lines = device.binary(["macros"], device.compiler.numeric_macros).decode().splitlines()
+    macros = {name: value for _, name, value in map(str.split, lines)}
+    return CompileTarget(macros, _SIMULATED_CUB, simulated=True)
+
+
+def compile_for_simulator(
+    device: Simulator, program: KernelSource, code: DeviceCode
+) -> CompiledKernel:
     text = signature.instrumented(code.text, program.name)
     flags = [*device.compiler.watched, *program.options.host_flags]
 
@@ -154,9 +181,11 @@ def stage_on_simulator(
     offsets, end = _spread([place.size for place in places])
     memory = SharedMemory(end)
     placed = list(zip(request.args, places, offsets, strict=True))
-    args = [
-        offset + place.pointer if is_buffer(arg) else as_parameter(_by_value(arg))
-        for arg, place, offset in placed
+    args: list[tuple[int | None, bytes]] = [
+        (offset + place.pointer, signature.accessor_fields(parameter, arg))
+        if is_buffer(arg)
+        else (None, as_parameter(_by_value(arg)))
+        for parameter, (arg, place, offset) in zip(runner.parameters, placed, strict=True)
     ]
     call = child.SimulatedLaunch(
         *(device.runtime_binary, runner.binary, request.grid, request.block),

@@ -9,8 +9,9 @@ import numpy as np
 
 from ....dtypes import BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, DType, is_narrow
 from ....errors import Internal, InvalidArgument
-from ....jobs import InOut, Out
-from ....jobs.arguments import KernelArgument
+from ....jobs import InOut, Out, View
+from ....jobs.arguments import BufferArgument, KernelArgument
+from ....layout import Layout
 from .. import headers
 
 PROBE_FILE = "kernel-name"
@@ -19,7 +20,7 @@ VARIABLE = "opwire_parameters"
 
 # As in include/signature.h.
 _MARK = struct.pack("<QQ", 0x9D3C51A7E1B04F26, 0x47C8E20B6A95D3F1)
-_RECORD = struct.Struct("<ccHI")
+_RECORD = struct.Struct("<ccHIHH")
 _FAMILIES = {"i": "int", "u": "uint", "f": "float", "h": "bfloat"}
 _KINDS = {BFLOAT16: "h", FLOAT8_E4M3FN: "4", FLOAT8_E5M2: "5"}
 _WHOLE_NUMBERS = "biur"
@@ -33,6 +34,10 @@ class KernelParameter(NamedTuple):
     lanes: int
     size: int
     """Of one lane."""
+    rank: int = 0
+    """Of one of PyTorch's packed accessors, which is a pointer with sizes and strides after it."""
+    index_size: int = 0
+    """Of each of those."""
 
     @property
     def element(self) -> str:
@@ -58,8 +63,8 @@ def read(binary: bytes) -> list[KernelParameter]:
     offsets = itertools.count(start + len(_MARK), _RECORD.size)
     records = (_RECORD.unpack_from(binary, offset) for offset in offsets)
     return [
-        KernelParameter(passing.decode(), kind.decode(), lanes, size)
-        for passing, kind, lanes, size in itertools.takewhile(lambda record: record[3], records)
+        KernelParameter(passing.decode(), kind.decode(), *sizes)
+        for passing, kind, *sizes in itertools.takewhile(lambda record: record[3], records)
     ]
 
 
@@ -73,6 +78,14 @@ def check_arguments(parameters: Sequence[KernelParameter], args: Sequence[Kernel
             raise InvalidArgument(
                 f"argument {position}: expected {expected}, got {_describe(arg)}; {signature}"
             )
+
+
+def accessor_fields(parameter: KernelParameter, arg: BufferArgument) -> bytes:
+    """What follows the pointer in a packed accessor; nothing for a plain pointer."""
+    if not parameter.rank:
+        return b""
+    strides = arg.strides if isinstance(arg, View) else Layout.dense(arg.shape).strides
+    return np.array([*arg.shape, *strides]).astype(f"i{parameter.index_size}").tobytes()
 
 
 def _describe(arg: KernelArgument) -> str:
@@ -109,6 +122,8 @@ def _value_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | No
 
 
 def _pointer_mismatch(parameter: KernelParameter, arg: KernelArgument) -> str | None:
+    if parameter.rank and (arg is None or len(arg.shape) != parameter.rank):
+        return f"{parameter.rank} axes for a packed accessor"
     if arg is None:
         return None
     if parameter.kind == "p":

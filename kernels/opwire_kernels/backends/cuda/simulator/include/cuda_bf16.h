@@ -1,5 +1,6 @@
 // The simulator's bfloat16. As in CUDA, it brings float16 with it.
 #pragma once
+#define __CUDA_BF16_TYPES_EXIST__
 #include "cuda_fp16.h"
 
 #define OPWIRE_ONE __nv_bfloat16

@@ -1,5 +1,6 @@
 // The simulator's float16.
 #pragma once
+#define __CUDA_FP16_TYPES_EXIST__
 
 #define OPWIRE_ONE __half
 #define OPWIRE_TWO __half2

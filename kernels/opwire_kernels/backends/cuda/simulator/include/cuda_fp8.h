@@ -1,5 +1,6 @@
 // The simulator's float8 types. As in CUDA, they only convert, and bring the half types with them.
 #pragma once
+#define __CUDA_FP8_TYPES_EXIST__
 #include "cuda_bf16.h"
 
 typedef unsigned char __nv_fp8_storage_t;

@@ -103,6 +103,8 @@ inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y)
 inline int __mul24(int x, int y) { return (x << 8 >> 8) * (y << 8 >> 8); }
 inline unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
 inline unsigned __sad(int x, int y, unsigned z) { return z + (x > y ? x - y : y - x); }
+inline unsigned __usad(unsigned x, unsigned y, unsigned z) { return z + (x > y ? x - y : y - x); }
+inline int __hadd(int x, int y) { return ((long long)x + y) >> 1; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return ((opwire_sim::Word)high << 32 | low) << (shift & 31) >> 32;
 }

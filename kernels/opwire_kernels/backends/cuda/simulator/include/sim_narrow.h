@@ -162,6 +162,7 @@ inline bool __hisnan(OPWIRE_ONE a) { return isnan((float)a); }
 inline int __hisinf(OPWIRE_ONE a) { return isinf((float)a) ? ((float)a < 0 ? -1 : 1) : 0; }
 inline OPWIRE_TWO __hisnan2(OPWIRE_TWO a) { return {(float)__hisnan(a.x), (float)__hisnan(a.y)}; }
 
+OPWIRE_SIM_HINTED(OPWIRE_ONE) OPWIRE_SIM_HINTED(OPWIRE_TWO)
 OPWIRE_SIM_SHUFFLES(OPWIRE_ONE)
 OPWIRE_SIM_SHUFFLES(OPWIRE_TWO)
 OPWIRE_SIM_ATOMIC(atomicAdd, OPWIRE_ONE, old + value)

@@ -31,7 +31,7 @@ inline unsigned __activemask(OPWIRE_SIM_LINE) {
   return opwire_sim_warp(opwire_sim::CONVERGE, 0, 0, 0, line);
 }
 template <class T> unsigned __match_any_sync(unsigned mask, T value, OPWIRE_SIM_LINE) {
-  auto word = opwire_sim::bits_as<opwire_sim::Word>(value);
+  auto word = opwire_sim::bits_as<opwire_sim::Word>(+value);
   return opwire_sim_warp(opwire_sim::MATCH, mask, word, 0, line);
 }
 template <class T> unsigned __match_all_sync(unsigned mask, T value, int* same, OPWIRE_SIM_LINE) {
@@ -121,10 +121,24 @@ OPWIRE_SIM_ATOMIC(atomicDec, unsigned, old == 0 || old > value ? value : old - 1
 OPWIRE_SIM_ATOMIC(atomicAdd, float, old + value) OPWIRE_SIM_ATOMIC(atomicAdd, double, old + value)
 OPWIRE_SIM_ATOMIC(atomicExch, float, value)
 #define atomicAdd_block atomicAdd
-#define atomicMin_block atomicMin
-#define atomicMax_block atomicMax
-#define atomicCAS_block atomicCAS
-#define atomicExch_block atomicExch
-#define atomicOr_block atomicOr
-#define atomicAnd_block atomicAnd
 #define atomicAdd_system atomicAdd
+#define atomicSub_block atomicSub
+#define atomicSub_system atomicSub
+#define atomicMin_block atomicMin
+#define atomicMin_system atomicMin
+#define atomicMax_block atomicMax
+#define atomicMax_system atomicMax
+#define atomicInc_block atomicInc
+#define atomicInc_system atomicInc
+#define atomicDec_block atomicDec
+#define atomicDec_system atomicDec
+#define atomicAnd_block atomicAnd
+#define atomicAnd_system atomicAnd
+#define atomicOr_block atomicOr
+#define atomicOr_system atomicOr
+#define atomicXor_block atomicXor
+#define atomicXor_system atomicXor
+#define atomicExch_block atomicExch
+#define atomicExch_system atomicExch
+#define atomicCAS_block atomicCAS
+#define atomicCAS_system atomicCAS

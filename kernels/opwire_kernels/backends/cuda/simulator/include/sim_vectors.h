@@ -35,10 +35,27 @@ OPWIRE_SIM_ALL_VECTORS(ulonglong, unsigned long long)
 OPWIRE_SIM_ALL_VECTORS(float, float)
 OPWIRE_SIM_ALL_VECTORS(double, double)
 
-// Cache hints mean nothing here.
-#define OPWIRE_SIM_LOAD(name) template <class T> inline T name(const T* at) { return *at; }
+// Cache hints mean nothing here. CUDA has them for numbers, and for vectors of 2 or 4 within 16 bytes.
+namespace opwire_sim {
+template <class T> struct TakesHints { static constexpr bool yes = !__is_class(T) && !__is_union(T); };
+template <> struct TakesHints<bool> { static constexpr bool yes = false; };
+template <class T> struct TakesHints<T*> : TakesHints<bool> {};
+}  // namespace opwire_sim
+#define OPWIRE_SIM_HINTED(T) template <> struct opwire_sim::TakesHints<T> : TakesHints<int> {};
+#define OPWIRE_SIM_HINTED_VECTORS(name) OPWIRE_SIM_HINTED(name##2) OPWIRE_SIM_HINTED(name##4)
+OPWIRE_SIM_HINTED_VECTORS(char) OPWIRE_SIM_HINTED_VECTORS(uchar) OPWIRE_SIM_HINTED_VECTORS(short)
+OPWIRE_SIM_HINTED_VECTORS(ushort) OPWIRE_SIM_HINTED_VECTORS(int) OPWIRE_SIM_HINTED_VECTORS(uint)
+OPWIRE_SIM_HINTED_VECTORS(float)
+OPWIRE_SIM_HINTED(longlong2) OPWIRE_SIM_HINTED(ulonglong2) OPWIRE_SIM_HINTED(double2)
+
+#define OPWIRE_SIM_CHECK_HINT(name) \
+  static_assert(opwire_sim::TakesHints<T>::yes, "CUDA has no " #name " for this type");
+#define OPWIRE_SIM_LOAD(name) \
+  template <class T> inline T name(const T* at) { OPWIRE_SIM_CHECK_HINT(name) return *at; }
 OPWIRE_SIM_LOAD(__ldg) OPWIRE_SIM_LOAD(__ldca) OPWIRE_SIM_LOAD(__ldcg)
 OPWIRE_SIM_LOAD(__ldcs) OPWIRE_SIM_LOAD(__ldlu) OPWIRE_SIM_LOAD(__ldcv)
 #define OPWIRE_SIM_STORE(name) \
-  template <class T> inline void name(T* at, typename opwire_sim::Same<T>::Type v) { *at = v; }
+  template <class T> inline void name(T* at, typename opwire_sim::Same<T>::Type v) { \
+    OPWIRE_SIM_CHECK_HINT(name) *at = v;                                             \
+  }
 OPWIRE_SIM_STORE(__stwb) OPWIRE_SIM_STORE(__stcg) OPWIRE_SIM_STORE(__stcs) OPWIRE_SIM_STORE(__stwt)

@@ -4,6 +4,7 @@
 
 #define __CUDACC__ 1
 #define __CUDA_ARCH__ 800
+#define __CUDA_ARCH_LIST__ 800
 #define __CUDACC_VER_MAJOR__ 12
 #define __CUDACC_VER_MINOR__ 0
 #define CUDART_VERSION 12000
@@ -53,6 +54,11 @@ extern const int warpSize __asm__(OPWIRE_SIM_PREFIX "opwire_sim_warp_size");
 extern "C" int printf(const char*, ...);
 #pragma GCC visibility pop
 
+#ifdef __clang__
+#define OPWIRE_SIM_CONSTANT_START __attribute__((require_constant_initialization))
+#else
+#define OPWIRE_SIM_CONSTANT_START __constinit
+#endif
 typedef struct CUstream_st* cudaStream_t;
 namespace nvcuda::wmma {}
 // This takes the place of an `asm` statement, and is an error unless the compiler can drop it.

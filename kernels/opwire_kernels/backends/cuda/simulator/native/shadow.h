@@ -52,6 +52,9 @@ struct Shadow {
       *this = coarse;
       report(launch->fault, 0, 0, "the simulator has no memory to look for races in");
     }
+#ifdef MADV_HUGEPAGE
+    madvise(cells, count * sizeof(Cell), MADV_HUGEPAGE);
+#endif
     for (size_t i = 0; coarse.cells && i < count; ++i) {
       const Cell& whole = coarse.cells[i * step / coarse.step];
       if (!whole.write.time && !whole.last_read.time) continue;
