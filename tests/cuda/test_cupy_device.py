@@ -23,6 +23,7 @@ from opwire_kernels.backends.cuda.device import (
     Product,
     StickyFault,
 )
+from opwire_kernels.backends.cuda.source import device_code
 from opwire_kernels.backends.cuda.user import runners
 from opwire_kernels.errors import (
     CompileError,
@@ -30,8 +31,10 @@ from opwire_kernels.errors import (
     DeviceUnavailable,
     InvalidArgument,
     OutOfMemory,
+    Timeout,
 )
 from opwire_kernels.jobs import KernelJob, Out
+from opwire_kernels.jobs.compile_options import check_options
 from opwire_kernels.jobs.launches import KernelSource
 
 pytestmark = pytest.mark.nvrtc
@@ -229,10 +232,15 @@ def test_a_worker_makes_its_own_gpu_current(monkeypatch):
     assert current == [1101]
 
 
+def compiled_for(device, program):
+    code = device_code(program, runners.target_on_gpu(device, program))
+    return runners.compile_for_gpu(device, program, code)
+
+
 def test_a_users_kernel_is_compiled_and_checked_before_any_gpu_work(device):
     source = "template <class T> __global__ void fill(T* y, T value) {\n*y = value; }"
     for _from_nvrtc_then_from_disk in range(2):
-        runner = runners.compile_for_gpu(device, KernelSource(source, "fill<float>"))
+        runner = compiled_for(device, KernelSource(source, "fill<float>"))
         assert (runner.binary[:4], runner.symbol) == (b"\x7fELF", "_Z4fillIfEvPT_S0_")
         assert list(map(str, runner.parameters)) == ["float32*", "float32"]
 
@@ -249,6 +257,28 @@ def test_a_users_kernel_is_compiled_and_checked_before_any_gpu_work(device):
         launch(source, "fill")
     with pytest.raises(CompileError, match="no __global__ function"):
         launch("__device__ void helper() {}", "helper")
+
+
+def test_arch_names_only_the_gpus_own_architecture(device):
+    source = "#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n__global__ void k() {}\n#endif"
+    assert compiled_for(device, KernelSource(source, "k", check_options(["-arch=sm_90a"]))).symbol
+    with pytest.raises(CompileError, match="no __global__ function"):
+        compiled_for(device, KernelSource(source, "k"))
+    with pytest.raises(InvalidArgument, match=r"own architecture, sm_90, .* got sm_100f"):
+        compiled_for(device, KernelSource(source, "k", check_options(["-arch=sm_100f"])))
+
+
+def test_nvrtc_is_held_to_the_limits_of_a_compile(device, monkeypatch):
+    table = "__device__ char big[N] = {1}; __global__ void k(char* y) { *y = big[*y]; }"
+    program = KernelSource(table, "k", check_options(["-DN=400000000"]))
+    with monkeypatch.context() as patch:
+        patch.setenv("OPWIRE_COMPILE_MEBIBYTES", "64")
+        with pytest.raises(CompileError, match="more than 64 MiB of memory"):
+            compiled_for(device, program)
+    assert compiled_for(device, KernelSource(table, "k", check_options(["-DN=4"]))).symbol
+    monkeypatch.setenv("OPWIRE_COMPILE_TIMEOUT", "0.01")
+    with pytest.raises(Timeout, match="OPWIRE_COMPILE_TIMEOUT"):
+        compiled_for(device, program)
 
 
 def test_cupy_imports_without_a_usable_home(tmp_path):

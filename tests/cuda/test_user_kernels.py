@@ -145,9 +145,9 @@ def test_launches_from_many_threads_compile_once(kind):
 def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     """It uses nothing but the device interface, so the simulator can stand in for the GPU."""
     device = shared_device("cuda-sim")
-    parameters = runners.compile_for_simulator(device, KernelSource(COPY, "copy")).parameters
-    runner = runners.CompiledKernel(parameters, device.compile(COPY, ["copy"]), "copy")
-    monkeypatch.setattr(launching, "_compile", lambda *_: runner)
+    ((_, simulated),) = launching._compile(device, KernelSource(COPY, "copy"))
+    runner = runners.CompiledKernel(simulated.parameters, device.compile(COPY, ["copy"]), "copy")
+    monkeypatch.setattr(launching, "_compile", lambda *_: [("", runner)])
     monkeypatch.setitem(launching._KINDS, "cuda-sim", launching._KINDS["cuda"])
     x = np.arange(6, dtype=np.int16)
     assert copy("cuda-sim", x).tolist() == x.tolist()

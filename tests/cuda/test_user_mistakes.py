@@ -193,7 +193,21 @@ def test_the_two_half_types_are_told_apart(kind):
         ("block", [(0,), (1025,), (32, 32, 2), (1, 1, 65)]),
         ("shared_bytes", [-1, 1.5, 2**40, None]),
         ("args", [None, X, [N] * 10_000]),
-        ("options", ["-O3", None, [3], ["-I/etc"], ["-fplugin=x"], ["-DA\n"], ["--fmad=maybe"]]),
+        ("headers", ["a.h", {"a.h": b""}, {3: ""}, {'a"\n.h': ""}, {"a.h": "\0"}]),
+        ("warn", [None, ["write"], [3], [["race"]]]),
+        (
+            "options",
+            [
+                ["-arch=native"],
+                "-O3",
+                None,
+                [3],
+                ["-I/etc"],
+                ["-fplugin=x"],
+                ["-DA\n"],
+                ["--fmad=maybe"],
+            ],
+        ),
     ],
 )
 def test_malformed_jobs(kind, field, values):
