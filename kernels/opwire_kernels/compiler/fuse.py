@@ -18,7 +18,7 @@ from ..primitives.base import (
     Library,
     Reduction,
     Value,
-    View,
+    ViewPrimitive,
     ancestry,
     constant,
 )
@@ -115,7 +115,7 @@ class _Fuser:
             self._call(value, primitive)
         elif isinstance(primitive, Assembly):
             self._assemble(value)
-        elif not isinstance(primitive, View) or not self._fold(value, primitive):
+        elif not isinstance(primitive, ViewPrimitive) or not self._fold(value, primitive):
             self._join(value)
         for operand in value.operands:
             if group := self._open_group(operand):
@@ -141,7 +141,7 @@ class _Fuser:
         group = self._groups.get(_core(value))
         return group if group and not group.sealed else None
 
-    def _fold(self, value: Value, view: View) -> bool:
+    def _fold(self, value: Value, view: ViewPrimitive) -> bool:
         """Makes a view into a way to index memory, unless it is to be a member of a group."""
         source = value.operands[0]
         group = self._open_group(source)

@@ -22,7 +22,7 @@ from ..primitives.base import (
     Primitive,
     Reduction,
     Value,
-    View,
+    ViewPrimitive,
     ancestry,
     constant,
 )
@@ -63,7 +63,7 @@ def _rounded_later(order: Sequence[Value], results: Sequence[Value]) -> dict[Val
     for value in reversed(order):
         marks = value.primitive in (STOP_GRADIENT, CUSTOM_GRADIENT)
         fate = None
-        if marks or isinstance(value.primitive, View) or _puts_together(value.primitive):
+        if marks or isinstance(value.primitive, ViewPrimitive) or _puts_together(value.primitive):
             fate = fates.get(value)
         elif value.primitive is CAST and is_half(value.dtype):
             fate = value.dtype if value.operands[0].dtype == FLOAT32 else None
@@ -90,7 +90,7 @@ class _Simplifier:
             return self._constant(0, old.shape, old.dtype)
         if primitive is CONSTANT:
             return self._constant(old.params["value"], old.shape, old.dtype)
-        if isinstance(primitive, View):
+        if isinstance(primitive, ViewPrimitive):
             return self._view(primitive, operands[0], old.shape, old.params)
         if isinstance(primitive, Reduction) and operands[0].size == 0:
             return self._constant(primitive.identity(old.dtype), old.shape, old.dtype)
@@ -133,7 +133,9 @@ class _Simplifier:
     def _constant(self, number: Number, shape: Shape, dtype: DType) -> Value:
         return self._make(CONSTANT, [], shape, dtype, constant(number, shape, dtype).params)
 
-    def _view(self, view: View, x: Value, shape: Shape, params: Mapping[str, Any]) -> Value:
+    def _view(
+        self, view: ViewPrimitive, x: Value, shape: Shape, params: Mapping[str, Any]
+    ) -> Value:
         if x.primitive is CONSTANT:
             return self._constant(x.params["value"], shape, x.dtype)
         if view not in (RESHAPE, AGAIN) and _only_reshapes(view, x, params):
@@ -171,7 +173,7 @@ class _Simplifier:
         cost = sum(self._cost[operand] for operand in value.operands)
         if isinstance(primitive, Elementwise) and primitive.exact and cost < _RECOMPUTED:
             self._cost[value] = cost + 1
-        elif cost == 0 and (primitive in (CONSTANT, IOTA) or isinstance(primitive, View)):
+        elif cost == 0 and (primitive in (CONSTANT, IOTA) or isinstance(primitive, ViewPrimitive)):
             self._cost[value] = 0
 
 
@@ -192,6 +194,6 @@ def _shared_half(operands: Sequence[Value]) -> DType | None:
     return origins.pop() if len(origins) == 1 and FLOAT32 not in origins else None
 
 
-def _only_reshapes(view: View, x: Value, params: Mapping[str, Any]) -> bool:
+def _only_reshapes(view: ViewPrimitive, x: Value, params: Mapping[str, Any]) -> bool:
     layout = view.layout(Layout.dense(x.shape), **params)
     return layout.collapsed() == Layout.dense(x.shape).collapsed()

@@ -218,7 +218,7 @@ class Reduction(Primitive):
 
 
 @dataclass(eq=False, repr=False)
-class View(Primitive):
+class ViewPrimitive(Primitive):
     """Reads its operand's elements in another arrangement, and moves no data."""
 
     layout: Callable[..., Layout]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..dtypes import Array, compute_dtype
 from ..layout import Layout
 from ..program import Shape
-from .base import Assembly, Library, Number, Value, View
+from .base import Assembly, Library, Number, Value, ViewPrimitive
 
 
 def _broadcast(source: Layout, shape: Shape) -> Layout:
@@ -49,24 +49,24 @@ def _pad(x: Array, out: Array, before: Shape, fill: Number) -> None:
     out[*inside] = x
 
 
-RESHAPE = View(
+RESHAPE = ViewPrimitive(
     "reshape",
     lambda source, shape: Layout.dense(shape),
     vjp=lambda g, y, x, shape: (g.reshape(x.shape),),
 )
 """Its rule holds for a dense operand; the planner deals with the others."""
-BROADCAST = View("broadcast", _broadcast, vjp=_broadcast_vjp)
-TRANSPOSE = View(
+BROADCAST = ViewPrimitive("broadcast", _broadcast, vjp=_broadcast_vjp)
+TRANSPOSE = ViewPrimitive(
     "transpose",
     _transpose,
     vjp=lambda g, y, x, axes: (g.transpose(*map(axes.index, range(x.ndim))),),
 )
-SLICE = View(
+SLICE = ViewPrimitive(
     "slice",
     _slice,
     vjp=lambda g, y, x, ranges: (_embed(g, x.shape, _slice(Layout.dense(x.shape), ranges)),),
 )
-AGAIN = View("again", lambda source: source, vjp=lambda g, y, x: (g,))
+AGAIN = ViewPrimitive("again", lambda source: source, vjp=lambda g, y, x: (g,))
 """Its operand, read anew from memory. A backward pass that works from it recomputes what the
 forward pass had, where it would otherwise keep that in memory."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..dtypes import Array
 from ..layout import Layout
 from ..program import Shape
-from .base import Library, Number, Value, View, with_gradient
+from .base import Library, Number, Value, ViewPrimitive, with_gradient
 from .movement import padded, sliced
 
 TAPS = (2, 3)
@@ -91,7 +91,7 @@ def _runs(slide: Slide, length: int) -> Iterator[tuple[tuple[int | slice, ...], 
             yield index if by_tap else index[::-1], elements
 
 
-_WINDOWS = View("windows", _windows)
+_WINDOWS = ViewPrimitive("windows", _windows)
 FOLD = Library(
     "fold",
     _fold,
