@@ -130,6 +130,7 @@ def test_other_toolchains(compiler):
     if not shutil.which(compiler.split()[0]):
         pytest.skip(f"{compiler} is not installed")
     folder = os.path.dirname(__file__)
-    files = [f"{folder}/test_user_kernels.py", f"{folder}/test_user_mistakes.py", __file__]
+    names = ["user_kernels", "user_mistakes", "whole_files"]
+    files = [*(f"{folder}/test_{name}.py" for name in names), __file__]
     command = [sys.executable, "-m", "pytest", "-q", "-m", "sim", "-k", "not toolchains", *files]
     assert subprocess.run(command, env={**os.environ, "CXX": compiler}).returncode == 0

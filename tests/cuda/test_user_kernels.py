@@ -10,7 +10,7 @@ from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import headers, nvrtc
 from opwire_kernels.backends.cuda.user import buffers, launching, runners, signature
 from opwire_kernels.errors import DeviceFault
-from opwire_kernels.jobs import Out
+from opwire_kernels.jobs import InOut, Out, View
 from opwire_kernels.jobs.launches import KernelSource
 from opwire_kernels.layout import Layout
 from tests.cuda.devices import launch, on_both, shared_device, through_nvrtc
@@ -153,6 +153,12 @@ def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     assert copy("cuda-sim", x).tolist() == x.tolist()
     with pytest.raises(DeviceFault, match="past the end of argument 1"):
         copy("cuda-sim", x, count=13)
+
+    args = [View(x[1:]), InOut(x), np.zeros(1, "i4, i4")[0]]
+    monkeypatch.setattr(launching, "check_arguments", lambda *_: None)
+    args[2]["f0"] = 4
+    assert launch("cuda-sim", COPY, "copy", 1, 32, args)[0].tolist() == [1, 2, 2, 3, 4, 5]
+    assert launch("cuda-sim", COPY, "copy", 1, 32, [None, None, np.int64(0)]) == []
 
     resident = SimpleNamespace(shape=(3,), dtype=x.dtype, nbytes=6)
     borrowed = *device.upload([x]), Layout((3,), (-2,), 5)

@@ -84,8 +84,10 @@ def test_what_the_kernel_names_is_kept(device):
         ('#include "loop.h"', "loop.h:1: error: includes are nested too deeply"),
         ("void f() {\n  g(1;\n}", "kernel.cu:2: error: this parenthesis is never closed"),
         ("void f() {}\n}", "kernel.cu:2: error: this brace closes nothing"),
+        ("struct S {}\n__global__ void k() {}", "kernel.cu:2: error: expected a ';' before"),
+        ("#define A(x) x\n" + "A(" * 5000, "kernel.cu:2: error: this parenthesis is never"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_source_that_cannot_be_read_is_refused(source, message, monkeypatch):
     monkeypatch.setattr(tokens, "MAX_TOKENS", 20_000)

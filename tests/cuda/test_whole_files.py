@@ -119,3 +119,13 @@ def test_arguments_choose_among_overloads(kind):
     source = "__global__ void k(int* y) {}\n__global__ void k(unsigned* y) {}"
     with pytest.raises(InvalidArgument, match=r"overloads at kernel\.cu:1 and kernel\.cu:2"):
         launch(kind, source, "k", 1, 1, [Out(1, "int32")])
+
+
+@on_both
+def test_an_overload_that_does_not_compile_spares_the_others(kind):
+    source = """template <int N> __global__ std::enable_if_t<(N > 4)> k(int* y) { *y = 1; }
+    template <int N> __global__ std::enable_if_t<N < 4> k(int* y) { *y = 2; }
+    template <int N> __global__ void k(float* y) { oops; }"""
+    assert launch(kind, source, "k<3>", 1, 1, [Out((), "int32")])[0] == 2
+    with pytest.raises(CompileError, match="oops"):
+        launch(kind, source, "k<3>", 1, 1, [Out((), "float32")])

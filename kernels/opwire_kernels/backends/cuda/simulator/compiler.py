@@ -36,7 +36,13 @@ GENERATED = ["-Og"]
 """For our own kernels, which are compiled by the thousand and run on little data."""
 _WATCHED = [
     *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
-    *("-fsanitize=bounds", "-ffunction-sections", "-fdata-sections", "-Werror=pointer-arith"),
+    *(
+        "-fsanitize=bounds",
+        "-ffunction-sections",
+        "-fdata-sections",
+        "-Werror=pointer-arith",
+        "-g1",
+    ),
 ]
 
 if os.uname().machine == "x86_64":
@@ -82,11 +88,15 @@ class Compiler:
     @property
     def watched(self) -> list[str]:
         """Flags for a user's kernel, with which it reports each memory access to the runtime."""
+        # A read that is moved may come under a later test of its index, or lose its line.
         if "clang" in self.version:
-            return [*_WATCHED, "-mllvm", "-tsan-instrument-read-before-write", "-g1"]
-        # A read that is moved under a later test of its index would no longer be out of bounds.
-        own = ["-fno-tree-sink", "-fmax-errors=20", "-g1"]
-        return [*_WATCHED, "--param=tsan-instrument-func-entry-exit=0", *own]
+            own = ["-tsan-instrument-read-before-write", "-instcombine-code-sinking=false"]
+            own += ["-simplifycfg-hoist-common=false", "-simplifycfg-sink-common=false"]
+            # Before version 15 it copies a struct with a plain call of memcpy.
+            wrap = ["-Wl,--wrap=memcpy"] * _LINUX
+            return [*_WATCHED, *wrap, *(word for flag in own for word in ("-mllvm", flag))]
+        own = ["--param=tsan-instrument-func-entry-exit=0", "-fno-tree-sink", "-fmax-errors=20"]
+        return [*_WATCHED, *own]
 
     def numeric_macros(self) -> bytes:
         """The `#define` lines that come before a user's kernel and give a name to a number."""

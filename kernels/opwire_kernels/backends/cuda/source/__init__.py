@@ -57,6 +57,7 @@ def _extract(program: KernelSource, target: CompileTarget, overload: int) -> Dev
     reader = DeclarationReader(tokens)
     needs = KernelNeeds(tokens.texts, reader, bool(finder.left_out))
     name = [token.text for token in macros.expand(map(Token, words(program.name)))]
+    _check_semicolons(joined, tokens, reader.declarations)
     choice = KernelChoice(needs.kernels, name, tokens.texts)
     gone = needs.unneeded(choice.declarations(overload), name)
     includes = _includes(finder, preprocessor, needs.used - needs.declared, target)
@@ -79,6 +80,16 @@ def _preprocessed(
     preprocessor.read(program.options.macros, "options")
     preprocessor.read(program.source, headers.FILE_NAME)
     return preprocessor
+
+
+def _check_semicolons(joined: JoinedSource, tokens: PairedTokens, outer: list[Declaration]) -> None:
+    """A declaration that lacks its semicolon would take the kernel after it along."""
+    for each in outer:
+        at = each.head_end
+        while at < each.end:
+            if tokens.texts[at] == "__global__":
+                raise CompileError(f"{joined.place(at)}: error: expected a ';' before this kernel")
+            at = tokens.after(at)
 
 
 def _includes(

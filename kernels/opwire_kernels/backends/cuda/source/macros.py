@@ -40,11 +40,15 @@ class MacroTable(dict[str, Macro]):
         while token := stream.take():
             macro = None if token.text in token.hidden else self.get(token.text)
             if macro and (made := self._call(token, macro, stream)) is not None:
-                self._made += len(made) + 1
-                check_count(self._made)
+                self._charge(1 + sum(1 + len(each.text) // 16 for each in made))
                 stream.put_back(made)
             else:
                 yield token
+
+    def _charge(self, tokens: int) -> None:
+        """Bounds the work, since a few lines of macros can expand without end."""
+        self._made += tokens
+        check_count(self._made)
 
     def _call(self, name: Token, macro: Macro, stream: "_TokenStream") -> list[Token] | None:
         end, arguments = name, {}
@@ -83,6 +87,8 @@ class _TokenStream:
     def __init__(self, tokens: Iterable[Token]) -> None:
         self._rest = iter(tokens)
         self._ahead: list[Token] = []
+        self._unclosed = False
+        """Whether a search has reached the end, so that it is not made for every later macro."""
 
     def take(self) -> Token | None:
         return self._ahead.pop() if self._ahead else next(self._rest, None)
@@ -92,6 +98,8 @@ class _TokenStream:
 
     def take_parenthesised(self) -> list[Token]:
         """A whole `(...)`, if one comes next."""
+        if self._unclosed:
+            return []
         taken, depth = [], 0
         while token := self.take():
             taken.append(token)
@@ -100,6 +108,7 @@ class _TokenStream:
                 break
         if len(taken) > 1 and not depth:
             return taken
+        self._unclosed = depth > 0
         self.put_back(taken)
         return []
 
@@ -140,5 +149,4 @@ def _pasted(left: Token, right: Token, is_argument: bool) -> list[Token]:
     if left.text == "," and is_argument:
         # GNU's `, ## __VA_ARGS__` has its comma only if there are arguments.
         return [left, right] if right.text else []
-    check_count(len(left.text) + len(right.text))
     return [Token(left.text + right.text)]

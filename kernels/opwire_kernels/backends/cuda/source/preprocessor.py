@@ -78,7 +78,8 @@ class Preprocessor:
 
     def _add(self, piece: str, file: str, line: int) -> int:
         self.joined.pieces.append(piece)
-        self.joined.places.append((file, line))
+        places = self.joined.places
+        places.append(places[-1] if places and places[-1] == (file, line) else (file, line))
         return len(self.joined.pieces) - 1
 
     def _obey(self, at: int, branches: list[_Branch]) -> str | None:

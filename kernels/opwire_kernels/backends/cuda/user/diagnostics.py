@@ -45,7 +45,7 @@ _USE_A_GPU = 'run this kernel on a GPU, with the device "cuda"'
 
 def explain(log: str, code: DeviceCode, *, simulated: bool) -> str:
     first = _ERROR.search(log)
-    if first and first["file"].startswith(_OURS):
+    if first and (first["file"].startswith(_OURS) or _ruled_out(log[: first.start()], code)):
         return f"{_about_the_name(code)}\n{first[0]}"
     log = _about_the_source(log)
     if simulated and (feature := _beyond_the_simulator(log, code)):
@@ -65,6 +65,12 @@ def explain(log: str, code: DeviceCode, *, simulated: bool) -> str:
             "one that is your own, pass its text in headers=."
         )
     return "\n".join(lines)
+
+
+def _ruled_out(context: str, code: DeviceCode) -> bool:
+    """Whether g++ is explaining why the name's template arguments do not fit this overload."""
+    is_outermost = "In substitution" in context and "instantiation" not in context
+    return is_outermost and len(code.overloads) > 1
 
 
 def _beyond_the_simulator(log: str, code: DeviceCode) -> str | None:

@@ -37,8 +37,8 @@ _KINDS = {
     ),
 }
 
-_Overloads: TypeAlias = list[tuple[str, runners.CompiledKernel]]
-"""Each kernel that a name may mean, and where it is defined."""
+_Overloads: TypeAlias = list[tuple[str, runners.CompiledKernel | str]]
+"""Where each kernel that a name may mean is defined, and its binary or why it has none."""
 
 _compiled: weakref.WeakKeyDictionary[CudaDevice, BoundedCache[_Overloads]]
 _compiled = weakref.WeakKeyDictionary()
@@ -92,20 +92,18 @@ def _compile(device: CudaDevice, program: KernelSource) -> _Overloads:
     if overloads := recent.get(program):
         cast(BaseDevice, device).count_hit()
         return overloads
-    steps, errors = _KINDS[device.info.kind], []
-    target, overloads = steps.target(device, program), []
+    steps, overloads = _KINDS[device.info.kind], []
+    target = steps.target(device, program)
     first = device_code(program, target)
     for at, place in enumerate(first.overloads[:_MOST_OVERLOADS] or [""]):
         try:
             code = device_code(program, target, at) if at else first
             overloads.append((place, steps.compile(device, program, code)))
         except CompileError as error:
-            errors.append(error)
-    # One whose template parameters do not fit the name is not meant. Any other error is real.
-    if real := [
-        error for error in errors if NO_SUCH_INSTANCE not in error.message or not overloads
-    ]:
-        raise real[0]
+            overloads.append((place, error.message))
+    errors = [runner for _, runner in overloads if isinstance(runner, str)]
+    if len(errors) == len(overloads):
+        raise CompileError(min(errors, key=lambda message: NO_SUCH_INSTANCE in message))
     recent.put(program, overloads)
     return overloads
 
@@ -114,6 +112,8 @@ def _fitting(overloads: _Overloads, args: Sequence[KernelArgument]) -> runners.C
     """The one kernel that takes `args`."""
     fitting, refusals = [], []
     for place, runner in overloads:
+        if isinstance(runner, str):
+            continue
         try:
             check_arguments(runner.parameters, args)
             fitting.append((place, runner))
@@ -123,5 +123,9 @@ def _fitting(overloads: _Overloads, args: Sequence[KernelArgument]) -> runners.C
         places = " and ".join(place for place, _ in fitting)
         raise InvalidArgument(f"the arguments fit its overloads at {places}; rename the one to run")
     if not fitting:
+        # One whose template parameters do not fit the name was not meant. Another may have been.
+        for _, failure in overloads:
+            if isinstance(failure, str) and NO_SUCH_INSTANCE not in failure:
+                raise CompileError(failure)
         raise InvalidArgument("\n".join(refusals))
     return fitting[0][1]

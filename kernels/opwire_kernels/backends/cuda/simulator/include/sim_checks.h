@@ -55,7 +55,7 @@ OPWIRE_SIM_HOOK __tsan_func_exit(void*) {}
     OPWIRE_SIM_TELL(from, size, READ);                                 \
     return __builtin_memmove(to, from, size);                          \
   }
-OPWIRE_SIM_COPY(__tsan_memmove) OPWIRE_SIM_COPY(__tsan_memcpy)
+OPWIRE_SIM_COPY(__tsan_memmove) OPWIRE_SIM_COPY(__tsan_memcpy) OPWIRE_SIM_COPY(__wrap_memcpy)
 OPWIRE_SIM_BYTES __tsan_memset(void* to, int value, size_t size) {
   OPWIRE_SIM_TELL(to, size, WRITE);
   return __builtin_memset(to, value, size);
