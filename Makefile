@@ -60,8 +60,7 @@ $(BIN)/python:
 .venv/.nvrtc: .venv/.dev
 	$(BIN)/python -c "import importlib.util as u; exit(not u.find_spec('cupy'))" || \
 		$(BIN)/python $(PINNED) cupy-cuda12x nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12
-	$(BIN)/python -c "import importlib.util as u; exit(not u.find_spec('nvidia.cu13'))" || \
-		$(BIN)/python $(PINNED) nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12
+	$(BIN)/python $(PINNED) nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12
 	touch $@
 
 .venv/.torch: .venv/.dev

@@ -145,18 +145,16 @@ def test_launches_from_many_threads_compile_once(kind):
 def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     """It uses nothing but the device interface, so the simulator can stand in for the GPU."""
     device = shared_device("cuda-sim")
-    ((_, simulated),) = launching._compile(device, KernelSource(COPY, "copy"))
+    ((_, simulated),) = launching._compile(device, KernelSource(COPY, "copy")).compiled
     runner = runners.CompiledKernel(simulated.parameters, device.compile(COPY, ["copy"]), "copy")
-    monkeypatch.setattr(launching, "_compile", lambda *_: [("", runner)])
+    monkeypatch.setattr(launching, "_compile", lambda *_: SimpleNamespace(taking=lambda _: runner))
     monkeypatch.setitem(launching._KINDS, "cuda-sim", launching._KINDS["cuda"])
     x = np.arange(6, dtype=np.int16)
     assert copy("cuda-sim", x).tolist() == x.tolist()
     with pytest.raises(DeviceFault, match="past the end of argument 1"):
         copy("cuda-sim", x, count=13)
 
-    args = [View(x[1:]), InOut(x), np.zeros(1, "i4, i4")[0]]
-    monkeypatch.setattr(launching, "check_arguments", lambda *_: None)
-    args[2]["f0"] = 4
+    args = [View(x[1:]), InOut(x), np.array((4, 0), "i4, i4")[()]]
     assert launch("cuda-sim", COPY, "copy", 1, 32, args)[0].tolist() == [1, 2, 2, 3, 4, 5]
     assert launch("cuda-sim", COPY, "copy", 1, 32, [None, None, np.int64(0)]) == []
 

@@ -29,7 +29,8 @@
   __device__ inline Name operator sign(Name a, Name b) { return (float)a sign (float)b; }    \
   __device__ inline Name& operator sign##=(Name& a, Name b) { return a = a sign b; }         \
   __device__ inline float& operator sign##=(float& a, Name b) { return a sign##= (float)b; } \
-  OPWIRE_MIXED_OPERATOR(Name, sign, float, float) OPWIRE_MIXED_OPERATOR(Name, sign, double, double) \
+  OPWIRE_MIXED_OPERATOR(Name, sign, float, float)                                            \
+  OPWIRE_MIXED_OPERATOR(Name, sign, double, double)                                          \
   OPWIRE_MIXED_OPERATOR(Name, sign, int, Name) OPWIRE_MIXED_OPERATOR(Name, sign, int64_t, Name)
 #define OPWIRE_HALF_COMPARISON(Name, sign)                                                   \
   __device__ inline bool operator sign(Name a, Name b) { return (float)a sign (float)b; }    \
@@ -93,7 +94,8 @@ template <class T> __device__ constexpr T round_up(T a, T b) { return ceil_div(a
 // `launch` makes the packed one from an array: see `user/signature.py`.
 template <class T> struct DefaultPtrTraits {};
 template <class T> struct RestrictPtrTraits {};
-template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits,
+          class Index = int64_t>
 struct TensorAccessor {
   T* first;
   const Index *sizes, *strides;
@@ -106,7 +108,8 @@ struct TensorAccessor {
     else return Part{first + i * *strides, sizes + 1, strides + 1};
   }
 };
-template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits,
+          class Index = int64_t>
 struct GenericPackedTensorAccessor {
   T* first;
   Index sizes[N], strides[N];
@@ -117,7 +120,8 @@ struct GenericPackedTensorAccessor {
     return TensorAccessor<T, N, Traits, Index>{first, sizes, strides}[i];
   }
 };
-template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits,
+          class Index = int64_t>
 using PackedTensorAccessor = GenericPackedTensorAccessor<T, N, Traits, Index>;
 template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
 using PackedTensorAccessor32 = GenericPackedTensorAccessor<T, N, Traits, int32_t>;

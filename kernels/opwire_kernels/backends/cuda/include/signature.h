@@ -63,7 +63,12 @@ struct Parameter<at::GenericPackedTensorAccessor<T, N, Traits, Index>> : Paramet
   static constexpr unsigned short rank = N, index_size = sizeof(Index);
 };
 
-struct Record { char passing, kind; unsigned short lanes; unsigned size; unsigned short rank, index_size; };
+struct Record {
+  char passing, kind;
+  unsigned short lanes;
+  unsigned size;
+  unsigned short rank, index_size;
+};
 template <class Function> struct OpwireTable;
 template <class... P> struct OpwireTable<void (*)(P...)> {
   struct OpwireBytes { unsigned long long mark[2]; Record records[sizeof...(P) + 1]; };

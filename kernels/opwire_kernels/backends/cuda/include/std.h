@@ -96,7 +96,8 @@ template <class T> struct is_pod : bool_constant<__is_pod(T)> {};
 template <class T> struct is_trivially_copyable : bool_constant<__is_trivially_copyable(T)> {};
 template <class A, class B> struct is_base_of : bool_constant<__is_base_of(A, B)> {};
 template <class...> using void_t = void;
-template <class A, class B> struct common_type : decay<decltype(true ? declval<A>() : declval<B>())> {};
+template <class A, class B> struct common_type
+    : decay<decltype(true ? declval<A>() : declval<B>())> {};
 template <class A, class B> using common_type_t = typename common_type<A, B>::type;
 typedef decltype(nullptr) nullptr_t;
 #if __cplusplus >= 201402L

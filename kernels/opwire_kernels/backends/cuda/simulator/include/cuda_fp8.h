@@ -35,7 +35,8 @@ inline __half_raw __nv_cvt_fp8_to_halfraw(__nv_fp8_storage_t x, __nv_fp8_interpr
   // The same bits, one place lower in a float16, are a number 256 times smaller.
   return __float2half(256 * opwire_sim_widen_half((x & 0x80) << 8 | (x & 0x7f) << 7));
 }
-inline __half2_raw __nv_cvt_fp8x2_to_halfraw2(__nv_fp8x2_storage_t x, __nv_fp8_interpretation_t type) {
+inline __half2_raw __nv_cvt_fp8x2_to_halfraw2(__nv_fp8x2_storage_t x,
+                                              __nv_fp8_interpretation_t type) {
   return {__nv_cvt_fp8_to_halfraw(x, type).x, __nv_cvt_fp8_to_halfraw(x >> 8, type).x};
 }
 

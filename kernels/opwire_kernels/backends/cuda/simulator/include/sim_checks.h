@@ -60,7 +60,9 @@ OPWIRE_SIM_BYTES __tsan_memset(void* to, int value, size_t size) {
   OPWIRE_SIM_TELL(to, size, WRITE);
   return __builtin_memset(to, value, size);
 }
-inline void* memcpy(void* to, const void* from, size_t size) { return __tsan_memcpy(to, from, size); }
+inline void* memcpy(void* to, const void* from, size_t size) {
+  return __tsan_memcpy(to, from, size);
+}
 inline void* memset(void* to, int value, size_t size) { return __tsan_memset(to, value, size); }
 #else
 #define OPWIRE_SIM_TELL(at, size, access)

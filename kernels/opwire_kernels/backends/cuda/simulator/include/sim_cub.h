@@ -148,8 +148,8 @@ template <int Threads, int Items, bool Striped> struct OpwireTile {
   }
 };
 
-template <class T, int X, int Items, BlockLoadAlgorithm How = BLOCK_LOAD_DIRECT, int Y = 1, int Z = 1,
-          int = 0>
+template <class T, int X, int Items, BlockLoadAlgorithm How = BLOCK_LOAD_DIRECT, int Y = 1,
+          int Z = 1, int = 0>
 struct BlockLoad : OpwireTile<X * Y * Z, Items, How == BLOCK_LOAD_STRIPED> {
   using BlockLoad::OpwireTile::OpwireTile;
   template <class From> void Load(From from, T (&items)[Items], int valid = X * Y * Z * Items) {

@@ -56,7 +56,8 @@ template <class T, int Width = 32, int = 0> struct WarpScan {
     InclusiveScan(value, inclusive, combine);
     exclusive = lanes().from(lanes().rank() - 1, inclusive, 0);
   }
-  template <class Combine> void Scan(T value, T& inclusive, T& exclusive, T first, Combine combine) {
+  template <class Combine>
+  void Scan(T value, T& inclusive, T& exclusive, T first, Combine combine) {
     Scan(value, inclusive, exclusive, combine);
     inclusive = combine(first, inclusive);
     exclusive = lanes().rank() ? T(combine(first, exclusive)) : first;

@@ -11,9 +11,13 @@ class thread_group {
   explicit thread_group(opwire_sim::Lanes lanes) : lanes_(lanes) {}
   opwire_sim::Lanes opwire_lanes() const { return lanes_; }
   unsigned thread_rank() const { return lanes_.mask ? lanes_.rank() : opwire_sim::rank_in_block(); }
-  unsigned size() const { return lanes_.mask ? lanes_.count() : blockDim.x * blockDim.y * blockDim.z; }
+  unsigned size() const {
+    return lanes_.mask ? lanes_.count() : blockDim.x * blockDim.y * blockDim.z;
+  }
   unsigned num_threads() const { return size(); }
-  void sync(OPWIRE_SIM_LINE) const { lanes_.mask ? __syncwarp(lanes_.mask, line) : (__syncthreads)(line); }
+  void sync(OPWIRE_SIM_LINE) const {
+    lanes_.mask ? __syncwarp(lanes_.mask, line) : (__syncthreads)(line);
+  }
 };
 
 struct thread_block : thread_group {
@@ -32,9 +36,13 @@ inline thread_block this_thread_block() { return thread_block({0}); }
 // Blocks run one after another, so the grid has ranks and sizes, but no barrier.
 struct grid_group {
   typedef unsigned long long Count;
-  static Count block_rank() { return (Count(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
+  static Count block_rank() {
+    return (Count(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  }
   static Count num_blocks() { return Count(gridDim.x) * gridDim.y * gridDim.z; }
-  static Count thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
+  static Count thread_rank() {
+    return block_rank() * thread_block::size() + thread_block::thread_rank();
+  }
   static Count size() { return num_blocks() * thread_block::size(); }
   static Count num_threads() { return size(); }
   static dim3 block_index() { return blockIdx; }
@@ -73,7 +81,9 @@ class coalesced_group : public thread_group {
     return lanes_.by_rank(__match_all_sync(lanes_.mask, value, &same, line));
   }
 };
-inline coalesced_group coalesced_threads(OPWIRE_SIM_LINE) { return coalesced_group({__activemask(line)}); }
+inline coalesced_group coalesced_threads(OPWIRE_SIM_LINE) {
+  return coalesced_group({__activemask(line)});
+}
 
 template <unsigned Size, class Parent = void> struct thread_block_tile : coalesced_group {
   static_assert(Size && !(Size & (Size - 1)), "a tile's size must be a power of 2");
@@ -89,7 +99,8 @@ template <unsigned Size, class Parent = void> struct thread_block_tile : coalesc
     return lanes_.from(thread_rank() ^ bits, value, line);
   }
 };
-template <unsigned Size, class Parent> thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
+template <unsigned Size, class Parent>
+thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
   return {parent.thread_rank() / Size, (parent.size() + Size - 1) / Size};
 }
 inline thread_block_tile<1> this_thread() { return {0, 1}; }
@@ -107,7 +118,8 @@ template <class Label>
 coalesced_group labeled_partition(const coalesced_group& parent, Label label, OPWIRE_SIM_LINE) {
   return coalesced_group({__match_any_sync(parent.opwire_lanes().mask, label, line)});
 }
-inline coalesced_group binary_partition(const coalesced_group& parent, bool label, OPWIRE_SIM_LINE) {
+inline coalesced_group binary_partition(const coalesced_group& parent, bool label,
+                                        OPWIRE_SIM_LINE) {
   return coalesced_group(labeled_partition(parent, label, line).opwire_lanes(), label, 2);
 }
 
@@ -119,12 +131,15 @@ template <class Group> auto group_size(const Group& group) { return group.size()
   template <class T> struct name { T operator()(T a, T b) const { return value; } };
 OPWIRE_SIM_COMBINER(plus, a + b)
 OPWIRE_SIM_COMBINER(less, b < a ? b : a) OPWIRE_SIM_COMBINER(greater, a < b ? b : a)
-OPWIRE_SIM_COMBINER(bit_and, a & b) OPWIRE_SIM_COMBINER(bit_or, a | b) OPWIRE_SIM_COMBINER(bit_xor, a ^ b)
+OPWIRE_SIM_COMBINER(bit_and, a & b) OPWIRE_SIM_COMBINER(bit_or, a | b)
+OPWIRE_SIM_COMBINER(bit_xor, a ^ b)
 
 template <unsigned Size, class Parent, class T, class Combine>
-auto reduce(const thread_block_tile<Size, Parent>& tile, T value, Combine combine, OPWIRE_SIM_LINE) {
+auto reduce(const thread_block_tile<Size, Parent>& tile, T value, Combine combine,
+            OPWIRE_SIM_LINE) {
   decltype(combine(value, value)) total = value;
-  for (unsigned bit = Size / 2; bit; bit /= 2) total = combine(total, tile.shfl_xor(total, bit, line));
+  for (unsigned bit = Size / 2; bit; bit /= 2)
+    total = combine(total, tile.shfl_xor(total, bit, line));
   return total;
 }
 template <class T, class Combine = plus<T>>

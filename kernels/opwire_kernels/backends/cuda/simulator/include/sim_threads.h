@@ -11,6 +11,7 @@ inline void __threadfence() { opwire_sim_fence(); }
 inline void __threadfence_block() { opwire_sim_fence(); }
 inline void __threadfence_system() { opwire_sim_fence(); }
 inline void __nanosleep(unsigned) {}
+typedef long clock_t;
 OPWIRE_SIM_UNCHECKED inline long long clock64() { static long long ticks; return ++ticks; }
 inline long clock() { return clock64(); }
 
@@ -80,7 +81,8 @@ OPWIRE_SIM_SHUFFLES(float) OPWIRE_SIM_SHUFFLES(double)
   }
 #define OPWIRE_SIM_ORDERED_REDUCES(T)                   \
   OPWIRE_SIM_REDUCE(T, __reduce_add_sync, a + b)        \
-  OPWIRE_SIM_REDUCE(T, __reduce_min_sync, min(a, b)) OPWIRE_SIM_REDUCE(T, __reduce_max_sync, max(a, b))
+  OPWIRE_SIM_REDUCE(T, __reduce_min_sync, min(a, b))    \
+  OPWIRE_SIM_REDUCE(T, __reduce_max_sync, max(a, b))
 OPWIRE_SIM_ORDERED_REDUCES(int) OPWIRE_SIM_ORDERED_REDUCES(unsigned)
 OPWIRE_SIM_REDUCE(unsigned, __reduce_and_sync, a & b)
 OPWIRE_SIM_REDUCE(unsigned, __reduce_or_sync, a | b)

@@ -35,9 +35,11 @@ OPWIRE_SIM_ALL_VECTORS(ulonglong, unsigned long long)
 OPWIRE_SIM_ALL_VECTORS(float, float)
 OPWIRE_SIM_ALL_VECTORS(double, double)
 
-// Cache hints mean nothing here. CUDA has them for numbers, and for vectors of 2 or 4 within 16 bytes.
+// Cache hints mean nothing here. CUDA has them for numbers, and for some vectors.
 namespace opwire_sim {
-template <class T> struct TakesHints { static constexpr bool yes = !__is_class(T) && !__is_union(T); };
+template <class T> struct TakesHints {
+  static constexpr bool yes = !__is_class(T) && !__is_union(T);
+};
 template <> struct TakesHints<bool> { static constexpr bool yes = false; };
 template <class T> struct TakesHints<T*> : TakesHints<bool> {};
 }  // namespace opwire_sim

@@ -29,7 +29,9 @@ static int noted_weight;
 inline Use this_use(Site site) { return {order::now, (unsigned)current, site}; }
 
 inline bool differs(const void* one, const void* other, size_t step) {
-  return step == 4 ? memcmp(one, other, 4) : step == 2 ? memcmp(one, other, 2) : memcmp(one, other, 1);
+  // With constant sizes, each of these is one comparison.
+  if (step == 4) return memcmp(one, other, 4);
+  return step == 2 ? memcmp(one, other, 2) : memcmp(one, other, 1);
 }
 
 static Text thread_name(Use use) {

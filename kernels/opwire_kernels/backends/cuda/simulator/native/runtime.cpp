@@ -190,7 +190,8 @@ void start_block(bool poison) {
     warps[first / WARP] = {thread_count - first < WARP ? (1u << (thread_count - first)) - 1 : ~0u};
   uint3 grid = launch->grid;
   Word number = launch->reverse ? block_count - 1 - blocks_run : blocks_run, row = number / grid.x;
-  opwire_sim_block_index = {unsigned(number % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
+  unsigned x = number % grid.x, y = row % grid.y, z = row / grid.y;
+  opwire_sim_block_index = {x, y, z};
   order::start_block();
   if (poison) memory::poison_shared();
 }
