@@ -44,7 +44,7 @@ INSTRUCTIONS = {
     "normalise": "shfl.sync",
 }
 # CUB and cooperative groups take NVRTC seconds, so by default each is compiled about once.
-SLOW = {"with_cub", "with_groups", "sum_once", "sort_block"}
+SLOW = {"with_cub", "with_groups", "sum_once", "sort_block", "normalise"}
 
 
 @pytest.mark.nvrtc
