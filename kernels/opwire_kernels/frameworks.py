@@ -1,5 +1,6 @@
 """Turns other frameworks' tensors, and nested lists, into NumPy arrays."""
 
+import functools
 import sys
 from typing import Any
 
@@ -8,6 +9,15 @@ import numpy as np
 from .dtypes import BFLOAT16, Array, as_dtype
 from .errors import InvalidArgument, OpwireError, brief
 from .program import as_shape
+
+
+def is_cupy(value: object) -> bool:
+    return _is_from_cupy(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(64)
+def _is_from_cupy(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cupy"
 
 
 def as_array(value: Any) -> Array:
@@ -41,7 +51,13 @@ def to_numpy(value: Any) -> Array:
         value = value.detach().resolve_neg()
     if modules.isdisjoint(("torch", "paddle", "mindspore")):
         return np.asarray(value)
-    if "bfloat16" not in str(value.dtype).lower():
+    name = str(value.dtype).lower().rpartition(".")[2]
+    if name.startswith("float8"):
+        dtype = as_dtype(name)
+        if "torch" in modules:
+            return np.asarray(value.view(sys.modules["torch"].uint8).numpy()).view(dtype)
+        return np.asarray(value.astype("float32").numpy()).astype(dtype)
+    if "bfloat16" not in name:
         return np.asarray(value.numpy())
     # None of the three hands NumPy a bfloat16 array. PyTorch and Paddle hand over its bits.
     if "mindspore" in modules:

@@ -10,11 +10,10 @@ from opwire_kernels import dtypes
 from opwire_kernels.backends.cuda import headers, nvrtc
 from opwire_kernels.backends.cuda.user import buffers, launching, runners, signature
 from opwire_kernels.errors import DeviceFault
-from opwire_kernels.jobs import Out
-from opwire_kernels.jobs.compile_options import check_options
+from opwire_kernels.jobs import InOut, Out, View
 from opwire_kernels.jobs.launches import KernelSource
 from opwire_kernels.layout import Layout
-from tests.cuda.devices import launch, on_both, shared_device
+from tests.cuda.devices import launch, on_both, shared_device, through_nvrtc
 from tests.cuda.user_corpus import SAMPLES
 
 COPY = """
@@ -22,13 +21,6 @@ __global__ void copy(const char* x, char* y, size_t bytes) {
   size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
   if (i < bytes) y[i] = x[i];
 }"""
-
-
-def through_nvrtc(source, name, listed):
-    program = KernelSource(source, name, check_options(listed))
-    names = [name, f"&{signature.VARIABLE}"]
-    text = signature.instrumented(program)
-    return nvrtc.compile_source(text, 90, options=program.options.flags, names=names)
 
 
 def copy(kind, x, fill=None, count=None):
@@ -153,14 +145,18 @@ def test_launches_from_many_threads_compile_once(kind):
 def test_the_gpus_way_of_moving_buffers_and_cupy_arrays(monkeypatch):
     """It uses nothing but the device interface, so the simulator can stand in for the GPU."""
     device = shared_device("cuda-sim")
-    parameters = runners.compile_for_simulator(device, KernelSource(COPY, "copy")).parameters
-    runner = runners.CompiledKernel(parameters, device.compile(COPY, ["copy"]), "copy")
-    monkeypatch.setattr(launching, "_compile", lambda *_: runner)
+    ((_, simulated),) = launching._compile(device, KernelSource(COPY, "copy")).compiled
+    runner = runners.CompiledKernel(simulated.parameters, device.compile(COPY, ["copy"]), "copy")
+    monkeypatch.setattr(launching, "_compile", lambda *_: SimpleNamespace(taking=lambda _: runner))
     monkeypatch.setitem(launching._KINDS, "cuda-sim", launching._KINDS["cuda"])
     x = np.arange(6, dtype=np.int16)
     assert copy("cuda-sim", x).tolist() == x.tolist()
     with pytest.raises(DeviceFault, match="past the end of argument 1"):
         copy("cuda-sim", x, count=13)
+
+    args = [View(x[1:]), InOut(x), np.array((4, 0), "i4, i4")[()]]
+    assert launch("cuda-sim", COPY, "copy", 1, 32, args)[0].tolist() == [1, 2, 2, 3, 4, 5]
+    assert launch("cuda-sim", COPY, "copy", 1, 32, [None, None, np.int64(0)]) == []
 
     resident = SimpleNamespace(shape=(3,), dtype=x.dtype, nbytes=6)
     borrowed = *device.upload([x]), Layout((3,), (-2,), 5)

@@ -58,3 +58,11 @@ def test_a_row_whose_largest_gradient_is_not_judged_has_no_slope():
 
     inputs = (torch.randn(300, 32) * 256,)
     passes(bounded, with_gradient_times(1, bounded), inputs, dtypes=["bfloat16"], level="quick")
+
+
+def test_copying_a_forward_only_result_into_an_input_is_still_forward_only():
+    def step(x):
+        x.copy_(x.detach() * 2)
+
+    report = passes(lambda x: (x.mul_(2), None)[1], step, (torch.randn(8),), level="quick")
+    assert "only the forward pass was judged" in str(report)

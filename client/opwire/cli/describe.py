@@ -36,6 +36,7 @@ _FAMILIES = {
     "floats": [dtypes.NAMES[dtype] for dtype in dtypes.FLOATS],
     "integers": [dtypes.NAMES[dtype] for dtype in dtypes.INTEGERS],
     "bool": ["bool"],
+    "float8": [dtypes.NAMES[dtype] for dtype in dtypes.FLOAT8S],
 }
 
 
@@ -79,7 +80,7 @@ def _server(address: str, token_file: Path | None) -> "contextlib.closing[Remote
 
 def _op_line(op: _Listed) -> str:
     families = [name for name, members in _FAMILIES.items() if members[0] in op.dtypes]
-    return f"{op.name:<14} {', '.join(families):<23} {op.signature.removeprefix(op.name)}"
+    return f"{op.name:<14} {', '.join(families):<31} {op.signature.removeprefix(op.name)}"
 
 
 def _local_facts() -> dict[str, Any]:

@@ -314,7 +314,10 @@ def _with_gradients(function: TorchFunction, case: FunctionCase) -> tuple[list[s
     waiting: list[Any] = [results[name].grad_fn for name in names]
     seen = set(waiting)
     while waiting:
-        later = {each for each, _ in waiting.pop().next_functions if each is not None} - seen
+        node = waiting.pop()
+        # What `copy_` overwrites gets a gradient of zeros, which shows no backward pass.
+        edges = node.next_functions[node.name() == "torch::autograd::CopyBackwards" :]
+        later = {each for each, _ in edges if each is not None} - seen
         seen |= later
         waiting += later
     ends = {id(node.variable) for node in seen if hasattr(node, "variable")}

@@ -11,7 +11,7 @@ from ..errors import OpwireError
 from ..program import Shape
 
 Tensor: TypeAlias = Any
-"""A NumPy array of one of the ten dtypes, in native byte order and with any strides.
+"""A NumPy array of one of opwire's dtypes, in native byte order and with any strides.
 
 On a local `cuda` place it may be a CuPy array.
 """
@@ -26,6 +26,8 @@ class Result(Struct, gc=False):
     grads: list[Tensor | None] | None = None
     kernels: int = 0
     seconds: float = 0.0
+    warnings: Sequence[str] = ()
+    """The faults of a kernel that its launch asked to be only warned of."""
 
 
 Outcome: TypeAlias = Result | OpwireError

@@ -3,10 +3,13 @@
 CuPy's own compile path is not used, because it always flushes subnormals to zero.
 """
 
+import contextlib
 import functools
 import os
+import re
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import DeviceUnavailable
@@ -21,6 +24,7 @@ INSTALL = (
 )
 STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 """IEEE 754 arithmetic, one rounding per operation: for our own kernels."""
+FOR_USERS = ("--disable-warnings", "--device-int128")
 
 
 class NvrtcOutput(NamedTuple):
@@ -71,8 +75,30 @@ def _library() -> tuple[NvrtcCalls, str]:
     return bindings, headers
 
 
+@functools.cache
+def header_folders() -> tuple[str, ...]:
+    """Those of the CUDA runtime, of CCCL (CUB and cuda/std), and of crt/mma.h, where installed."""
+    runtime, wanted = _library()[1], {"cccl": "cub/cub.cuh", "nvcc": "crt/mma.h"}
+    others = [libraries.header_folder(name, cuda_major(), file) for name, file in wanted.items()]
+    return tuple(dict.fromkeys([runtime, *filter(None, others)]))
+
+
+@functools.cache
+def cub_version() -> int:
+    """As CUB's own macro has it, or 0 without CUB."""
+    for folder in header_folders():
+        with contextlib.suppress(OSError):
+            text = Path(folder, "cub", "version.cuh").read_text()
+            return int([*re.findall(r"#define CUB_VERSION (\d+)", text), 0][0])
+    return 0
+
+
+def version_numbers() -> tuple[int, int]:
+    return _library()[0].version()
+
+
 def version() -> str:
-    return "{}.{}".format(*_library()[0].version())
+    return "{}.{}".format(*version_numbers())
 
 
 def check_driver(major: int) -> None:
@@ -96,15 +122,16 @@ def target_for(capability: int) -> int:
 
 def compile_source(
     text: str,
-    arch: int,
+    arch: int | str,
     *,
     options: Sequence[str] = STRICT,
     names: Sequence[str] = (),
     verbose: bool = False,
 ) -> NvrtcOutput:
     """Compiles for `sm_<arch>`, with the headers that both devices offer. Never cached."""
-    bindings, headers = _library()
-    flags = [f"--gpu-architecture=sm_{arch}", f"--include-path={headers}", *options]
+    bindings = _library()[0]
+    flags = [f"--gpu-architecture=sm_{arch}", *options]
+    flags += [f"--include-path={folder}" for folder in header_folders()]
     # As on the simulator, a function needs no __device__.
     flags.append("--device-as-default-execution-space")
     if verbose:

@@ -17,18 +17,18 @@ class SimulatedLaunch(NamedTuple):
     grid: Dim3
     block: Dim3
     shared_bytes: int
-    args: list[bytes | int]
-    """A value's bytes, or where a pointer points, as an offset in the shared memory."""
-    extents: list[tuple[int, int]]
-    """For each argument, the offset and size of what may be written."""
+    args: list[tuple[int | None, bytes]]
+    """Where a pointer points, as an offset in the shared memory, and the bytes that follow it."""
+    buffers: list[runtime.WatchedBuffer]
+    """One for each argument, with its start as an offset in the shared memory."""
 
 
 def run(
     call: SimulatedLaunch, memory: SharedMemory, conditions: runtime.RunConditions
-) -> runtime.PossibleFaults:
+) -> runtime.RunFindings:
     runtime.install(call.runtime)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory.view))
-    values = [struct.pack("P", base + arg) if isinstance(arg, int) else arg for arg in call.args]
-    writable = [(base + offset, size) for offset, size in call.extents]
+    values = [rest if at is None else struct.pack("P", base + at) + rest for at, rest in call.args]
+    buffers = [x._replace(start=x.start and base + x.start) for x in call.buffers]
     entry = runtime.LoadedBinary(call.binary).entry(SYMBOL)
-    return entry.run(call.grid, call.block, values, call.shared_bytes, conditions, writable)
+    return entry.run(call.grid, call.block, values, call.shared_bytes, conditions, buffers)
