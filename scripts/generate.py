@@ -17,6 +17,8 @@ FAMILIES = {
     dtypes.NUMBERS: "N",
     dtypes.ORDERED: "O",
     dtypes.ALL: "A",
+    dtypes.INTEGERS: "I",
+    (*dtypes.INTEGERS, dtypes.BOOL): "B",
     (dtypes.BOOL,): "bool",
 }
 
@@ -43,20 +45,22 @@ class Ops(Generic[OpResult]):
 '''
 
 
+def _parameter(op: Op, name: str) -> str:
+    if name in op.tensors:
+        return f"{name}: TensorLike | None = None"
+    default = f" = {op.defaults[name]!r}" if name in op.defaults else ""
+    return f"{name}: {op.kinds[name].hint}{default}"
+
+
 def method(op: Op) -> str:
-    required, optional = op.tensors[: op.required], op.tensors[op.required :]
     hint = "Sequence[TensorLike]" if op.variadic else "TensorLike"
-    parameters = ["self", *(f"{name}: {hint}" for name in required), "/"]
-    parameters += [f"{name}: TensorLike | None = None" for name in optional]
-    parameters += [
-        f"{name}: {kind.hint}" + (f" = {op.defaults[name]!r}" if name in op.defaults else "")
-        for name, kind in op.kinds.items()
-    ]
+    parameters = ["self", *(f"{name}: {hint}" for name in op.tensors[: op.required]), "/"]
+    parameters += [_parameter(op, name) for name in op.parameters[op.required :]]
     tensors = f"({', '.join(op.tensors)}{',' * (len(op.tensors) == 1)})"
     attrs = ", ".join(f"{name!r}: {name}" for name in op.attributes)
     call = f"_op({op.name!r}, {tensors}, {{{attrs}}})"
-    if op.variadic:
-        call = f"call({op.name!r}, {', '.join(op.tensors + op.attributes)})"
+    if op.variadic or op.added.intersection(op.tensors):
+        call = f"call({op.name!r}, {', '.join(op.parameters)})"
     body = f'"""{docstring(op)}"""\nreturn self.{call}'
     result = "Any" if op.has_several_results else "OpResult"
     text = f"def {op.name}({', '.join(parameters)}) -> {result}:\n{textwrap.indent(body, '    ')}"
@@ -81,8 +85,8 @@ def table() -> str:
     ]
     intro = (
         f"opwire has {len(OPS)} ops. In a signature, tensors come before the `;` and attributes "
-        "after it.\nEach runs on every device, forward and gradient, in the dtypes given. The "
-        "rules that they share are\nin [semantics.md](semantics.md)."
+        "after it, as does\n`attention`'s mask. Each runs on every device, forward and gradient, "
+        "in the dtypes given.\nThe rules that they share are in [semantics.md](semantics.md)."
     )
     head = ["| op | dtypes | meaning |", "|---|---|---|"]
     return "\n".join([f"<!-- {NOTICE} -->", "# Ops", "", intro, "", *legend, "", *head, *rows, ""])

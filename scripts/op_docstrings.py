@@ -16,6 +16,8 @@ FAMILIES = {
     dtypes.NUMBERS: "numbers",
     dtypes.ORDERED: "numbers or bools",
     dtypes.ALL: "any dtype",
+    dtypes.INTEGERS: "integers",
+    (*dtypes.INTEGERS, dtypes.BOOL): "integers or bools",
 }
 SAMPLE_TENSORS = ["[-0.5, 0.0, 0.75]", "[2.0, -4.0, 0.75]"]
 """For an op whose definition has no example of its own."""
@@ -23,6 +25,7 @@ SAMPLE_TENSORS = ["[-0.5, 0.0, 0.75]", "[2.0, -4.0, 0.75]"]
 # What an attribute's name means in every op. An op's own text explains the others.
 MEANINGS = {
     "axis": "Where to work, counted from the end if negative",
+    "ceil_mode": "Whether a last window may hang over the edge",
     "data_format": "The order of the axes",
     "dilation": "The distance between a window's elements",
     "eps": "What is added under the square root",
@@ -30,22 +33,32 @@ MEANINGS = {
     "keepdims": "Whether reduced axes stay, with size 1",
     "padding": "How much is added on each side",
     "stride": "The distance between windows",
-    "window": "A window's height and width",
+    "window": "The size of a window",
 }
 
 
 def docstring(op: Op) -> str:
-    arguments = [f"{name}: {_tensor(op, at)}." for at, name in enumerate(op.tensors)]
-    arguments += [f"{name}: {_attribute(op, name)}." for name in op.attributes]
+    arguments = [
+        f"{name}: {(_attribute if name in op.kinds else _tensor)(op, name)}."
+        for name in op.parameters
+    ]
     listed = [
         textwrap.fill(each, WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
         for each in arguments
     ]
     example = textwrap.indent(_example(op), " " * 4)
-    return "\n".join([op.doc, "", "Args:", *listed, "", "Example:", example, ""])
+    meaning = "\n\n".join(map(_fitted, op.doc.split("\n\n")))
+    return "\n".join([meaning, "", "Args:", *listed, "", "Example:", example, ""])
 
 
-def _tensor(op: Op, position: int) -> str:
+def _fitted(paragraph: str) -> str:
+    """A method's docstring is indented further than its definition's."""
+    fits = max(map(len, paragraph.splitlines())) <= WIDTH
+    return paragraph if fits else textwrap.fill(paragraph, WIDTH)
+
+
+def _tensor(op: Op, name: str) -> str:
+    position = op.tensors.index(name)
     allowed = op.own_dtypes.get(position, op.dtypes)
     family = FAMILIES.get(allowed) or " or ".join(dtypes.NAMES[dtype] for dtype in allowed)
     if op.variadic:
@@ -53,6 +66,8 @@ def _tensor(op: Op, position: int) -> str:
     first = min(set(range(len(op.tensors))) - set(op.own_dtypes))
     if position > first and position not in op.own_dtypes:
         family = f"the dtype of `{op.tensors[first]}`"
+    for other in op.other_dtypes.get(position, ()):
+        family += f", or {dtypes.NAMES[other]}{' beside a half type' * (other == dtypes.FLOAT32)}"
     return f"A tensor of {family}{', or None' * (position >= op.required)}"
 
 

@@ -5,24 +5,35 @@ from .default import AUTO
 __all__ = [
     "abs",
     "acos",
+    "acosh",
+    "adaptive_avg_pool2d",
     "add",
     "all",
     "any",
     "argmax",
     "argmin",
     "asin",
+    "asinh",
     "atan",
     "atan2",
+    "atanh",
     "attention",
     "avg_pool2d",
     "batch_norm",
+    "batch_norm_train",
     "bias_add",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
     "broadcast_to",
     "cast",
     "ceil",
     "clip",
     "concat",
+    "conv1d",
     "conv2d",
+    "conv_transpose2d",
     "cos",
     "cosh",
     "cross_entropy",
@@ -31,6 +42,7 @@ __all__ = [
     "elu",
     "equal",
     "erf",
+    "erfc",
     "exp",
     "expm1",
     "flip",
@@ -39,6 +51,10 @@ __all__ = [
     "gelu",
     "greater",
     "greater_equal",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "index_add",
     "isfinite",
     "isinf",
     "isnan",
@@ -46,6 +62,7 @@ __all__ = [
     "leaky_relu",
     "less",
     "less_equal",
+    "linear",
     "log",
     "log1p",
     "log2",
@@ -61,6 +78,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "mish",
     "mul",
     "neg",
     "not_equal",
@@ -71,9 +89,13 @@ __all__ = [
     "relu",
     "remainder",
     "reshape",
+    "resize",
     "rms_norm",
     "round",
     "rsqrt",
+    "scatter_add",
+    "shift_left",
+    "shift_right",
     "sigmoid",
     "sign",
     "silu",
@@ -82,38 +104,57 @@ __all__ = [
     "slice",
     "softmax",
     "softplus",
+    "sort",
+    "split",
     "sqrt",
     "square",
+    "stack",
     "sub",
     "sum",
     "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tile",
+    "topk",
     "transpose",
+    "tril",
+    "triu",
     "trunc",
     "var",
     "where",
 ]
 abs = AUTO.abs
 acos = AUTO.acos
+acosh = AUTO.acosh
+adaptive_avg_pool2d = AUTO.adaptive_avg_pool2d
 add = AUTO.add
 all = AUTO.all
 any = AUTO.any
 argmax = AUTO.argmax
 argmin = AUTO.argmin
 asin = AUTO.asin
+asinh = AUTO.asinh
 atan = AUTO.atan
 atan2 = AUTO.atan2
+atanh = AUTO.atanh
 attention = AUTO.attention
 avg_pool2d = AUTO.avg_pool2d
 batch_norm = AUTO.batch_norm
+batch_norm_train = AUTO.batch_norm_train
 bias_add = AUTO.bias_add
+bitwise_and = AUTO.bitwise_and
+bitwise_not = AUTO.bitwise_not
+bitwise_or = AUTO.bitwise_or
+bitwise_xor = AUTO.bitwise_xor
 broadcast_to = AUTO.broadcast_to
 cast = AUTO.cast
 ceil = AUTO.ceil
 clip = AUTO.clip
 concat = AUTO.concat
+conv1d = AUTO.conv1d
 conv2d = AUTO.conv2d
+conv_transpose2d = AUTO.conv_transpose2d
 cos = AUTO.cos
 cosh = AUTO.cosh
 cross_entropy = AUTO.cross_entropy
@@ -122,6 +163,7 @@ div = AUTO.div
 elu = AUTO.elu
 equal = AUTO.equal
 erf = AUTO.erf
+erfc = AUTO.erfc
 exp = AUTO.exp
 expm1 = AUTO.expm1
 flip = AUTO.flip
@@ -130,6 +172,10 @@ floor_divide = AUTO.floor_divide
 gelu = AUTO.gelu
 greater = AUTO.greater
 greater_equal = AUTO.greater_equal
+group_norm = AUTO.group_norm
+hardsigmoid = AUTO.hardsigmoid
+hardswish = AUTO.hardswish
+index_add = AUTO.index_add
 isfinite = AUTO.isfinite
 isinf = AUTO.isinf
 isnan = AUTO.isnan
@@ -137,6 +183,7 @@ layer_norm = AUTO.layer_norm
 leaky_relu = AUTO.leaky_relu
 less = AUTO.less
 less_equal = AUTO.less_equal
+linear = AUTO.linear
 log = AUTO.log
 log1p = AUTO.log1p
 log2 = AUTO.log2
@@ -152,6 +199,7 @@ maximum = AUTO.maximum
 mean = AUTO.mean
 min = AUTO.min
 minimum = AUTO.minimum
+mish = AUTO.mish
 mul = AUTO.mul
 neg = AUTO.neg
 not_equal = AUTO.not_equal
@@ -162,9 +210,13 @@ reciprocal = AUTO.reciprocal
 relu = AUTO.relu
 remainder = AUTO.remainder
 reshape = AUTO.reshape
+resize = AUTO.resize
 rms_norm = AUTO.rms_norm
 round = AUTO.round
 rsqrt = AUTO.rsqrt
+scatter_add = AUTO.scatter_add
+shift_left = AUTO.shift_left
+shift_right = AUTO.shift_right
 sigmoid = AUTO.sigmoid
 sign = AUTO.sign
 silu = AUTO.silu
@@ -173,14 +225,22 @@ sinh = AUTO.sinh
 slice = AUTO.slice
 softmax = AUTO.softmax
 softplus = AUTO.softplus
+sort = AUTO.sort
+split = AUTO.split
 sqrt = AUTO.sqrt
 square = AUTO.square
+stack = AUTO.stack
 sub = AUTO.sub
 sum = AUTO.sum
 take = AUTO.take
+take_along_axis = AUTO.take_along_axis
 tan = AUTO.tan
 tanh = AUTO.tanh
+tile = AUTO.tile
+topk = AUTO.topk
 transpose = AUTO.transpose
+tril = AUTO.tril
+triu = AUTO.triu
 trunc = AUTO.trunc
 var = AUTO.var
 where = AUTO.where

@@ -43,6 +43,37 @@ class Ops(Generic[OpResult]):
         """
         return self._op("acos", (x,), {})
 
+    def acosh(self, x: TensorLike, /) -> OpResult:
+        """Inverse hyperbolic cosine; NaN below 1.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.acosh([1.0, 2.0])
+            array([0.       , 1.3169579])
+        """
+        return self._op("acosh", (x,), {})
+
+    def adaptive_avg_pool2d(
+        self, x: TensorLike, /, size: int | Sequence[int], data_format: str = "NCHW"
+    ) -> OpResult:
+        """Averages over bins that cover an image, so that the result has `size`.
+
+        Of `m` bins on `n` elements, bin `i` runs from `floor(i * n / m)` up to
+        `ceil((i + 1) * n / m)`.
+
+        Args:
+            x: A tensor of floats.
+            size: A positive integer or a pair of them.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+
+        Example:
+            >>> ow.adaptive_avg_pool2d(np.arange(5.0).reshape(1, 1, 1, 5), (1, 2))
+            array([[[[1., 3.]]]])
+        """
+        return self._op("adaptive_avg_pool2d", (x,), {"size": size, "data_format": data_format})
+
     def add(self, a: TensorLike, b: TensorLike, /) -> OpResult:
         """`a + b`.
 
@@ -130,6 +161,18 @@ class Ops(Generic[OpResult]):
         """
         return self._op("asin", (x,), {})
 
+    def asinh(self, x: TensorLike, /) -> OpResult:
+        """Inverse hyperbolic sine.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.asinh([-0.5, 0.0, 0.75])
+            array([-0.48121183,  0.        ,  0.69314718])
+        """
+        return self._op("asinh", (x,), {})
+
     def atan(self, x: TensorLike, /) -> OpResult:
         """Inverse tangent.
 
@@ -155,6 +198,18 @@ class Ops(Generic[OpResult]):
         """
         return self._op("atan2", (a, b), {})
 
+    def atanh(self, x: TensorLike, /) -> OpResult:
+        """Inverse hyperbolic tangent; NaN outside [-1, 1].
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.atanh([-0.5, 0.0, 0.75])
+            array([-0.54930614,  0.        ,  0.97295507])
+        """
+        return self._op("atanh", (x,), {})
+
     def attention(
         self,
         q: TensorLike,
@@ -163,10 +218,16 @@ class Ops(Generic[OpResult]):
         /,
         causal: bool = False,
         scale: float | None = None,
+        mask: TensorLike | None = None,
+        window: int | None = None,
+        softcap: float | None = None,
     ) -> OpResult:
         """`softmax(q @ k.T * scale) @ v` on (..., L, D); `scale` defaults to `1 / sqrt(D)`.
 
-        With `causal`, query `i` sees keys 0 to `i`.
+        With `causal`, query `i` sees keys 0 to `i`; with `window`, only keys `j` with `abs(i - j) <
+        window`. `softcap` turns each score `s` into `softcap * tanh(s / softcap)`. After that a
+        bool `mask` hides keys where it is False, and a float one is added. A query that sees no key
+        gives 0. If `k` or `v` has fewer heads (axis -3), neighbouring query heads share one.
 
         Args:
             q: A tensor of floats.
@@ -174,13 +235,16 @@ class Ops(Generic[OpResult]):
             v: A tensor of the dtype of `q`.
             causal: True or False.
             scale: A number, or None.
+            mask: A tensor of the dtype of `q`, or bool, or float32 beside a half type, or None.
+            window: The size of a window: a positive integer, or None.
+            softcap: A positive number that float32 holds, or None.
 
         Example:
             >>> ow.attention([[1.0], [1.0]], [[0.0], [0.0]], [[2.0], [4.0]], causal=True)
             array([[2.],
                    [3.]])
         """
-        return self._op("attention", (q, k, v), {"causal": causal, "scale": scale})
+        return self.call("attention", q, k, v, causal, scale, mask, window, softcap)
 
     def avg_pool2d(
         self,
@@ -190,15 +254,21 @@ class Ops(Generic[OpResult]):
         stride: int | Sequence[int] | None = None,
         padding: int | Sequence[int] = 0,
         data_format: str = "NCHW",
+        ceil_mode: bool = False,
+        count_padding: bool = True,
     ) -> OpResult:
-        """Each window's average, padding counted as zeros. `stride` defaults to `window`.
+        """Each window's average. `stride` defaults to `window`.
+
+        With `count_padding` the padding counts as zeros. What hangs over it never counts.
 
         Args:
             x: A tensor of floats.
-            window: A window's height and width: a positive integer or a pair of them.
+            window: The size of a window: a positive integer or a pair of them.
             stride: The distance between windows: a positive integer or a pair of them, or None.
             padding: How much is added on each side: an integer of 0 or more, or a pair of them.
             data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+            ceil_mode: Whether a last window may hang over the edge: True or False.
+            count_padding: True or False.
 
         Example:
             >>> ow.avg_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), window=2)
@@ -207,7 +277,14 @@ class Ops(Generic[OpResult]):
         return self._op(
             "avg_pool2d",
             (x,),
-            {"window": window, "stride": stride, "padding": padding, "data_format": data_format},
+            {
+                "window": window,
+                "stride": stride,
+                "padding": padding,
+                "data_format": data_format,
+                "ceil_mode": ceil_mode,
+                "count_padding": count_padding,
+            },
         )
 
     def batch_norm(
@@ -225,10 +302,10 @@ class Ops(Generic[OpResult]):
 
         Args:
             x: A tensor of floats.
-            mean: A tensor of the dtype of `x`.
-            var: A tensor of the dtype of `x`.
-            weight: A tensor of the dtype of `x`, or None.
-            bias: A tensor of the dtype of `x`, or None.
+            mean: A tensor of the dtype of `x`, or float32 beside a half type.
+            var: A tensor of the dtype of `x`, or float32 beside a half type.
+            weight: A tensor of the dtype of `x`, or float32 beside a half type, or None.
+            bias: A tensor of the dtype of `x`, or float32 beside a half type, or None.
             eps: What is added under the square root: a number.
             data_format: The order of the axes: one of 'NCHW', 'NHWC', 'NCDHW'.
 
@@ -238,6 +315,33 @@ class Ops(Generic[OpResult]):
         """
         return self._op(
             "batch_norm", (x, mean, var, weight, bias), {"eps": eps, "data_format": data_format}
+        )
+
+    def batch_norm_train(
+        self,
+        x: TensorLike,
+        /,
+        weight: TensorLike | None = None,
+        bias: TensorLike | None = None,
+        eps: float = 1e-05,
+        data_format: str = "NCHW",
+    ) -> Any:
+        """`batch_norm` by the batch's statistics: the result, mean and biased variance.
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`, or float32 beside a half type, or None.
+            bias: A tensor of the dtype of `x`, or float32 beside a half type, or None.
+            eps: What is added under the square root: a number.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC', 'NCDHW'.
+
+        Example:
+            >>> ow.batch_norm_train([[1.0], [5.0]], eps=0.0)
+            (array([[-1.],
+                   [ 1.]]), array([3.]), array([4.]))
+        """
+        return self._op(
+            "batch_norm_train", (x, weight, bias), {"eps": eps, "data_format": data_format}
         )
 
     def bias_add(self, x: TensorLike, bias: TensorLike, /, data_format: str = "NCHW") -> OpResult:
@@ -254,6 +358,57 @@ class Ops(Generic[OpResult]):
                    [13, 24]])
         """
         return self._op("bias_add", (x, bias), {"data_format": data_format})
+
+    def bitwise_and(self, a: TensorLike, b: TensorLike, /) -> OpResult:
+        """`a & b`.
+
+        Args:
+            a: A tensor of integers or bools.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.bitwise_and([12, -1], 10)
+            array([ 8, 10])
+        """
+        return self._op("bitwise_and", (a, b), {})
+
+    def bitwise_not(self, x: TensorLike, /) -> OpResult:
+        """`~x`.
+
+        Args:
+            x: A tensor of integers or bools.
+
+        Example:
+            >>> ow.bitwise_not([12, -1])
+            array([-13,   0])
+        """
+        return self._op("bitwise_not", (x,), {})
+
+    def bitwise_or(self, a: TensorLike, b: TensorLike, /) -> OpResult:
+        """`a` or `b`, bit by bit.
+
+        Args:
+            a: A tensor of integers or bools.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.bitwise_or([12, -1], 10)
+            array([14, -1])
+        """
+        return self._op("bitwise_or", (a, b), {})
+
+    def bitwise_xor(self, a: TensorLike, b: TensorLike, /) -> OpResult:
+        """`a ^ b`.
+
+        Args:
+            a: A tensor of integers or bools.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.bitwise_xor([12, -1], 10)
+            array([  6, -11])
+        """
+        return self._op("bitwise_xor", (a, b), {})
 
     def broadcast_to(self, x: TensorLike, /, shape: int | Sequence[int]) -> OpResult:
         """Repeats `x` along new leading axes and axes of size 1.
@@ -324,6 +479,46 @@ class Ops(Generic[OpResult]):
         """
         return self.call("concat", xs, axis)
 
+    def conv1d(
+        self,
+        x: TensorLike,
+        weight: TensorLike,
+        /,
+        bias: TensorLike | None = None,
+        stride: int = 1,
+        padding: int = 0,
+        dilation: int = 1,
+        groups: int = 1,
+        data_format: str = "NCL",
+    ) -> OpResult:
+        """Cross-correlation of signals with `weight`, which is (out, in / groups, length).
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`.
+            bias: A tensor of the dtype of `x`, or None.
+            stride: The distance between windows: a positive integer.
+            padding: How much is added on each side: an integer of 0 or more.
+            dilation: The distance between a window's elements: a positive integer.
+            groups: How many independent groups the channels form: a positive integer.
+            data_format: The order of the axes: one of 'NCL', 'NLC'.
+
+        Example:
+            >>> ow.conv1d([[[1.0, 2.0, 3.0]]], [[[1.0, 10.0]]])
+            array([[[21., 32.]]])
+        """
+        return self._op(
+            "conv1d",
+            (x, weight, bias),
+            {
+                "stride": stride,
+                "padding": padding,
+                "dilation": dilation,
+                "groups": groups,
+                "data_format": data_format,
+            },
+        )
+
     def conv2d(
         self,
         x: TensorLike,
@@ -365,6 +560,52 @@ class Ops(Generic[OpResult]):
             },
         )
 
+    def conv_transpose2d(
+        self,
+        x: TensorLike,
+        weight: TensorLike,
+        /,
+        bias: TensorLike | None = None,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        output_padding: int | Sequence[int] = 0,
+        groups: int = 1,
+        dilation: int | Sequence[int] = 1,
+        data_format: str = "NCHW",
+    ) -> OpResult:
+        """The adjoint of `conv2d` in its image. `weight` is (in, out / groups, height, width).
+
+        `padding` is cut from each side of the result, and `output_padding` is added at its ends.
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`.
+            bias: A tensor of the dtype of `x`, or None.
+            stride: The distance between windows: a positive integer or a pair of them.
+            padding: How much is added on each side: an integer of 0 or more, or a pair of them.
+            output_padding: An integer of 0 or more, or a pair of them.
+            groups: How many independent groups the channels form: a positive integer.
+            dilation: The distance between a window's elements: a positive integer or a pair of
+                them.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+
+        Example:
+            >>> ow.conv_transpose2d([[[[1.0, 2.0]]]], [[[[1.0, 10.0]]]], stride=2)
+            array([[[[ 1., 10.,  2., 20.]]]])
+        """
+        return self._op(
+            "conv_transpose2d",
+            (x, weight, bias),
+            {
+                "stride": stride,
+                "padding": padding,
+                "output_padding": output_padding,
+                "groups": groups,
+                "dilation": dilation,
+                "data_format": data_format,
+            },
+        )
+
     def cos(self, x: TensorLike, /) -> OpResult:
         """Cosine of `x`, in radians.
 
@@ -390,34 +631,59 @@ class Ops(Generic[OpResult]):
         return self._op("cosh", (x,), {})
 
     def cross_entropy(
-        self, logits: TensorLike, labels: TensorLike, /, reduction: str = "mean"
+        self,
+        logits: TensorLike,
+        labels: TensorLike,
+        /,
+        reduction: str = "mean",
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
     ) -> OpResult:
         """The negative log-probability of `labels` (N,) under the softmax of `logits` (N, C).
+
+        A row whose label is `ignore_index` has a loss of 0, and the mean does not count it.
+        `label_smoothing` is the share of the target that is spread evenly over all classes.
 
         Args:
             logits: A tensor of floats.
             labels: A tensor of int64 or int32.
             reduction: One of 'mean', 'sum', 'none'.
+            ignore_index: An integer, or None.
+            label_smoothing: A number from 0 to 1.
 
         Example:
             >>> ow.cross_entropy([[0.0, 0.0], [3.0, 1.0]], [1, 0])
             array(0.4100376)
         """
-        return self._op("cross_entropy", (logits, labels), {"reduction": reduction})
+        return self._op(
+            "cross_entropy",
+            (logits, labels),
+            {
+                "reduction": reduction,
+                "ignore_index": ignore_index,
+                "label_smoothing": label_smoothing,
+            },
+        )
 
-    def cumsum(self, x: TensorLike, /, axis: int = -1) -> OpResult:
+    def cumsum(
+        self, x: TensorLike, /, axis: int = -1, reverse: bool = False, exclusive: bool = False
+    ) -> OpResult:
         """Running sums along `axis`. Integers give int64.
+
+        With `reverse` they run from the end. With `exclusive` each leaves its own element out.
 
         Args:
             x: A tensor of numbers.
             axis: Where to work, counted from the end if negative: an integer.
+            reverse: True or False.
+            exclusive: True or False.
 
         Example:
             >>> ow.cumsum([[1.0, 5.0], [3.0, 2.0]], axis=1)
             array([[1., 6.],
                    [3., 5.]])
         """
-        return self._op("cumsum", (x,), {"axis": axis})
+        return self._op("cumsum", (x,), {"axis": axis, "reverse": reverse, "exclusive": exclusive})
 
     def div(self, a: TensorLike, b: TensorLike, /) -> OpResult:
         """`a / b`.
@@ -469,6 +735,18 @@ class Ops(Generic[OpResult]):
             array([-0.52049988,  0.        ,  0.71115563])
         """
         return self._op("erf", (x,), {})
+
+    def erfc(self, x: TensorLike, /) -> OpResult:
+        """`1 - erf(x)`, accurate for large `x`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.erfc([-0.5, 0.0, 0.75])
+            array([1.52049988, 1.        , 0.28884437])
+        """
+        return self._op("erfc", (x,), {})
 
     def exp(self, x: TensorLike, /) -> OpResult:
         """`e` to the power `x`.
@@ -573,6 +851,77 @@ class Ops(Generic[OpResult]):
         """
         return self._op("greater_equal", (a, b), {})
 
+    def group_norm(
+        self,
+        x: TensorLike,
+        /,
+        weight: TensorLike | None = None,
+        bias: TensorLike | None = None,
+        groups: int = 1,
+        eps: float = 1e-05,
+        data_format: str = "NCHW",
+    ) -> OpResult:
+        """Normalises each sample's groups of channels. `weight` and `bias` are per channel.
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`, or float32 beside a half type, or None.
+            bias: A tensor of the dtype of `x`, or float32 beside a half type, or None.
+            groups: How many independent groups the channels form: a positive integer.
+            eps: What is added under the square root: a number.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC', 'NCDHW'.
+
+        Example:
+            >>> ow.group_norm([[1.0, 3.0, 10.0, 50.0]], groups=2, eps=0.0)
+            array([[-1.,  1., -1.,  1.]])
+        """
+        return self._op(
+            "group_norm",
+            (x, weight, bias),
+            {"groups": groups, "eps": eps, "data_format": data_format},
+        )
+
+    def hardsigmoid(self, x: TensorLike, /) -> OpResult:
+        """`clip(x + 3, 0, 6) / 6`. The gradient at -3 and 3 is 0.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.hardsigmoid([-0.5, 0.0, 0.75])
+            array([0.41666667, 0.5       , 0.625     ])
+        """
+        return self._op("hardsigmoid", (x,), {})
+
+    def hardswish(self, x: TensorLike, /) -> OpResult:
+        """`x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.hardswish([-0.5, 0.0, 0.75])
+            array([-0.20833333,  0.        ,  0.46875   ])
+        """
+        return self._op("hardswish", (x,), {})
+
+    def index_add(
+        self, x: TensorLike, indices: TensorLike, updates: TensorLike, /, axis: int = 0
+    ) -> OpResult:
+        """`x`, with entry `i` of `updates` added to entry `indices[i]`, both along `axis`.
+
+        Args:
+            x: A tensor of numbers.
+            indices: A tensor of int64 or int32.
+            updates: A tensor of the dtype of `x`.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.index_add([0, 0, 0], [2, 0, 2], [1, 10, 100])
+            array([ 10,   0, 101])
+        """
+        return self._op("index_add", (x, indices, updates), {"axis": axis})
+
     def isfinite(self, x: TensorLike, /) -> OpResult:
         """Whether `x` is neither infinite nor NaN.
 
@@ -621,8 +970,8 @@ class Ops(Generic[OpResult]):
 
         Args:
             x: A tensor of floats.
-            weight: A tensor of the dtype of `x`, or None.
-            bias: A tensor of the dtype of `x`, or None.
+            weight: A tensor of the dtype of `x`, or float32 beside a half type, or None.
+            bias: A tensor of the dtype of `x`, or float32 beside a half type, or None.
             eps: What is added under the square root: a number.
 
         Example:
@@ -669,6 +1018,22 @@ class Ops(Generic[OpResult]):
             array([ True, False,  True])
         """
         return self._op("less_equal", (a, b), {})
+
+    def linear(
+        self, x: TensorLike, weight: TensorLike, /, bias: TensorLike | None = None
+    ) -> OpResult:
+        """`x @ weight.T + bias`, for `x` (..., in) and `weight` (out, in).
+
+        Args:
+            x: A tensor of floats.
+            weight: A tensor of the dtype of `x`.
+            bias: A tensor of the dtype of `x`, or None.
+
+        Example:
+            >>> ow.linear([[1.0, 2.0]], [[1.0, 10.0], [0.0, 1.0]], [0.5, 0.5])
+            array([[21.5,  2.5]])
+        """
+        return self._op("linear", (x, weight, bias), {})
 
     def log(self, x: TensorLike, /) -> OpResult:
         """Natural logarithm.
@@ -812,15 +1177,17 @@ class Ops(Generic[OpResult]):
         stride: int | Sequence[int] | None = None,
         padding: int | Sequence[int] = 0,
         data_format: str = "NCHW",
+        ceil_mode: bool = False,
     ) -> OpResult:
         """Each window's maximum; its first gets the gradient. `stride` defaults to `window`.
 
         Args:
             x: A tensor of floats.
-            window: A window's height and width: a positive integer or a pair of them.
+            window: The size of a window: a positive integer or a pair of them.
             stride: The distance between windows: a positive integer or a pair of them, or None.
             padding: How much is added on each side: an integer of 0 or more, or a pair of them.
             data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+            ceil_mode: Whether a last window may hang over the edge: True or False.
 
         Example:
             >>> ow.max_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), window=2)
@@ -829,7 +1196,13 @@ class Ops(Generic[OpResult]):
         return self._op(
             "max_pool2d",
             (x,),
-            {"window": window, "stride": stride, "padding": padding, "data_format": data_format},
+            {
+                "window": window,
+                "stride": stride,
+                "padding": padding,
+                "data_format": data_format,
+                "ceil_mode": ceil_mode,
+            },
         )
 
     def maximum(self, a: TensorLike, b: TensorLike, /) -> OpResult:
@@ -891,6 +1264,18 @@ class Ops(Generic[OpResult]):
             array([-0.5 , -4.  ,  0.75])
         """
         return self._op("minimum", (a, b), {})
+
+    def mish(self, x: TensorLike, /) -> OpResult:
+        """`x * tanh(softplus(x))`.
+
+        Args:
+            x: A tensor of floats.
+
+        Example:
+            >>> ow.mish([-0.5, 0.0, 0.75])
+            array([-0.22074377,  0.        ,  0.61001834])
+        """
+        return self._op("mish", (x,), {})
 
     def mul(self, a: TensorLike, b: TensorLike, /) -> OpResult:
         """`a * b`.
@@ -1025,6 +1410,28 @@ class Ops(Generic[OpResult]):
         """
         return self._op("reshape", (x,), {"shape": shape})
 
+    def resize(
+        self,
+        x: TensorLike,
+        /,
+        size: int | Sequence[int],
+        mode: str = "nearest",
+        data_format: str = "NCHW",
+    ) -> OpResult:
+        """Images at another `size`, as PyTorch's `interpolate` gives them by default.
+
+        Args:
+            x: A tensor of floats.
+            size: A positive integer or a pair of them.
+            mode: One of 'nearest', 'bilinear'.
+            data_format: The order of the axes: one of 'NCHW', 'NHWC'.
+
+        Example:
+            >>> ow.resize(np.array([[[[0.0, 4.0]]]]), (1, 4), "bilinear")
+            array([[[[0., 1., 3., 4.]]]])
+        """
+        return self._op("resize", (x,), {"size": size, "mode": mode, "data_format": data_format})
+
     def rms_norm(
         self, x: TensorLike, /, weight: TensorLike | None = None, eps: float = 1e-05
     ) -> OpResult:
@@ -1032,7 +1439,7 @@ class Ops(Generic[OpResult]):
 
         Args:
             x: A tensor of floats.
-            weight: A tensor of the dtype of `x`, or None.
+            weight: A tensor of the dtype of `x`, or float32 beside a half type, or None.
             eps: What is added under the square root: a number.
 
         Example:
@@ -1064,6 +1471,52 @@ class Ops(Generic[OpResult]):
             array([2. , 1. , 0.5])
         """
         return self._op("rsqrt", (x,), {})
+
+    def scatter_add(
+        self, x: TensorLike, indices: TensorLike, updates: TensorLike, /, axis: int = 0
+    ) -> OpResult:
+        """`x`, with each element of `updates` added where its own index along `axis` says.
+
+        Updates beyond the shape of `indices` are left out.
+
+        Args:
+            x: A tensor of numbers.
+            indices: A tensor of int64 or int32.
+            updates: A tensor of the dtype of `x`.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.scatter_add([[0, 0], [0, 0]], [[1, 0], [1, 1]], [[1, 2], [10, 20]])
+            array([[ 0,  2],
+                   [11, 20]])
+        """
+        return self._op("scatter_add", (x, indices, updates), {"axis": axis})
+
+    def shift_left(self, a: TensorLike, b: TensorLike, /) -> OpResult:
+        """`a << b`. A negative count, or one of the dtype's width or more, gives 0.
+
+        Args:
+            a: A tensor of integers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.shift_left([1, -3], 4)
+            array([ 16, -48])
+        """
+        return self._op("shift_left", (a, b), {})
+
+    def shift_right(self, a: TensorLike, b: TensorLike, /) -> OpResult:
+        """`a >> b`. It keeps the sign, which is all that a count out of range leaves: 0 or -1.
+
+        Args:
+            a: A tensor of integers.
+            b: A tensor of the dtype of `a`.
+
+        Example:
+            >>> ow.shift_right([40, -40], 4)
+            array([ 2, -3])
+        """
+        return self._op("shift_right", (a, b), {})
 
     def sigmoid(self, x: TensorLike, /) -> OpResult:
         """`1 / (1 + exp(-x))`.
@@ -1172,6 +1625,34 @@ class Ops(Generic[OpResult]):
         """
         return self._op("softplus", (x,), {})
 
+    def sort(self, x: TensorLike, /, axis: int = -1, descending: bool = False) -> Any:
+        """The values in order along `axis`, and their positions. It is stable; NaN is largest.
+
+        Args:
+            x: A tensor of numbers or bools.
+            axis: Where to work, counted from the end if negative: an integer.
+            descending: True or False.
+
+        Example:
+            >>> ow.sort([3.0, 1.0, 2.0, 1.0])
+            (array([1., 1., 2., 3.]), array([1, 3, 2, 0]))
+        """
+        return self._op("sort", (x,), {"axis": axis, "descending": descending})
+
+    def split(self, x: TensorLike, /, sizes: int | Sequence[int], axis: int = 0) -> Any:
+        """A tuple of pieces along `axis`: of these `sizes`, or of one size until the last.
+
+        Args:
+            x: A tensor of any dtype.
+            sizes: An integer of 0 or more, or a sequence of them.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.split([1, 2, 3, 4, 5], [2, 3])
+            (array([1, 2]), array([3, 4, 5]))
+        """
+        return self._op("split", (x,), {"sizes": sizes, "axis": axis})
+
     def sqrt(self, x: TensorLike, /) -> OpResult:
         """Square root.
 
@@ -1195,6 +1676,20 @@ class Ops(Generic[OpResult]):
             array([0.25  , 0.    , 0.5625])
         """
         return self._op("square", (x,), {})
+
+    def stack(self, xs: Sequence[TensorLike], /, axis: int = 0) -> OpResult:
+        """Joins a list of tensors of one shape along a new `axis`.
+
+        Args:
+            xs: A list of tensors of any dtype.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.stack([[1, 2], [3, 4]], axis=1)
+            array([[1, 3],
+                   [2, 4]])
+        """
+        return self.call("stack", xs, axis)
 
     def sub(self, a: TensorLike, b: TensorLike, /) -> OpResult:
         """`a - b`.
@@ -1240,6 +1735,23 @@ class Ops(Generic[OpResult]):
         """
         return self._op("take", (x, indices), {"axis": axis})
 
+    def take_along_axis(self, x: TensorLike, indices: TensorLike, /, axis: int = -1) -> OpResult:
+        """Each row's elements at its own `indices` along `axis`. The other axes broadcast.
+
+        Negative indices count from the end.
+
+        Args:
+            x: A tensor of any dtype.
+            indices: A tensor of int64 or int32.
+            axis: Where to work, counted from the end if negative: an integer.
+
+        Example:
+            >>> ow.take_along_axis([[10, 20], [30, 40]], [[1], [0]])
+            array([[20],
+                   [30]])
+        """
+        return self._op("take_along_axis", (x, indices), {"axis": axis})
+
     def tan(self, x: TensorLike, /) -> OpResult:
         """Tangent of `x`, in radians.
 
@@ -1264,6 +1776,35 @@ class Ops(Generic[OpResult]):
         """
         return self._op("tanh", (x,), {})
 
+    def tile(self, x: TensorLike, /, reps: int | Sequence[int]) -> OpResult:
+        """Repeats the whole of `x`, `reps` times along each of the last axes.
+
+        Args:
+            x: A tensor of any dtype.
+            reps: An integer or a sequence of integers (the rank is at most 8).
+
+        Example:
+            >>> ow.tile([1, 2], (2, 2))
+            array([[1, 2, 1, 2],
+                   [1, 2, 1, 2]])
+        """
+        return self._op("tile", (x,), {"reps": reps})
+
+    def topk(self, x: TensorLike, /, k: int, axis: int = -1, largest: bool = True) -> Any:
+        """The `k` largest or smallest along `axis`, in `sort`'s order, and their positions.
+
+        Args:
+            x: A tensor of numbers.
+            k: An integer of 0 or more.
+            axis: Where to work, counted from the end if negative: an integer.
+            largest: True or False.
+
+        Example:
+            >>> ow.topk([3.0, 1.0, 5.0, 3.0], 2)
+            (array([5., 3.]), array([2, 0]))
+        """
+        return self._op("topk", (x,), {"k": k, "axis": axis, "largest": largest})
+
     def transpose(self, x: TensorLike, /, axes: int | Sequence[int] | None = None) -> OpResult:
         """Permutes the axes; by default, reverses them.
 
@@ -1277,6 +1818,34 @@ class Ops(Generic[OpResult]):
                    [2, 4]])
         """
         return self._op("transpose", (x,), {"axes": axes})
+
+    def tril(self, x: TensorLike, /, k: int = 0) -> OpResult:
+        """The matrices in the last two axes, with zeros above diagonal `k`.
+
+        Args:
+            x: A tensor of any dtype.
+            k: An integer.
+
+        Example:
+            >>> ow.tril([[1, 2], [3, 4]])
+            array([[1, 0],
+                   [3, 4]])
+        """
+        return self._op("tril", (x,), {"k": k})
+
+    def triu(self, x: TensorLike, /, k: int = 0) -> OpResult:
+        """The matrices in the last two axes, with zeros below diagonal `k`.
+
+        Args:
+            x: A tensor of any dtype.
+            k: An integer.
+
+        Example:
+            >>> ow.triu([[1, 2], [3, 4]], k=1)
+            array([[0, 2],
+                   [0, 0]])
+        """
+        return self._op("triu", (x,), {"k": k})
 
     def trunc(self, x: TensorLike, /) -> OpResult:
         """Rounds towards zero.

@@ -247,7 +247,7 @@ def _bind(
     if callable(name):
         raise InvalidArgument(f"expected an op's name, such as 'sin', got a {type(name).__name__}")
     op = lookup(name)
-    names = op.tensors + op.attributes
+    names = op.parameters
     given = dict(zip(names, positional, strict=False))
     if len(positional) > len(names) or not given.keys().isdisjoint(keywords):
         raise InvalidArgument(
@@ -255,6 +255,9 @@ def _bind(
             f"{len(positional)} by position and {sorted(keywords)} by name"
         )
     given |= keywords
+    for added in op.added.intersection(op.tensors):
+        if given.get(added) is None:
+            given.pop(added, None)
     count = max((at + 1 for at, tensor in enumerate(op.tensors) if tensor in given), default=0)
     values = [given.pop(tensor, None) for tensor in op.tensors[:count]]
     return _listed(name, values[0]) if op.variadic and values else values, given

@@ -12,7 +12,7 @@ import numpy as np
 
 from opwire_kernels.cache import BoundedCache
 from opwire_kernels.compiler.expand import infer
-from opwire_kernels.dtypes import Array, DType
+from opwire_kernels.dtypes import BOOL, Array, DType
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.ops import Op, lookup
 from opwire_kernels.program import Attrs, Node, Program, Shape, Spec
@@ -133,12 +133,18 @@ def _apply(name: str, *values: Any, **attrs: Any) -> Traced:
     return result
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:
-    return lambda self, other: _apply(name, *((other, self) if reflected else (self, other)))
+def _binary(
+    name: str, reflected: bool = False, on_bools: str = ""
+) -> Callable[[Traced, Any], Traced]:
+    def method(self: Traced, other: Any) -> Traced:
+        op = on_bools if on_bools and self.dtype == BOOL else name
+        return _apply(op, *((other, self) if reflected else (self, other)))
+
+    return method
 
 
-def _both_ways(name: str) -> tuple[Callable[[Traced, Any], Traced], ...]:
-    return _binary(name), _binary(name, reflected=True)
+def _both_ways(name: str, on_bools: str = "") -> tuple[Callable[[Traced, Any], Traced], ...]:
+    return _binary(name, False, on_bools), _binary(name, True, on_bools)
 
 
 class Traced(Symbolic):
@@ -178,8 +184,11 @@ class Traced(Symbolic):
     __mod__, __rmod__ = _both_ways("remainder")
     __pow__, __rpow__ = _both_ways("pow")
     __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = _both_ways("logical_and")
-    __or__, __ror__ = _both_ways("logical_or")
+    __and__, __rand__ = _both_ways("bitwise_and", on_bools="logical_and")
+    __or__, __ror__ = _both_ways("bitwise_or", on_bools="logical_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("shift_left")
+    __rshift__, __rrshift__ = _both_ways("shift_right")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
@@ -195,7 +204,7 @@ class Traced(Symbolic):
         return _apply("abs", self)
 
     def __invert__(self) -> Traced:
-        return _apply("logical_not", self)
+        return _apply("logical_not" if self.dtype == BOOL else "bitwise_not", self)
 
     def __getitem__(self, key: Any) -> Traced:
         """NumPy's basic indexing: integers, slices, None and `...`."""

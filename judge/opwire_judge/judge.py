@@ -50,6 +50,8 @@ def own_oracle(reference: Function, reference_vjp: Function | None) -> Oracle:
         except NotImplementedError:
             return None
         except Exception as error:
+            if case.features:
+                return None
             name = "reference_vjp" if each.backward else "reference"
             raise errors.InvalidArgument(
                 f"validate: {name} failed on the case {case.label!r}: {exception_text(error)}"
@@ -152,6 +154,10 @@ class Judge:
         self, each: CasePass, results: Sequence[Array | None], expected: Sequence[Expected | None]
     ) -> Verdict:
         """As `on_results`, but names the wrong result where an op has several."""
+        if each.backward and not self.strict:
+            optional = catalogue.lookup(each.case.op).named_inputs
+            left_out = {at for at, got in enumerate(results) if got is None and at in optional}
+            expected = [None if at in left_out else right for at, right in enumerate(expected)]
         verdict = self.comparison.on_results(results, expected)
         several = not each.backward and len(expected) > 1 and verdict.position is not None
         return verdict.prefixed(f"in result {verdict.position}, ") if several else verdict

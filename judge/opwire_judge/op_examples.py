@@ -63,16 +63,17 @@ class OpExamples:
             raise InvalidArgument(
                 f"validate: expected inputs for {op.signature}, got {len(arguments)} arguments"
             )
-        given, rest = list(arguments[: len(op.tensors)]), arguments[len(op.tensors) :]
+        rest = dict(zip(op.parameters, arguments, strict=False))
+        given = [rest.pop(name, None) for name in op.tensors]
         if op.variadic and not isinstance(given[0], list | tuple):
             raise InvalidArgument(f"{op.name}: expected a list of tensors, got {brief(given[0])}")
         tensors = _as_tensors(op, list(given[0]) if op.variadic else given)
         if dtype and not self.examples.makes_dtypes:
             tensors = [
-                x if x is None or at in op.own_dtypes else x.astype(dtype)
+                x if x is None or _keeps_dtype(op, at, tensors) else x.astype(dtype)
                 for at, x in enumerate(tensors)
             ]
-        attrs = op.check_attrs(dict(zip(op.attributes, rest, strict=False)))
+        attrs = op.check_attrs(rest)
         infer(op.name, [None if x is None else Spec(x.shape, x.dtype) for x in tensors], attrs)
         return tensors, catalogue.lookup(op.name).without_defaults(attrs)
 
@@ -123,6 +124,12 @@ class OpExamples:
             varied = tuple(x if x is None else relaid(x, layout) for x in varied)
             grads = [x if x is None else relaid(x, layout) for x in grads]
         return Case(op.name, varied, attrs, reference.upstream(grads), key.label(variation.name))
+
+
+def _keeps_dtype(op: Op, position: int, tensors: Sequence[Any]) -> bool:
+    """Whether a tensor has a dtype of its own, as indices and a bool mask do."""
+    is_mask = position in op.other_dtypes and tensors[position].dtype == bool
+    return is_mask or position in op.own_dtypes
 
 
 def _as_tensors(op: Op, values: list[Any]) -> list[Array | None]:

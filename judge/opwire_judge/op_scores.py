@@ -7,6 +7,7 @@ from . import catalogue
 from .checks import CaseCheck
 from .describe import describe
 from .judge import Judge
+from .refusals import Refusals
 from .reports.failure import Failure
 from .reports.records import Status
 from .reports.report import Report
@@ -30,6 +31,7 @@ class OpScores(Scores[CaseCheck]):
         self.judge, self._seed, self._level = judge, seed, level
         self._abandoned: set[tuple[str, str]] = set()
         self._last_unsupported: catalogue.Case | None = None
+        self._refusals = Refusals(judge.strict)
 
     def judge_all(self, checks: Iterable[CaseCheck]) -> None:
         # A candidate gains nothing from batches, and can be abandoned sooner without.
@@ -37,7 +39,12 @@ class OpScores(Scores[CaseCheck]):
         for batch in _batches(filter(self._admit, checks), size):
             verdicts = self.judge.verdicts([check.run for check in batch])
             for check, verdict in zip(batch, verdicts, strict=True):
-                self.record(check, verdict)
+                if self._refusals.holds(check, verdict):
+                    self._last_unsupported = check.run.case
+                else:
+                    self.record(check, verdict)
+        for check, verdict in self._refusals.released():
+            self.record(check, verdict)
 
     def _admit(self, check: CaseCheck) -> bool:
         self.cell(*check.cell)

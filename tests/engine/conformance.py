@@ -12,11 +12,12 @@ def made_case(op, *inputs, grad_output=None, label="", **attrs):
 
 
 def submit_eager(batch, case):
-    inputs = [list(case.inputs)] if OPS[case.op].variadic else case.inputs
+    inputs, named = OPS[case.op].arguments(case.inputs)
+    attrs = {**named, **case.attrs}
     if case.grad_output is None:
-        pending = batch.call(case.op, *inputs, **case.attrs)
+        pending = batch.call(case.op, *inputs, **attrs)
         return lambda: (pending.result(), ())
-    return batch.vjp(case.op, *inputs, grad_output=case.grad_output, **case.attrs).result
+    return batch.vjp(case.op, *inputs, grad_output=case.grad_output, **attrs).result
 
 
 def assert_conforms(case, output, grads):

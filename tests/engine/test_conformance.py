@@ -36,7 +36,8 @@ def submit_traced(batch, case, fuse):
 
     def function(**traced):
         inputs = [ow.flip(traced[name]) if name in traced else None for name in names]
-        out = getattr(ow, case.op)(*([inputs] if OPS[case.op].variadic else inputs), **case.attrs)
+        positional, named = OPS[case.op].arguments(inputs)
+        out = getattr(ow, case.op)(*positional, **named, **case.attrs)
         return {f"y{at}": y for at, y in enumerate(catalogue.per_result(out))}
 
     seeds = {f"y{at}": g for at, g in enumerate(case.grad_outputs) if g is not None} or None

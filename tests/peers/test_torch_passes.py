@@ -1,5 +1,7 @@
 """PyTorch's CPU kernels and autograd pass the judge, but for the defects in docs/validation.md."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -78,7 +80,12 @@ def test_every_op_maps():
 @pytest.mark.parametrize("op", catalogue.REFERENCES)
 def test_torch_passes(op, seed):
     def kernel(case):
-        return run(op, case.inputs, case.attrs, case.grad_output)
+        try:
+            return run(op, case.inputs, case.attrs, case.grad_output)
+        except NotImplementedError as error:
+            # PyTorch has few kernels for these dtypes.
+            assert re.search("not implemented for '(UInt(16|32|64)|Float8)", str(error))
+            return None, None
 
     failures = [
         (dtype.name, case.label, case.attrs, what, found.message)

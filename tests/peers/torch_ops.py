@@ -9,10 +9,13 @@ from torch.nn import functional
 from opwire.testing.adapters import _Torch
 from opwire_judge.catalogue import lookup, map_tensors, per_result
 from opwire_kernels import frameworks
+from opwire_kernels.dtypes import FLOAT8S
 
 
 def to_torch(array):
     """Keeps the strides, so that PyTorch's strided paths run too."""
+    if array is not None and array.dtype in FLOAT8S:
+        return to_torch(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
     return None if array is None else _Torch(torch).tensor(array)
 
 
@@ -26,7 +29,8 @@ def run(op, inputs, attrs, grad_output=None):
     wanted = [each for each in tensors if each is not None and each.is_floating_point()]
     for each in wanted:
         each.requires_grad_(grad_output is not None)
-    result = TORCH_OPS[op](*([tensors] if lookup(op).variadic else tensors), **attrs)
+    positional, named = lookup(op).arguments(tensors)
+    result = TORCH_OPS[op](*positional, **named, **attrs)
     results = tuple(result) if isinstance(result, tuple) else result
     if grad_output is None:
         return map_tensors(to_numpy, results), None
@@ -72,7 +76,7 @@ def _slice(x, starts, stops, steps=None):
 
 def _pad(x, widths, value=0):
     flat = [side for pair in reversed(widths) for side in pair]
-    if x.dtype == torch.int64:
+    if x.dtype in (torch.int64, torch.uint64):
         # `pad` passes its value as a double.
         return torch.constant_pad_nd(x, flat, value)
     return functional.pad(x, flat, value=value)
@@ -80,7 +84,7 @@ def _pad(x, widths, value=0):
 
 def _channels_first(function):
     def call(x, *inputs, data_format="NCHW", **attrs):
-        if data_format.upper() != "NHWC":
+        if data_format.upper() not in ("NHWC", "NLC"):
             return function(x, *inputs, **attrs)
         return function(x.movedim(-1, 1), *inputs, **attrs).movedim(1, -1)
 
@@ -103,10 +107,77 @@ def _batch_norm(x, mean, var, weight=None, bias=None, eps=1e-5):
     return y + (formula - formula.detach()).to(y.dtype)
 
 
+def _group_norm(x, weight=None, bias=None, groups=1, eps=1e-5):
+    """Its backward pass has no case for a bias without a weight."""
+    weight = torch.ones_like(bias) if weight is None and bias is not None else weight
+    return functional.group_norm(x, groups, weight, bias, eps)
+
+
+def _batch_norm_train(x, weight=None, bias=None, eps=1e-5, data_format="NCHW"):
+    def normalise(x):
+        return functional.batch_norm(x, None, None, weight, bias, training=True, eps=eps)
+
+    channels = x.ndim - 1 if data_format == "NHWC" else 1
+    var, mean = torch.var_mean(x, [at for at in range(x.ndim) if at != channels], correction=0)
+    return _channels_first(normalise)(x, data_format=data_format), mean, var
+
+
 def _pool(function):
-    return _channels_first(
-        lambda x, window, stride=None, padding=0: function(x, window, stride, padding)
+    def pool(x, window, stride=None, padding=0, **attrs):
+        if "count_padding" in attrs:
+            attrs["count_include_pad"] = attrs.pop("count_padding")
+        return function(x, window, stride, padding, **attrs)
+
+    return _channels_first(pool)
+
+
+def _cumsum(x, axis=-1, reverse=False, exclusive=False):
+    """PyTorch has neither switch."""
+    y = torch.cumsum(x.flip(axis) if reverse else x, axis)
+    if exclusive and x.shape[axis]:
+        y = torch.cat([torch.zeros_like(y.narrow(axis, 0, 1)), y], axis)
+        y = y.narrow(axis, 0, x.shape[axis])
+    return y.flip(axis) if reverse else y
+
+
+def _cast(x, dtype):
+    """PyTorch's float8_e5m2 overflows to infinity, where CUDA's saturates."""
+    y = x.to(getattr(torch, dtype))
+    if y.dtype != torch.float8_e5m2 or x.dtype == y.dtype:
+        return y
+    excess = y.float().detach().isinf()
+    return torch.where(excess, y.float().detach().sign() * 57344, y.float()).to(y.dtype)
+
+
+def _cross_entropy(logits, labels, ignore_index=-(2**62), **attrs):
+    return functional.cross_entropy(logits, labels.long(), ignore_index=ignore_index, **attrs)
+
+
+def _attention(q, k, v, causal=False, scale=None, mask=None, window=None, softcap=None):
+    """PyTorch takes a window, and a mask beside `causal`, only as one mask. It has no cap."""
+    grouped = q.ndim > 2 and k.ndim > 2 and 1 < k.shape[-3] < q.shape[-3]
+    if window or softcap or (causal and mask is not None):
+        behind = torch.arange(q.shape[-2])[:, None] - torch.arange(k.shape[-2])
+        visible = ((behind >= 0) | (not causal)) & (behind.abs() < (window or 2**62))
+        if mask is None or mask.dtype == torch.bool:
+            mask = visible if mask is None else visible & mask
+        else:
+            mask = mask.masked_fill(~visible, -torch.inf)
+        causal = False
+    if softcap:
+        return _capped_attention(q, k, v, mask, scale or q.shape[-1] ** -0.5, softcap)
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped
     )
+
+
+def _capped_attention(q, k, v, mask, scale, softcap):
+    """The capped scores go in as an additive mask, on scores of 0."""
+    dtype, wide = q.dtype, torch.promote_types(q.dtype, torch.float32)
+    q, k, v = (x.to(wide).repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (q, k, v))
+    scores = torch.tanh(q @ k.mT * scale / softcap) * softcap
+    scores = scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+    return functional.scaled_dot_product_attention(q * 0, k, v, scores).to(dtype)
 
 
 def _floor_divide(a, b):
@@ -117,9 +188,10 @@ _SAME_NAME = """
     sin cos tan asin acos atan sinh cosh tanh exp expm1 log log1p log2 sqrt rsqrt reciprocal erf
     sigmoid isnan isinf isfinite neg abs sign square ceil floor round trunc relu clip add sub mul
     maximum minimum remainder div pow atan2 not_equal less less_equal greater greater_equal where
-    logical_and logical_or logical_not reshape matmul
+    logical_and logical_or logical_not reshape matmul asinh acosh atanh erfc bitwise_and bitwise_or
+    bitwise_xor bitwise_not
 """
-_FUNCTIONAL = "silu softplus gelu leaky_relu elu"
+_FUNCTIONAL = "silu softplus gelu leaky_relu elu mish hardswish hardsigmoid linear"
 
 TORCH_OPS = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
@@ -130,14 +202,34 @@ TORCH_OPS = {
     },
     "equal": torch.eq,
     "floor_divide": _floor_divide,
-    "cast": lambda x, dtype: x.to(getattr(torch, dtype)),
+    "cast": _cast,
     "prod": _prod,
     "max": _reduction(torch.amax),
     "min": _reduction(torch.amin),
     "argmax": lambda x, axis=None, keepdims=False: torch.argmax(x, axis, keepdims),
     "argmin": lambda x, axis=None, keepdims=False: torch.argmin(x, axis, keepdims),
     "var": _reduction(functools.partial(torch.var, correction=0)),
-    "cumsum": lambda x, axis=-1: torch.cumsum(x, axis),
+    "cumsum": _cumsum,
+    "shift_left": torch.bitwise_left_shift,
+    "shift_right": torch.bitwise_right_shift,
+    "stack": lambda xs, axis=0: torch.stack(xs, axis),
+    "split": lambda x, sizes, axis=0: torch.split(x, sizes, axis),
+    "tile": lambda x, reps: torch.tile(x, reps),
+    "tril": lambda x, k=0: torch.tril(x, k),
+    "triu": lambda x, k=0: torch.triu(x, k),
+    "sort": lambda x, axis=-1, descending=False: x.sort(
+        dim=axis, descending=descending, stable=True
+    ),
+    "topk": lambda x, k, axis=-1, largest=True: torch.topk(x, k, axis, largest),
+    "take_along_axis": lambda x, indices, axis=-1: torch.take_along_dim(x, indices.long(), axis),
+    "index_add": lambda x, indices, updates, axis=0: x.index_add(axis, indices, updates),
+    "scatter_add": lambda x, indices, updates, axis=0: x.scatter_add(axis, indices.long(), updates),
+    "group_norm": _channels_first(_group_norm),
+    "batch_norm_train": _batch_norm_train,
+    "conv1d": _channels_first(functional.conv1d),
+    "conv_transpose2d": _channels_first(functional.conv_transpose2d),
+    "adaptive_avg_pool2d": _channels_first(lambda x, size: functional.adaptive_avg_pool2d(x, size)),
+    "resize": _channels_first(functional.interpolate),
     "transpose": lambda x, axes=None: x.permute(axes or tuple(reversed(range(x.ndim)))),
     "broadcast_to": lambda x, shape: torch.broadcast_to(x, shape),
     "flip": lambda x, axis=None: torch.flip(x, _axes(x, axis)),
@@ -153,12 +245,8 @@ TORCH_OPS = {
     ),
     "rms_norm": lambda x, weight=None, eps=1e-5: functional.rms_norm(x, x.shape[-1:], weight, eps),
     "batch_norm": _channels_first(_batch_norm),
-    "cross_entropy": lambda logits, labels, **attrs: functional.cross_entropy(
-        logits, labels.long(), **attrs
-    ),
-    "attention": lambda q, k, v, causal=False, scale=None: functional.scaled_dot_product_attention(
-        q, k, v, is_causal=causal, scale=scale
-    ),
+    "cross_entropy": _cross_entropy,
+    "attention": _attention,
     "conv2d": _channels_first(functional.conv2d),
     "max_pool2d": _pool(functional.max_pool2d),
     "avg_pool2d": _pool(functional.avg_pool2d),

@@ -68,7 +68,9 @@ def test_every_op_has_a_record_in_its_family_that_agrees_with_its_signature(name
     assert record.defaults == op.defaults
     assert (record.variadic, record.has_several_results) == (op.variadic, op.has_several_results)
     positions = range(len(op.tensors))
-    assert set(positions) - set(positions[record.data]) == set(op.own_dtypes), "set its `data`"
+    others = {*op.own_dtypes, *op.other_dtypes}
+    assert set(positions) - set(positions[record.data]) == others, "set its `data`"
+    assert record.arguments(op.tensors) == op.arguments(op.tensors), "set its `named_inputs`"
     has_indices = any(dtypes[0].kind == "i" for dtypes in op.own_dtypes.values())
     assert bool(record.index_limits) == has_indices, "set its `index_limits`"
 

@@ -10,7 +10,7 @@ import typer
 
 import opwire
 from opwire_judge.text import device_text
-from opwire_kernels.dtypes import BFLOAT16, Array, DType, as_dtype
+from opwire_kernels.dtypes import BFLOAT16, FLOAT8S, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
 from opwire_kernels.ops import lookup
 from opwire_kernels.program import Spec
@@ -18,7 +18,7 @@ from opwire_kernels.program import Spec
 from .common import DeviceName, TokenFile, Url, open_place, prepare_output, say
 
 _ABSENT = "-"
-_RAW_PAIR = np.dtype("V2")
+_RAW_BYTE, _RAW_PAIR = np.dtype("V1"), np.dtype("V2")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -61,13 +61,26 @@ def run(
         _convert(op, tensors, wanted)
     prepare_output(output)
     with open_place(url, device, token_file) as place:
-        result = place.call(op, *([tensors] if definition.variadic else tensors), **attrs)
-        # An open file, because `np.save` would add a suffix to a name that lacks one.
-        with output.open("wb") as file:
-            np.save(file, result, allow_pickle=False)
-        say(f"{output}: {Spec(result.shape, result.dtype)}, from {device_text(place.device)}")
-    if result.dtype == BFLOAT16:
-        say("NumPy stores bfloat16 as V2: read it with np.load(...).view(ml_dtypes.bfloat16)")
+        positional, named = definition.arguments(tensors)
+        results = _by_path(output, place.call(op, *positional, **named | attrs))
+        for path, result in results.items():
+            # An open file, because `np.save` would add a suffix to a name that lacks one.
+            with path.open("wb") as file:
+                raw = result.view(_RAW_BYTE) if result.dtype in FLOAT8S else result
+                np.save(file, raw, allow_pickle=False)
+            say(f"{path}: {Spec(result.shape, result.dtype)}, from {device_text(place.device)}")
+    for kind in {result.dtype for result in results.values()} & {BFLOAT16, *FLOAT8S}:
+        say(
+            f"NumPy stores {kind} as V{kind.itemsize}: "
+            f"read it with np.load(...).view(ml_dtypes.{kind})"
+        )
+
+
+def _by_path(output: Path, result: Any) -> dict[Path, Array]:
+    """Several results go to y.0.npy, y.1.npy and so on."""
+    if not isinstance(result, tuple):
+        return {output: result}
+    return {output.with_stem(f"{output.stem}.{at}"): each for at, each in enumerate(result)}
 
 
 def _read(path: Path, wanted: DType | None) -> Array:
@@ -89,6 +102,8 @@ def _read(path: Path, wanted: DType | None) -> Array:
                 "if that is what it holds, add --dtype bfloat16"
             )
         return array.view(BFLOAT16)
+    if array.dtype == _RAW_BYTE and wanted is not None and wanted in FLOAT8S:
+        return array.view(wanted)
     try:
         return array.astype(as_dtype(array.dtype), copy=False)
     except UnsupportedDtype as error:
@@ -96,11 +111,13 @@ def _read(path: Path, wanted: DType | None) -> Array:
 
 
 def _convert(op: str, tensors: list[Array | None], dtype: DType) -> None:
-    """Casts the op's data, and leaves its indices and conditions alone."""
-    from opwire_judge import catalogue
-
-    for position in range(len(tensors))[catalogue.lookup(op).data]:
-        if (tensor := tensors[position]) is not None and tensor.dtype != dtype:
+    """Casts the op's data, and leaves its indices, conditions and bool masks alone."""
+    definition = lookup(op)
+    for position, tensor in enumerate(tensors):
+        if tensor is None or position in definition.own_dtypes:
+            continue
+        is_mask = position in definition.other_dtypes and tensor.dtype == bool
+        if tensor.dtype != dtype and not is_mask:
             tensors[position] = opwire.place("cpu").call("cast", tensor, dtype=dtype)
 
 

@@ -5,6 +5,7 @@ worth of error in the result; what an error of a few ulps in the inputs would do
 and the budget of the op whose cases it borrows, which knows about sums and underflow.
 """
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ def expect_from(
     models = expect_results(op, inputs, attrs, allow)
 
     def call(tensors: list[Any]) -> Results:
-        found = reference.results(function(*_arguments(op, tensors), **attrs))
+        found = reference.results(_called(function, op, tensors, attrs))
         if len(found) != len(models):
             raise TypeError(f"expected {len(models)} results, got {len(found)}")
         if any(each is None for each in found):
@@ -64,7 +65,7 @@ def expect_gradients_from(
 
     def call(tensors: list[Any]) -> Results:
         upstream = reference.upstream(tensors[: len(grads)])
-        found = function(upstream, *_arguments(op, tensors[len(grads) :]), **attrs)
+        found = _called(functools.partial(function, upstream), op, tensors[len(grads) :], attrs)
         found = list(found) if isinstance(found, list | tuple) else [found]
         if len(found) < len(inputs):
             raise InvalidArgument(
@@ -82,10 +83,11 @@ def expect_gradients_from(
     return settle(estimate, dtype, [*grads, *inputs], allow)
 
 
-def _arguments(op: str, tensors: list[Any]) -> list[Any]:
+def _called(function: Callable[..., Any], op: str, tensors: list[Any], attrs: Attrs) -> Any:
     """Copies the tensors, since the function may write to them."""
     copies = [None if each is None else np.array(each) for each in tensors]
-    return [copies] if lookup(op).variadic else copies
+    positional, named = lookup(op).arguments(copies)
+    return function(*positional, **named, **attrs)
 
 
 def _estimates(

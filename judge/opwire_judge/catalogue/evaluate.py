@@ -61,7 +61,13 @@ def expect_gradients(
 
     def estimate(precision: Precision, tensors: list[Any]) -> Sequence[Estimate | None]:
         with _checked(op):
-            return _gradients(reference, precision, tensors, len(grads), complete(reference, attrs))
+            found = _gradients(
+                reference, precision, tensors, len(grads), complete(reference, attrs)
+            )
+        pairs = zip(found, inputs, strict=False)
+        return [
+            each if each is None or x is None else replace(each, dtype=x.dtype) for each, x in pairs
+        ]
 
     return settle(estimate, dtype, _native([*grads, *inputs]), allow, typical)
 
@@ -168,7 +174,9 @@ def _gradients(
     assert reference.gradient is not None
     upstream, inputs = reference.upstream(tensors[:results]), tensors[results:]
     void = not reference.elementwise and not all(
-        np.isfinite(each).all() for each in tensors if each is not None
+        np.isfinite(each).all()
+        for at, each in enumerate(tensors, -results)
+        if each is not None and at not in reference.named_inputs
     )
     estimates = reference.gradient(precision, upstream, *inputs, **attrs)[: len(inputs)]
     coarse = estimates

@@ -9,6 +9,7 @@ from opwire_kernels.program import Shape
 
 from .evaluate import result_specs
 from .families import lookup
+from .families.common import later_dtype
 from .precision import widen
 from .records import Case, Reference
 from .samples.draw import Draw, Sample
@@ -61,7 +62,8 @@ def _case(reference: Reference, draw: Draw, sample: Sample) -> Case:
         inputs.pop()
     upstream = reference.upstream(grads)
     flags = (sample.places_only, sample.typical, sample.reuses_buffers)
-    return Case(reference.name, tuple(inputs), attrs, upstream, sample.label, *flags)
+    features = frozenset(reference.features(*inputs, **attrs)) | later_dtype(draw.dtype)
+    return Case(reference.name, tuple(inputs), attrs, upstream, sample.label, *flags, features)
 
 
 def _upstreams(reference: Reference, draw: Draw, sample: Sample) -> Sequence[Array | None]:

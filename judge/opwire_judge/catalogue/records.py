@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -51,6 +51,8 @@ class Case:
     """Its values are independent and of modest size, so its errors are also judged as a whole."""
     reuses_buffers: bool = False
     """It is also run in buffers that held other contents during the call before."""
+    features: frozenset[str] = frozenset()
+    """What it uses that came after the first release, and that a subject may lack altogether."""
 
     @property
     def grad_outputs(self) -> tuple[Array | None, ...]:
@@ -137,7 +139,7 @@ class Reference:
     samples: Callable[[Draw], Iterator[Sample]]
     elementwise: bool = False
     data: slice = field(default_factory=lambda: slice(None))
-    """Which inputs have the op's dtype; the others are conditions or indices."""
+    """Which inputs have the op's dtype; the others are conditions, indices, or may be wider."""
     has_several_results: bool = False
     """Whether `forward` gives a tuple, and `gradient` takes one as its `grad_output`."""
     variadic: bool = False
@@ -146,6 +148,11 @@ class Reference:
     """Whether fusion must leave each bit of the result alone. An elementwise op's always must."""
     index_limits: Callable[..., Mapping[int, int]] | None = None
     """`index_limits(*shapes, **attrs)` gives, by position, the size that indices must be below."""
+    named_inputs: Mapping[int, str] = field(default_factory=dict)
+    """By position, the last inputs that callers give by name. They are masks: they may hold -inf,
+    and a candidate need not give their gradients."""
+    features: Callable[..., Iterable[str]] = lambda *inputs, **attrs: ()
+    """`features(*inputs, **attrs)` names what a call uses that came after the op's release."""
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -156,6 +163,14 @@ class Reference:
             for each in parameters
             if each.kind is each.KEYWORD_ONLY and each.default is not each.empty
         }
+
+    def arguments(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Flat inputs as a user's function takes them: by position, and by name."""
+        if self.variadic:
+            return [list(inputs)], {}
+        given = {at: x for at, x in enumerate(inputs) if x is not None}
+        named = {name: given[at] for at, name in self.named_inputs.items() if at in given}
+        return list(inputs[: min(self.named_inputs, default=None)]), named
 
     def results(self, returned: Any) -> list[Any]:
         """Each result in what a user's function returned for this op."""

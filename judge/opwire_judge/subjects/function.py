@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,36 +82,41 @@ class FunctionSubject:
 
     def _call(self, each: CasePass, tensors: list[Array | None]) -> list[Any]:
         case, reference = each.case, catalogue.lookup(each.case.op)
+        attrs = {**reference.arguments(tensors[: len(case.inputs)])[1], **case.attrs}
         if not each.backward:
             inputs = self._arguments(self._function, case.op, tensors)
-            return reference.results(self._function(*inputs, **case.attrs))
+            return reference.results(self._function(*inputs, **attrs))
         assert self._vjp is not None
         # A candidate's own `.vjp` takes its inputs as the candidate does.
         model = getattr(self._vjp, "__self__", None) is self._function and self._function
         inputs = self._arguments(model or self._vjp, case.op, tensors[: len(case.inputs)])
         upstream = reference.upstream(tensors[len(case.inputs) :])
-        return _per_input(self._vjp(upstream, *inputs, **case.attrs), case.inputs)
+        return _per_input(
+            self._vjp(upstream, *inputs, **attrs), case.inputs, reference.named_inputs
+        )
 
     def _arguments(self, function: Function, op: str, inputs: list[Any]) -> list[Any]:
         """A variadic op's tensors go as one list, unless the function takes `*inputs`."""
         if not catalogue.lookup(op).variadic:
+            inputs = catalogue.lookup(op).arguments(inputs)[0]
             while inputs[-1] is None:
                 inputs = inputs[:-1]
             return inputs
         dtype = inputs[0].dtype
         if dtype not in self._forwards_list:
-            self._forwards_list[dtype] = _forwards_list(self._function, dtype)
+            self._forwards_list[dtype] = _forwards_list(self._function, op, dtype)
         return (
             inputs if _takes_any_number(function) and not self._forwards_list[dtype] else [inputs]
         )
 
 
-def _forwards_list(function: Function, dtype: DType) -> bool:
+def _forwards_list(function: Function, op: str, dtype: DType) -> bool:
     """Finds out by a trial call whether `function` hands `*args` on to a function of one list."""
     if not _takes_any_number(function):
         return False
+    pair = [np.ones(2, dtype), np.ones(2, dtype)]
     try:
-        return bool(_snapshot(function([np.ones(2, dtype), np.ones(2, dtype)])).shape == (4,))
+        return bool(_snapshot(function(pair)).shape == catalogue.expect(op, pair, {}).values.shape)
     except (Exception, SystemExit):
         return False
 
@@ -124,12 +129,15 @@ def _takes_any_number(function: Function) -> bool:
     return any(each.kind is each.VAR_POSITIONAL for each in parameters)
 
 
-def _per_input(returned: Any, inputs: Sequence[Array | None]) -> list[Any]:
-    """One gradient per input. Those after the last floating-point input may be left out."""
+def _per_input(
+    returned: Any, inputs: Sequence[Array | None], optional: Collection[int]
+) -> list[Any]:
+    """One gradient per input. The last may be left out, if `optional` or not of floats."""
     grads = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(grads) == 1 and isinstance(grads[0], tuple | list):
         grads = list(grads[0])
     needed = [tensor is not None and tensor.dtype in ALL_FLOATS for tensor in inputs]
+    needed = [need and (at < len(grads) or at not in optional) for at, need in enumerate(needed)]
     if any(needed[len(grads) :]):
         raise TypeError(f"expected one gradient per input, {len(inputs)} in all, got {len(grads)}")
     return [grads[position] if need else None for position, need in enumerate(needed)]

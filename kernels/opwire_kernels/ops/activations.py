@@ -68,6 +68,29 @@ def softplus(x: Value) -> Value:
 
 
 @op(FLOATS)
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))`."""
+    gate = TANH(softplus(x))
+    return with_gradient(
+        x * gate, [x], lambda g: [g * (gate + x * (sigmoid(x) * (1 - gate * gate)))]
+    )
+
+
+@op(FLOATS)
+def hardsigmoid(x: Value) -> Value:
+    """`clip(x + 3, 0, 6) / 6`. The gradient at -3 and 3 is 0."""
+    y = MINIMUM(MAXIMUM(x + 3, 0), 6) / 6
+    return with_gradient(y, [x], lambda g: [WHERE(ABS(x) < 3, g / 6, 0)])
+
+
+@op(FLOATS)
+def hardswish(x: Value) -> Value:
+    """`x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3."""
+    slope = WHERE(x <= -3, 0, WHERE(x < 3, x / 3 + 0.5, 1))
+    return with_gradient(x * hardsigmoid(x), [x], lambda g: [g * slope])
+
+
+@op(FLOATS)
 def gelu(x: Value, approximate: Approximation = "none") -> Value:
     """`x` times the normal distribution function of `x`, or its `"tanh"` approximation."""
     if approximate == "none":

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -100,6 +100,21 @@ def _one_or_pair(value: Any, least: int) -> tuple[int, int]:
     return _pair(value if _is_sequence(value) else (value, value), least)
 
 
+def _single(value: Any, least: int) -> int:
+    (only,) = value if _is_sequence(value) else (value,)
+    return _integer(only, least)
+
+
+def _lengths(value: Any) -> int | tuple[int, ...]:
+    return tuple(_integer(x, 0) for x in value) if _is_sequence(value) else _integer(value, 0)
+
+
+def _real_within(value: Any, least: float, most: float) -> float:
+    if not least <= _real(value) <= most:
+        raise ValueError
+    return _real(value)
+
+
 def _choice(*choices: str, any_case: bool = False) -> AttributeType:
     def convert(value: Any) -> str:
         if not isinstance(value, str):
@@ -137,14 +152,32 @@ _WIDTHS = AttributeType(
     lambda value: _each(value, lambda width: _pair(width, 0)),
 )
 
+_COUNT = AttributeType("a positive integer", "int", lambda v: _integer(v, 1))
+_NATURAL = AttributeType("an integer of 0 or more", "int", lambda v: _integer(v, 0))
+_CAP = AttributeType(
+    "a positive number that float32 holds", "float", lambda v: _real_within(v, 2.0**-126, 2.0**127)
+)
+_FRACTION = AttributeType("a number from 0 to 1", "float", lambda v: _real_within(v, 0, 1))
+_LENGTHS = AttributeType(
+    "an integer of 0 or more, or a sequence of them", "int | Sequence[int]", _lengths
+)
+
 Axis: TypeAlias = Annotated[int, _INTEGER]
 OptionalAxis: TypeAlias = Annotated[int | None, _INTEGER.or_none()]
 Axes: TypeAlias = Annotated[int | tuple[int, ...] | None, _INTEGERS.or_none()]
 Permutation: TypeAlias = Annotated[tuple[int, ...] | None, _SIZES.or_none()]
 Sizes: TypeAlias = Annotated[tuple[int, ...], _SIZES]
-Count: TypeAlias = Annotated[
-    int, AttributeType("a positive integer", "int", lambda v: _integer(v, 1))
-]
+Integer: TypeAlias = Annotated[int, _INTEGER]
+OptionalInteger: TypeAlias = Annotated[int | None, _INTEGER.or_none()]
+Natural: TypeAlias = Annotated[int, _NATURAL]
+Count: TypeAlias = Annotated[int, _COUNT]
+OptionalCount: TypeAlias = Annotated[int | None, _COUNT.or_none()]
+Lengths: TypeAlias = Annotated[int | tuple[int, ...], _LENGTHS]
+Step: TypeAlias = Annotated[int, replace(_COUNT, convert=lambda v: _single(v, 1))]
+Margin: TypeAlias = Annotated[int, replace(_NATURAL, convert=lambda v: _single(v, 0))]
+"""This and `Step` are for one axis, and may come as a sequence of one, as in PyTorch."""
+Fraction: TypeAlias = Annotated[float, _FRACTION]
+OptionalCap: TypeAlias = Annotated[float | None, _CAP.or_none()]
 Flag: TypeAlias = Annotated[bool, AttributeType("True or False", "bool", _flag)]
 Real: TypeAlias = Annotated[float, _REAL]
 OptionalReal: TypeAlias = Annotated[float | None, _REAL.or_none()]
@@ -163,3 +196,5 @@ ChannelFormat: TypeAlias = Annotated[str, _choice("NCHW", "NHWC", "NCDHW", any_c
 ImageFormat: TypeAlias = Annotated[str, _choice("NCHW", "NHWC", any_case=True)]
 Approximation: TypeAlias = Annotated[str, _choice("none", "tanh")]
 LossReduction: TypeAlias = Annotated[str, _choice("mean", "sum", "none")]
+SignalFormat: TypeAlias = Annotated[str, _choice("NCL", "NLC", any_case=True)]
+Interpolation: TypeAlias = Annotated[str, _choice("nearest", "bilinear")]

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 from ..dtypes import FLOATS
 from ..errors import InvalidArgument
-from ..primitives.base import BARRIER, Value, with_gradient
+from ..primitives.base import BARRIER, Value, constant, with_gradient
 from ..primitives.library import batched_matmul
 from ..primitives.movement import AGAIN, assembled, sliced
 from ..primitives.windows import Slides, folded, windows
-from ..program import Shape
-from .attributes import Count, ImageFormat, Padding, Pair
-from .images import slides_over
+from ..program import Shape, as_shape
+from .attributes import Count, ImageFormat, Margin, Padding, Pair, SignalFormat, Step
+from .images import image_axes, pair, slides_over
 from .layers import along
 from .registry import op
 
@@ -127,13 +127,13 @@ class _Convolution:
         return self._joined(pieces, cuts, down.places)
 
     def gradients(self, g: Value) -> list[Value]:
-        found = [self._by_image(g), self._by_weight(g)]
+        found = [self.by_image(g), self.by_weight(g)]
         if self.bias:
             others = (axis for axis in range(4) if self.whole.data_format[axis] != "C")
             found.append(AGAIN(g).sum(*others).reshape(self.bias.shape))
         return found
 
-    def _by_weight(self, g: Value) -> Value:
+    def by_weight(self, g: Value) -> Value:
         most = math.inf if self.whole.is_direct else PIECE_ELEMENTS
         cuts = self._cuts(self.whole.slides[0].places, most)
         x = AGAIN(self.x) if len(cuts) > 1 else self.x
@@ -144,7 +144,7 @@ class _Convolution:
         # Each running total is stored, or all the shares would wait for one fused addition.
         return functools.reduce(lambda total, share: BARRIER(total + share), shares)
 
-    def _by_image(self, g: Value) -> Value:
+    def by_image(self, g: Value) -> Value:
         """Each piece is some rows of x, with all the windows that touch them."""
         down = self.whole.slides[0]
         cuts, pieces = self._cuts(self.x.shape[down.axis], PIECE_ELEMENTS), []
@@ -189,6 +189,21 @@ def _shares(count: int, most: int) -> list[range]:
     return [range(count * run // runs, count * (run + 1) // runs) for run in range(runs)]
 
 
+def _check_channels(x: Value, weight: Value, groups: int, data_format: str) -> None:
+    filters, channels = weight.shape[:2]
+    if x.shape[data_format.index("C")] != channels * groups or filters % groups:
+        raise InvalidArgument(
+            f"expected {channels * groups} channels in x, and filters that divide among "
+            f"{groups} group(s), got x {x.shape} ({data_format}) and weight {weight.shape}"
+        )
+
+
+def _whole(x: Value, weight: Value, groups: int, data_format: str, slides: Slides) -> _Piece:
+    sizes = dict(zip(_WEIGHT, (groups, weight.shape[0] // groups, *weight.shape[1:]), strict=True))
+    sizes.update(N=x.shape[0], H=slides[0].places, W=slides[1].places)
+    return _Piece(sizes, data_format, slides)
+
+
 @op(FLOATS)
 def conv2d(
     x: Value,
@@ -206,15 +221,102 @@ def conv2d(
     """
     if weight.ndim != 4:
         raise InvalidArgument(f"expected weight of rank 4 (OIHW), got shape {weight.shape}")
-    filters, channels, height, width = weight.shape
-    down, across = slides = slides_over(x, data_format, (height, width), stride, padding, dilation)
-    if x.shape[data_format.index("C")] != channels * groups or filters % groups:
-        raise InvalidArgument(
-            f"expected {channels * groups} channels in x, and filters that divide among "
-            f"{groups} group(s), got x {x.shape} ({data_format}) and weight {weight.shape}"
-        )
-    sizes = dict(zip(_WEIGHT, (groups, filters // groups, channels, height, width), strict=True))
-    sizes.update(N=x.shape[0], H=down.places, W=across.places)
-    convolution = _Convolution(x, weight, bias, _Piece(sizes, data_format, slides))
+    size = weight.shape[2], weight.shape[3]
+    slides = slides_over(x, data_format, size, stride, padding, dilation)
+    _check_channels(x, weight, groups, data_format)
+    convolution = _Convolution(x, weight, bias, _whole(x, weight, groups, data_format, slides))
     inputs = [each for each in (x, weight, bias) if each]
     return with_gradient(convolution.forward(), inputs, convolution.gradients)
+
+
+@op(FLOATS)
+def conv1d(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Step = 1,
+    padding: Margin = 0,
+    dilation: Step = 1,
+    groups: Count = 1,
+    data_format: SignalFormat = "NCL",
+) -> Value:
+    """Cross-correlation of signals with `weight`, which is (out, in / groups, length).
+
+    >>> ow.conv1d([[[1.0, 2.0, 3.0]]], [[[1.0, 10.0]]])
+    """
+    axis = data_format.index("L")
+    if not (x.ndim == weight.ndim == 3) or not (
+        0 <= dilation * (weight.shape[2] - 1) < x.shape[axis] + 2 * padding
+    ):
+        raise InvalidArgument(
+            f"expected x ({data_format}) and weight of rank 3, with a window that fits the padded "
+            f"signal, got {x.shape} and {weight.shape}"
+        )
+    _check_channels(x, weight, groups, data_format)
+    if bias:
+        along(weight, 0, "bias", bias)
+    image = x.reshape([*x.shape[:axis], 1, *x.shape[axis:]])
+    kernel = weight.reshape([*weight.shape[:2], 1, weight.shape[2]])
+    geometry = (1, stride), (0, padding), (1, dilation)
+    y = conv2d(image, kernel, bias, *geometry, groups, data_format.replace("L", "HW"))
+    return y.reshape(y.shape[:axis] + y.shape[axis + 1 :])
+
+
+def _transposed_shape(
+    x: Value, weight: Value, groups: int, data_format: str, *geometry: Pair
+) -> Shape:
+    axes, channels = image_axes(x, data_format), data_format.index("C")
+    given = f"got x {x.shape} ({data_format}) and weight {weight.shape}"
+    if weight.ndim != 4 or weight.shape[0] != x.shape[channels] or weight.shape[0] % groups:
+        raise InvalidArgument(
+            f"expected weight (in, out / groups, height, width), with x's channels divided among "
+            f"{groups} group(s), {given}"
+        )
+    shape = list(x.shape)
+    shape[channels] = weight.shape[1] * groups
+    for axis, size, *steps in zip(axes, weight.shape[2:], *map(pair, geometry), strict=True):
+        stride, padding, extra, dilation = steps
+        if extra >= max(stride, dilation):
+            raise InvalidArgument(
+                f"expected output_padding below the stride or the dilation, not {extra}, {given}"
+            )
+        shape[axis] = (x.shape[axis] - 1) * stride + dilation * (size - 1) + 1 + extra - 2 * padding
+        if min(shape[axis], x.shape[axis], size) < 1:
+            raise InvalidArgument(f"expected image, window and result of at least 1 by 1, {given}")
+    return as_shape(shape)
+
+
+@op(FLOATS)
+def conv_transpose2d(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Pair = 1,
+    padding: Padding = 0,
+    output_padding: Padding = 0,
+    groups: Count = 1,
+    dilation: Pair = 1,
+    data_format: ImageFormat = "NCHW",
+) -> Value:
+    """The adjoint of `conv2d` in its image. `weight` is (in, out / groups, height, width).
+
+    `padding` is cut from each side of the result, and `output_padding` is added at its ends.
+
+    >>> ow.conv_transpose2d([[[[1.0, 2.0]]]], [[[[1.0, 10.0]]]], stride=2)
+    """
+    geometry = stride, padding, output_padding, dilation
+    blank = constant(0, _transposed_shape(x, weight, groups, data_format, *geometry), x.dtype)
+    size = weight.shape[2], weight.shape[3]
+    # The output's padding may leave room for more windows than x has elements.
+    down, across = (
+        slide._replace(places=x.shape[slide.axis])
+        for slide in slides_over(blank, data_format, size, stride, padding, dilation)
+    )
+    whole = _whole(x, weight, groups, data_format, (down, across))
+
+    def gradients(g: Value) -> list[Value]:
+        adjoint = _Convolution(g, weight, None, whole)
+        return [adjoint.forward(), adjoint.by_weight(x)]
+
+    y = with_gradient(_Convolution(blank, weight, None, whole).by_image(x), [x, weight], gradients)
+    return y + along(y, data_format.index("C"), "bias", bias) if bias else y

@@ -142,3 +142,30 @@ def pow_(a: Value, b: Value) -> Value:
 def atan2(a: Value, b: Value) -> Value:
     """The angle of the point with ordinate `a` and abscissa `b`, in [-pi, pi]."""
     return each.ATAN2(a, b)
+
+
+@op(FLOATS)
+def asinh(x: Value) -> Value:
+    """Inverse hyperbolic sine."""
+    return each.ASINH(x)
+
+
+@op(FLOATS)
+def acosh(x: Value) -> Value:
+    """Inverse hyperbolic cosine; NaN below 1.
+
+    >>> ow.acosh([1.0, 2.0])
+    """
+    return each.ACOSH(x)
+
+
+@op(FLOATS)
+def atanh(x: Value) -> Value:
+    """Inverse hyperbolic tangent; NaN outside [-1, 1]."""
+    return each.ATANH(x)
+
+
+@op(FLOATS)
+def erfc(x: Value) -> Value:
+    """`1 - erf(x)`, accurate for large `x`."""
+    return each.ERFC(x)

@@ -4,15 +4,15 @@ import functools
 import math
 import operator
 
-from ..dtypes import FLOATS, NUMBERS
+from ..dtypes import FLOATS, INT64, NUMBERS
 from ..errors import InvalidArgument
 from ..primitives.base import Value, with_gradient
-from ..primitives.elementwise import EQUAL, EXP, LOG, MAXIMUM, RSQRT, WHERE
+from ..primitives.elementwise import EQUAL, EXP, LOG, MAXIMUM, NOT_EQUAL, RSQRT, WHERE
 from ..primitives.library import checked_indices, iota
 from ..primitives.movement import AGAIN, sliced
 from . import reductions
-from .attributes import ChannelFormat, LossReduction, Real
-from .registry import Indices, op
+from .attributes import ChannelFormat, Count, Fraction, LossReduction, OptionalInteger, Real
+from .registry import Indices, Parameter, Statistic, op
 
 _LONG_ROW = 2**17
 """Neither registers nor a cache hold such rows, so each pass over it is another read."""
@@ -90,6 +90,17 @@ def _normalised(
     return with_gradient(_affine(y, axis, weight, bias), inputs, gradient)
 
 
+def _standardised(x: Value, axes: tuple[int, ...], eps: float) -> Value:
+    """`x` with a mean of 0 and a variance of 1 over `axes`."""
+
+    def average(value: Value) -> Value:
+        return reductions.mean(value, axes, keepdims=True)
+
+    scale = RSQRT(reductions.var(x, axes, keepdims=True) + eps)
+    y = reductions.centred(x, axes) * scale
+    return with_gradient(y, [x], lambda g: [scale * (g - average(g) - y * average(g * y))])
+
+
 @op(NUMBERS)
 def bias_add(x: Value, bias: Value, data_format: ChannelFormat = "NCHW") -> Value:
     """Adds `bias` along the channel axis: the last for `"NHWC"`, else axis 1.
@@ -101,14 +112,14 @@ def bias_add(x: Value, bias: Value, data_format: ChannelFormat = "NCHW") -> Valu
 
 @op(FLOATS)
 def layer_norm(
-    x: Value, weight: Value | None = None, bias: Value | None = None, eps: Real = 1e-5
+    x: Value, weight: Parameter = None, bias: Parameter = None, eps: Real = 1e-5
 ) -> Value:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axis."""
     return _normalised(x, weight, bias, eps, centre=True)
 
 
 @op(FLOATS)
-def rms_norm(x: Value, weight: Value | None = None, eps: Real = 1e-5) -> Value:
+def rms_norm(x: Value, weight: Parameter = None, eps: Real = 1e-5) -> Value:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis."""
     return _normalised(x, weight, None, eps, centre=False)
 
@@ -116,10 +127,10 @@ def rms_norm(x: Value, weight: Value | None = None, eps: Real = 1e-5) -> Value:
 @op(FLOATS)
 def batch_norm(
     x: Value,
-    mean: Value,
-    var: Value,
-    weight: Value | None = None,
-    bias: Value | None = None,
+    mean: Statistic,
+    var: Statistic,
+    weight: Parameter = None,
+    bias: Parameter = None,
     eps: Real = 1e-5,
     data_format: ChannelFormat = "NCHW",
 ) -> Value:
@@ -133,8 +144,80 @@ def batch_norm(
 
 
 @op(FLOATS)
-def cross_entropy(logits: Value, labels: Indices, reduction: LossReduction = "mean") -> Value:
+def batch_norm_train(
+    x: Value,
+    weight: Parameter = None,
+    bias: Parameter = None,
+    eps: Real = 1e-5,
+    data_format: ChannelFormat = "NCHW",
+) -> tuple[Value, Value, Value]:
+    """`batch_norm` by the batch's statistics: the result, mean and biased variance.
+
+    >>> ow.batch_norm_train([[1.0], [5.0]], eps=0.0)
+    """
+    axis = _channel_axis(x, data_format)
+    others = tuple(each for each in range(x.ndim) if each != axis)
+    y = _affine(_standardised(x, others, eps), axis, weight, bias)
+    return y, reductions.mean(x, others), reductions.var(x, others)
+
+
+@op(FLOATS)
+def group_norm(
+    x: Value,
+    weight: Parameter = None,
+    bias: Parameter = None,
+    groups: Count = 1,
+    eps: Real = 1e-5,
+    data_format: ChannelFormat = "NCHW",
+) -> Value:
+    """Normalises each sample's groups of channels. `weight` and `bias` are per channel.
+
+    >>> ow.group_norm([[1.0, 3.0, 10.0, 50.0]], groups=2, eps=0.0)
+    """
+    axis = _channel_axis(x, data_format)
+    if x.shape[axis] % groups:
+        raise InvalidArgument(
+            f"expected channels that divide among {groups} groups, got shape {x.shape} "
+            f"({data_format})"
+        )
+    count, width = x.shape[0], x.shape[axis] // groups
+    before, after = math.prod(x.shape[1:axis]), math.prod(x.shape[axis + 1 :])
+    y = _standardised(x.reshape([count, before, groups, width * after]), (1, 3), eps)
+    return _affine(y.reshape(x.shape), axis, weight, bias)
+
+
+def _row_losses(logits: Value, labels: Value, smoothing: float) -> Value:
+    rows, classes = logits.shape
+    positions = iota(classes)
+    labels = checked_indices(labels, classes, False, "cross_entropy: label", positions.dtype)
+    labels = labels.reshape([rows, 1])
+    top, _, total = reductions.exponentials(logits, (1,))
+    gap = WHERE(EQUAL(positions, labels), logits, 0).sum(1) - top
+    if smoothing:
+        gap = gap * (1 - smoothing) + reductions.mean(logits - top, 1, keepdims=True) * smoothing
+
+    def gradient(g: Value) -> list[Value]:
+        spread = EXP(AGAIN(logits) - AGAIN(top)) * (g / total)
+        if smoothing:
+            spread, g = spread - g * (smoothing / max(classes, 1)), g * (1 - smoothing)
+        return [WHERE(EQUAL(positions, AGAIN(labels)), spread - g, spread)]
+
+    return with_gradient(LOG(total) - gap, [logits], gradient).reshape([rows])
+
+
+@op(FLOATS)
+def cross_entropy(
+    logits: Value,
+    labels: Indices,
+    reduction: LossReduction = "mean",
+    *,
+    ignore_index: OptionalInteger = None,
+    label_smoothing: Fraction = 0.0,
+) -> Value:
     """The negative log-probability of `labels` (N,) under the softmax of `logits` (N, C).
+
+    A row whose label is `ignore_index` has a loss of 0, and the mean does not count it.
+    `label_smoothing` is the share of the target that is spread evenly over all classes.
 
     >>> ow.cross_entropy([[0.0, 0.0], [3.0, 1.0]], [1, 0])
     """
@@ -142,18 +225,13 @@ def cross_entropy(logits: Value, labels: Indices, reduction: LossReduction = "me
         raise InvalidArgument(
             f"expected logits (N, C) and labels (N,), got {logits.shape} and {labels.shape}"
         )
-    rows, classes = logits.shape
-    positions = iota(classes)
-    labels = checked_indices(labels, classes, False, "cross_entropy: label", positions.dtype)
-    labels = labels.reshape([rows, 1])
-    top, _, total = reductions.exponentials(logits, (1,))
-    picked = WHERE(EQUAL(positions, labels), logits, 0).sum(1)
-
-    def gradient(g: Value) -> list[Value]:
-        spread = EXP(AGAIN(logits) - AGAIN(top)) * (g / total)
-        return [WHERE(EQUAL(positions, AGAIN(labels)), spread - g, spread)]
-
-    losses = with_gradient(LOG(total) - (picked - top), [logits], gradient).reshape([rows])
+    count: Value | int = labels.size
+    if ignore_index is None:
+        losses = _row_losses(logits, labels, label_smoothing)
+    else:
+        kept = NOT_EQUAL(labels.astype(INT64), ignore_index)
+        losses = WHERE(kept, _row_losses(logits, WHERE(kept, labels, 0), label_smoothing), 0)
+        count = reductions.sum_(kept).astype(logits.dtype)
     if reduction == "none":
         return losses
-    return reductions.mean(losses) if reduction == "mean" else reductions.sum_(losses)
+    return reductions.sum_(losses) / count if reduction == "mean" else reductions.sum_(losses)

@@ -44,3 +44,22 @@ def matmul(a: Value, b: Value) -> Value:
             stacked(b, batch),
         )
     return batched_matmul(left, right).reshape(batch + a.shape[-2:-1] + b.shape[1:][-1:])
+
+
+@op(FLOATS)
+def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
+    """`x @ weight.T + bias`, for `x` (..., in) and `weight` (out, in).
+
+    >>> ow.linear([[1.0, 2.0]], [[1.0, 10.0], [0.0, 1.0]], [0.5, 0.5])
+    """
+    if x.ndim == 0 or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[-1]:
+        raise InvalidArgument(
+            f"expected x (..., in) and weight (out, in), got {x.shape} and {weight.shape}"
+        )
+    if bias and bias.shape != weight.shape[:-1]:
+        raise InvalidArgument(
+            f"expected bias of shape {weight.shape[:-1]} for weight {weight.shape}, "
+            f"got {bias.shape}"
+        )
+    y = matmul(x, weight.transpose(*reversed(range(weight.ndim))))
+    return y + bias if bias else y

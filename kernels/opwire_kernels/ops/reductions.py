@@ -7,6 +7,7 @@ from ..errors import InvalidArgument
 from ..primitives.base import STOP_GRADIENT, Reduction, Value, with_gradient
 from ..primitives.elementwise import ABS, EQUAL, EXP, LOG, NOT_EQUAL, WHERE
 from ..primitives.library import iota, scan
+from ..primitives.movement import flipped, shifted
 from ..primitives.reductions import ALL, ANY, EXP_SUM, FIRST, MAX, MIN, PROD, SUM
 from .attributes import Axes, Axis, Flag, OptionalAxis, Real
 from .axes import count, dropped, one_axis, reduced_axes
@@ -103,13 +104,18 @@ def argmin(x: Value, axis: OptionalAxis = None, keepdims: Flag = False) -> Value
 
 
 @op(NUMBERS)
-def cumsum(x: Value, axis: Axis = -1) -> Value:
+def cumsum(x: Value, axis: Axis = -1, *, reverse: Flag = False, exclusive: Flag = False) -> Value:
     """Running sums along `axis`. Integers give int64.
+
+    With `reverse` they run from the end. With `exclusive` each leaves its own element out.
 
     >>> ow.cumsum([[1.0, 5.0], [3.0, 2.0]], axis=1)
     """
     x = x.reshape(x.shape or [1])
-    return scan(_accumulable(x), one_axis(x, axis), SUM)
+    axis = one_axis(x, axis)
+    turned = [axis] * reverse
+    x = flipped(x, *turned)
+    return flipped(scan(_accumulable(shifted(x, axis, int(exclusive), 0)), axis, SUM), *turned)
 
 
 @op(FLOATS)

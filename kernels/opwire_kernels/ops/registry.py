@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, get_args, get_origin
 
 from ..dtypes import BOOL, FLOAT32, INT32, INT64, NAMES, DType, compute_dtype, is_half
 from ..errors import InvalidArgument, OpwireError, UnknownOp, UnsupportedDtype, brief, suggestion
@@ -10,9 +10,20 @@ from ..primitives.base import Value, working_for
 from ..program import Attrs, as_shape
 from .attributes import AttributeType
 
+
+class _Also(NamedTuple):
+    """Dtypes that a tensor may have beside the op's. Float32 goes only with a half type."""
+
+    dtypes: tuple[DType, ...]
+
+
 # A tensor annotated `Value` carries the op's dtype. These have dtypes of their own.
 Condition: TypeAlias = Annotated[Value, (BOOL,)]
 Indices: TypeAlias = Annotated[Value, (INT64, INT32)]
+
+Statistic: TypeAlias = Annotated[Value, _Also((FLOAT32,))]
+Parameter: TypeAlias = Annotated[Value | None, _Also((FLOAT32,))]
+Mask: TypeAlias = Annotated[Value | None, _Also((BOOL, FLOAT32))]
 
 Definition = TypeVar("Definition", bound=Callable[..., Value | tuple[Value, ...]])
 
@@ -35,18 +46,27 @@ class Op:
         self.kinds: dict[str, AttributeType] = {}
         self.own_dtypes: dict[int, tuple[DType, ...]] = {}
         """By position, the dtypes of the tensors that do not carry the op's."""
-        tensors = []
+        self.other_dtypes: dict[int, tuple[DType, ...]] = {}
+        """By position, what a tensor may have in place of the op's dtype."""
+        tensors: list[inspect.Parameter] = []
         parameters = inspect.signature(definition).parameters.values()
-        for position, parameter in enumerate(parameters):
+        self.parameters = tuple(parameter.name for parameter in parameters)
+        """In the order in which callers give them."""
+        self.added = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        """Those that came after the op's release. At their defaults they are never sent."""
+        for parameter in parameters:
             annotation = parameter.annotation
             note = get_args(annotation)[1] if get_origin(annotation) is Annotated else None
             if isinstance(note, AttributeType):
                 self.kinds[parameter.name] = note
                 continue
+            if isinstance(note, _Also):
+                self.other_dtypes[len(tensors)] = note.dtypes
+            elif note:
+                self.own_dtypes[len(tensors)] = note
             tensors.append(parameter)
-            if note:
-                self.own_dtypes[position] = note
         self.tensors = tuple(tensor.name for tensor in tensors)
+        self._leading = sum(name not in self.added for name in self.tensors)
         self.required = sum(tensor.default is tensor.empty for tensor in tensors)
         self.variadic = get_origin(tensors[0].annotation) is list
         self.attributes = tuple(self.kinds)
@@ -59,14 +79,21 @@ class Op:
 
     @property
     def signature(self) -> str:
-        """Such as `softmax(x; axis=-1)`: tensors, then attributes."""
-        optional = [f"{name}=None" for name in self.tensors[self.required :]]
+        """Such as `softmax(x; axis=-1)`: tensors, then attributes and any added tensor."""
+        optional = [f"{name}=None" for name in self.tensors[self.required : self._leading]]
         tensors = ", ".join([*self.tensors[: self.required], *optional])
         attributes = ", ".join(
-            f"{name}={self.defaults[name]!r}" if name in self.defaults else name
-            for name in self.attributes
+            name if name in self._required_attributes else f"{name}={self.defaults.get(name)!r}"
+            for name in self.parameters[self._leading :]
         )
         return f"{self.name}({'; '.join(filter(None, [tensors, attributes]))})"
+
+    def arguments(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """A job's flat tensors as a call takes them: by position, and by name."""
+        if self.variadic:
+            return [list(tensors)], {}
+        named = zip(self.tensors[self._leading :], tensors[self._leading :], strict=False)
+        return list(tensors[: self._leading]), {name: x for name, x in named if x is not None}
 
     def describe(self) -> dict[str, Any]:
         """The op as JSON."""
@@ -101,6 +128,9 @@ class Op:
                     raise InvalidArgument(f"expected the attribute {name!r}, got none")
         except OpwireError as error:
             raise self.blame(error) from None
+        for name in self.added:
+            if name in checked and checked[name] == self.defaults[name]:
+                del checked[name]
         return checked
 
     def _kind(self, name: str) -> AttributeType:
@@ -129,7 +159,8 @@ class Op:
         widen = self._widen and is_half(dtype)
         if widen:
             tensors = [x and x.astype(compute_dtype(x.dtype)) for x in tensors]
-        result = self._definition(*([tensors] if self.variadic else tensors), **attrs)
+        positional, named = self.arguments(tensors)
+        result = self._definition(*positional, **named, **attrs)
         results = result if self.has_several_results else [result]
         return [y.astype(dtype) if widen and y.dtype == FLOAT32 else y for y in results]
 
@@ -152,7 +183,7 @@ class Op:
         for position, tensor in enumerate(tensors):
             if position in self.own_dtypes and tensor:
                 _check_dtype(self.tensors[position], tensor.dtype, self.own_dtypes[position])
-            elif tensor:
+            elif tensor and not self._is_other_dtype(position, tensor.dtype, tensors[0]):
                 data[tensor.dtype] = None
         dtype, *others = data
         if others:
@@ -162,6 +193,10 @@ class Op:
             )
         _check_dtype("a dtype", dtype, self.dtypes)
         return dtype
+
+    def _is_other_dtype(self, position: int, dtype: DType, first: Value | None) -> bool:
+        is_beside_half = first is not None and is_half(first.dtype)
+        return dtype in self.other_dtypes.get(position, ()) and (is_beside_half or dtype != FLOAT32)
 
 
 def _check_dtype(what: str, dtype: DType, allowed: Sequence[DType]) -> None:

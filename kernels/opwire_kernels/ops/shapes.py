@@ -1,17 +1,32 @@
-"""Ops that arrange elements and compute nothing, so half types are not widened."""
+"""Ops that arrange elements and compute nothing."""
 
 import math
 
 from ..dtypes import ALL
 from ..errors import InvalidArgument, brief
 from ..primitives.base import Value
-from ..primitives.library import checked_indices, gather
-from ..primitives.movement import flipped, joined, padded, sliced
+from ..primitives.elementwise import WHERE
+from ..primitives.library import checked_indices, gather, iota
+from ..primitives.movement import flipped, joined, padded, parted, sliced
 from ..program import as_shape
 from ..scalars import scalar_tensor
-from .attributes import Axes, Axis, Bounds, OptionalBounds, Permutation, Scalar, Sizes, Widths
+from .attributes import (
+    Axes,
+    Axis,
+    Bounds,
+    Integer,
+    Lengths,
+    OptionalBounds,
+    Permutation,
+    Scalar,
+    Sizes,
+    Widths,
+)
 from .axes import one_axis, some_axes
 from .registry import Indices, op
+
+_MOST_PIECES = 2**14
+"""Each result takes time to plan, which no limit on sizes would bound."""
 
 
 @op(ALL, widen=False)
@@ -75,6 +90,91 @@ def concat(xs: list[Value], axis: Axis = 0) -> Value:
         shapes = brief([x.shape for x in xs], 200)
         raise InvalidArgument(f"expected shapes that differ only along axis {axis}, got {shapes}")
     return joined(xs, axis)
+
+
+@op(ALL, widen=False)
+def stack(xs: list[Value], axis: Axis = 0) -> Value:
+    """Joins a list of tensors of one shape along a new `axis`.
+
+    >>> ow.stack([[1, 2], [3, 4]], axis=1)
+    """
+    shape = xs[0].shape
+    if any(x.shape != shape for x in xs):
+        raise InvalidArgument(f"expected equal shapes, got {brief([x.shape for x in xs], 200)}")
+    if not -len(shape) - 1 <= axis <= len(shape):
+        raise InvalidArgument(
+            f"expected an axis from {-len(shape) - 1} to {len(shape)} for tensors of shape "
+            f"{shape}, got axis {axis}"
+        )
+    axis %= len(shape) + 1
+    return joined([x.reshape([*shape[:axis], 1, *shape[axis:]]) for x in xs], axis)
+
+
+@op(ALL, widen=False)
+def split(x: Value, sizes: Lengths, axis: Axis = 0) -> tuple[Value, ...]:
+    """A tuple of pieces along `axis`: of these `sizes`, or of one size until the last.
+
+    >>> ow.split([1, 2, 3, 4, 5], [2, 3])
+    """
+    axis = one_axis(x, axis)
+    length = x.shape[axis]
+    starts = range(0, length or 1, sizes or length or 1) if isinstance(sizes, int) else sizes
+    if not 1 <= len(starts) <= _MOST_PIECES:
+        raise InvalidArgument(
+            f"expected 1 to {_MOST_PIECES} pieces of shape {x.shape}, got {len(starts)}"
+        )
+    lengths = [min(sizes, length - at) for at in starts] if isinstance(sizes, int) else sizes
+    if sum(lengths) != length:
+        raise InvalidArgument(
+            f"expected sizes that add up to {length}, the size of axis {axis} of shape {x.shape}, "
+            f"got {brief(sizes)}"
+        )
+    return tuple(parted(x, axis, lengths))
+
+
+@op(ALL, widen=False)
+def tile(x: Value, reps: Sizes) -> Value:
+    """Repeats the whole of `x`, `reps` times along each of the last axes.
+
+    >>> ow.tile([1, 2], (2, 2))
+    """
+    if min(reps, default=0) < 0:
+        raise InvalidArgument(f"expected reps of 0 or more for shape {x.shape}, got {reps}")
+    sizes, reps = (1,) * (len(reps) - x.ndim) + x.shape, (1,) * (x.ndim - len(reps)) + reps
+    pairs = list(zip(reps, sizes, strict=True))
+    shape = as_shape(map(math.prod, pairs))
+    apart = x.reshape(n for size in sizes for n in (1, size))
+    return apart.broadcast_to(tuple(n for pair in pairs for n in pair)).reshape(shape)
+
+
+def _diagonals(x: Value, k: int) -> tuple[Value, int]:
+    """Each element's column less its row, and `k` brought within what that can be."""
+    if x.ndim < 2:
+        raise InvalidArgument(f"expected x of rank 2 or more, got shape {x.shape}")
+    rows, columns = x.shape[-2:]
+    counts = iota(max(rows, columns))
+    row, column = (sliced(counts, {0: slice(size)}) for size in (rows, columns))
+    return column - row.reshape([rows, 1]), max(-rows, min(k, columns))
+
+
+@op(ALL)
+def tril(x: Value, k: Integer = 0) -> Value:
+    """The matrices in the last two axes, with zeros above diagonal `k`.
+
+    >>> ow.tril([[1, 2], [3, 4]])
+    """
+    diagonals, k = _diagonals(x, k)
+    return WHERE(diagonals <= k, x, 0)
+
+
+@op(ALL)
+def triu(x: Value, k: Integer = 0) -> Value:
+    """The matrices in the last two axes, with zeros below diagonal `k`.
+
+    >>> ow.triu([[1, 2], [3, 4]], k=1)
+    """
+    diagonals, k = _diagonals(x, k)
+    return WHERE(diagonals >= k, x, 0)
 
 
 @op(ALL, widen=False)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ..layout import Layout
 from ..program import Shape
 
 Number: TypeAlias = bool | int | float
-Rule: TypeAlias = Callable[..., "Sequence[Value | None]"]
+Rule: TypeAlias = Callable[..., "Sequence[Value | Part | None]"]
 
 PRIMITIVES: dict[str, Primitive] = {}
 _serials = itertools.count()
@@ -108,10 +108,20 @@ class Value:
         return PRIMITIVES["max"](self, *axes)
 
 
-def ancestry(roots: Iterable[Value]) -> list[Value]:
-    """`roots` and all that they need, in the order made, which puts operands first."""
-    seen = set(roots)
-    stack = list(seen)
+class Part(NamedTuple):
+    """The gradient of one slice of a value. The parts of a value must not overlap."""
+
+    gradient: Value
+    ranges: tuple[range, ...]
+
+
+def ancestry(roots: Iterable[Value], until: Collection[Value] = ()) -> list[Value]:
+    """`roots` and all that they need, in the order made, which puts operands first.
+
+    What only the values in `until` need is left out.
+    """
+    stack = list(set(roots).difference(until))
+    seen = {*stack, *until}
     while stack:
         for operand in stack.pop().operands:
             if operand not in seen:
@@ -170,10 +180,18 @@ def constant(value: Number, shape: Shape, dtype: DType) -> Value:
 
 
 def with_gradient(
-    y: Value, inputs: Sequence[Value], rule: Callable[[Value], Sequence[Value | None]]
+    y: Value, inputs: Sequence[Value], rule: Callable[[Value], Sequence[Value | Part | None]]
 ) -> Value:
-    """`y`, with `rule(g)` as the gradients of `inputs` in place of the derived ones."""
+    """`y`, with `rule(g)` as the gradients of `inputs` in place of the derived ones.
+
+    A second-order gradient is derived from what `rule` builds.
+    """
     return CUSTOM_GRADIENT(y, *inputs, rule=rule)
+
+
+def alias(x: Value) -> Value:
+    """`x` as a value of its own, whose gradient is gathered apart from that of other uses."""
+    return with_gradient(x, [x], lambda g: [g])
 
 
 @dataclass(eq=False, repr=False)

@@ -99,6 +99,9 @@ ACOS = _function("acos", np.arccos, lambda g, y, x: -g / SQRT((1 - x) * (1 + x))
 ATAN = _function("atan", np.arctan, lambda g, y, x: g / (1 + x * x))
 SINH: Elementwise = _function("sinh", np.sinh, lambda g, y, x: g * COSH(x))
 COSH: Elementwise = _function("cosh", np.cosh, lambda g, y, x: g * SINH(x))
+ASINH = _function("asinh", np.arcsinh, lambda g, y, x: g * RSQRT(1 + x * x))
+ACOSH = _function("acosh", np.arccosh, lambda g, y, x: g / (SQRT(x - 1) * SQRT(x + 1)))
+ATANH = _function("atanh", np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
 TANH = _function("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
 EXP = _function("exp", np.exp, lambda g, y, x: g * y)
 EXPM1 = _function("expm1", np.expm1, lambda g, y, x: g * EXP(x))
@@ -106,15 +109,24 @@ LOG = _function("log", np.log, lambda g, y, x: g / x)
 LOG1P = _function("log1p", np.log1p, lambda g, y, x: g / (1 + x))
 LOG2 = _function("log2", np.log2, lambda g, y, x: g * math.log2(math.e) / x)
 SQRT: Elementwise = _function("sqrt", np.sqrt, lambda g, y, x: g / (2 * y))
-RSQRT = _function("rsqrt", special.rsqrt, lambda g, y, x: -0.5 * g * (y * y * y))
+RSQRT: Elementwise = _function("rsqrt", special.rsqrt, lambda g, y, x: -0.5 * g * (y * y * y))
 ERF = _function("erf", special.erf, lambda g, y, x: g * (2 / math.sqrt(math.pi) * EXP(-x * x)))
+ERFC = _function("erfc", special.erfc, lambda g, y, x: g * (-2 / math.sqrt(math.pi) * EXP(-x * x)))
 NORMAL_CDF = Elementwise(
     "normal_cdf",
     special.normal_cdf,
     "({T}(0.5) + {T}(0.5) * erf({0} * {T}(0.7071067811865476)))",
     exact=False,
+    vjp=lambda g, y, x: (g * (EXP(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))),),
 )
-"""Only `gelu` uses it, and brings its own gradient."""
+
+# Integers only. A shift by a negative count, or by the width or more, moves every bit out.
+BIT_AND = Elementwise("bit_and", np.bitwise_and, "static_cast<{T}>({0} & {1})")
+BIT_OR = Elementwise("bit_or", np.bitwise_or, "static_cast<{T}>({0} | {1})")
+BIT_XOR = Elementwise("bit_xor", np.bitwise_xor, "static_cast<{T}>({0} ^ {1})")
+BIT_NOT = Elementwise("bit_not", np.invert, "static_cast<{T}>(~{0})")
+SHIFT_LEFT = Elementwise("shift_left", np.left_shift, "ow::shift_left({0}, {1})")
+SHIFT_RIGHT = Elementwise("shift_right", np.right_shift, "ow::shift_right({0}, {1})")
 
 # Comparisons, on any dtype, and logic, on bools.
 EQUAL = Elementwise("equal", np.equal, "({0} == {1})", predicate=True)

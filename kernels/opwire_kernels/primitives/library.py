@@ -31,6 +31,8 @@ def _check_index(indices: Array, out: Array, size: int, negative: bool, what: st
 def _scatter_add(rows: Array, indices: Array, out: Array) -> None:
     out[...] = 0
     places: Any = (slice(None), indices)
+    if rows.size == indices.size:  # NumPy is many times faster on vectors.
+        out, places, rows = out.reshape(-1), indices, rows.reshape(-1)
     np.add.at(out, places, rows)
 
 
@@ -62,8 +64,10 @@ GATHER = Library(
     "gather", lambda x, indices, out: np.take(x, indices, 1, out, "clip"), vjp=_gather_vjp
 )
 """(outer, n, inner) of any dtype, checked indices (m,) -> (outer, m, inner)."""
-SCATTER_ADD = Library("scatter_add", _scatter_add, converts=True)
-"""Floats (outer, m, inner), checked indices (m,) -> (outer, n, inner).
+SCATTER_ADD: Library = Library(
+    "scatter_add", _scatter_add, converts=True, vjp=lambda g, y, rows, at: (gather(g, at, 1), None)
+)
+"""Numbers (outer, m, inner), checked indices (m,) -> (outer, n, inner).
 
 Zeros plus the rows sent to each index, in a fixed order.
 """
@@ -112,6 +116,13 @@ def gather(x: Value, indices: Value, axis: int) -> Value:
     """The entries of `axis` at checked `indices`, as (outer, len(indices), inner)."""
     outer, _, inner = shape = _around(x.shape, axis)
     return Value(GATHER, [x.reshape(shape), indices], (outer, indices.size, inner), x.dtype)
+
+
+def scattered(rows: Value, indices: Value, shape: Shape, axis: int) -> Value:
+    """The adjoint of `gather`: zeros of `shape`, plus `rows` at checked `indices` along `axis`."""
+    outer, _, inner = around = _around(shape, axis)
+    operands = [rows.reshape([outer, indices.size, inner]), indices]
+    return Value(SCATTER_ADD, operands, around, rows.dtype).reshape(shape)
 
 
 def scan(x: Value, axis: int, reduction: Reduction) -> Value:

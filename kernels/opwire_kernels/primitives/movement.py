@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..dtypes import Array, compute_dtype
 from ..layout import Layout
 from ..program import Shape
-from .base import Assembly, Library, Number, Value, View
+from .base import Assembly, Library, Number, Part, Value, View, alias, with_gradient
 
 
 def _broadcast(source: Layout, shape: Shape) -> Layout:
@@ -64,7 +64,7 @@ TRANSPOSE = View(
 SLICE = View(
     "slice",
     _slice,
-    vjp=lambda g, y, x, ranges: (_embed(g, x.shape, _slice(Layout.dense(x.shape), ranges)),),
+    vjp=lambda g, y, x, ranges: (embedded([Part(g, ranges)], x.shape),),
 )
 AGAIN = View("again", lambda source: source, vjp=lambda g, y, x: (g,))
 """Its operand, read anew from memory. A backward pass that works from it recomputes what the
@@ -82,10 +82,13 @@ PAD = Library(
 """Its operand, `before` elements into each axis of a tensor that is otherwise `fill`."""
 
 
-def _embed(x: Value, shape: Shape, region: Layout) -> Value:
-    """Zeros with `x` written into `region`. Only gradients use it, so it needs no `places`."""
-    fill = None if x.size == math.prod(shape) else 0
-    return Value(ASSEMBLE, [x], shape, x.dtype, {"regions": (region,), "fill": fill})
+def embedded(parts: Sequence[Part], shape: Shape) -> Value:
+    """Zeros of `shape`, with each part written into its slice."""
+    pieces, places = zip(*parts, strict=True)
+    regions = tuple(_slice(Layout.dense(shape), place) for place in places)
+    fill = None if sum(piece.size for piece in pieces) == math.prod(shape) else 0
+    params = {"regions": regions, "fill": fill, "places": places}
+    return Value(ASSEMBLE, pieces, shape, pieces[0].dtype, params)
 
 
 def assembled(
@@ -121,7 +124,26 @@ def padded(x: Value, widths: Sequence[tuple[int, int]], fill: Number) -> Value:
     return Value(PAD, [x], shape, x.dtype, params)
 
 
+def shifted(x: Value, axis: int, distance: int, fill: Number) -> Value:
+    """`x` moved towards the end of `axis`, with `fill` coming in at the start."""
+    distance = min(distance, x.shape[axis])
+    kept = sliced(x, {axis: slice(x.shape[axis] - distance)})
+    return padded(kept, [(distance * (at == axis), 0) for at in range(x.ndim)], fill)
+
+
 def joined(pieces: Sequence[Value], axis: int) -> Value:
     ends = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
     shape = (*pieces[0].shape[:axis], ends[-1], *pieces[0].shape[axis + 1 :])
     return assembled(pieces, shape, [{axis: slice(*span)} for span in itertools.pairwise(ends)])
+
+
+def parted(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
+    """The inverse of `joined`. The pieces' gradients are put together in one step."""
+    whole = alias(x)
+
+    def piece(start: int, stop: int) -> Value:
+        ranges = _ranges(x.shape, {axis: slice(start, stop)})
+        return with_gradient(SLICE(x, ranges=ranges), [whole], lambda g: [Part(g, ranges)])
+
+    ends = itertools.accumulate(lengths, initial=0)
+    return list(itertools.starmap(piece, itertools.pairwise(ends)))

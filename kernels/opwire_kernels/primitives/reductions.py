@@ -9,7 +9,7 @@ from . import special
 from .base import Elementwise, Number, Reduction, Value
 from .elementwise import ADD, AND, EQUAL, MAXIMUM, MINIMUM, MUL, OR, WHERE
 from .library import scan
-from .movement import flipped, padded, sliced
+from .movement import flipped, shifted
 
 
 def _lowest(dtype: DType) -> Number:
@@ -26,8 +26,7 @@ def _extremum_vjp(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> tuple[
 
 
 def _products_before(rows: Value) -> Value:
-    shifted = sliced(padded(rows, [(0, 0), (1, 0)], 1), {1: slice(-1)})
-    return scan(shifted, 1, PROD)
+    return scan(shifted(rows, 1, 1, 1), 1, PROD)
 
 
 def _prod_vjp(g: Value, y: Value, x: Value, axes: tuple[int, ...]) -> tuple[Value]:

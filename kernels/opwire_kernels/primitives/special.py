@@ -61,6 +61,19 @@ def erf(x: Array, out: Array) -> None:
     special.erf(x, out=out)
 
 
+def erfc(x: Array, out: Array) -> None:
+    from scipy import special
+
+    special.erfc(x, out=out)
+    if x.dtype != FLOAT32:
+        # SciPy rounds the square in exp(-x * x), which costs hundreds of ulps in the tail.
+        far = (x > 1) & (x < 28)
+        tail = x[far]
+        head = tail.astype(FLOAT32).astype(x.dtype)
+        rest = special.erfcx(tail) * np.exp((head - tail) * (head + tail))
+        out[far] = rest * np.exp(-head * head)
+
+
 def normal_cdf(x: Array, out: Array) -> None:
     """In float32, SciPy's scalar loop is ten times slower than these vector passes."""
     if x.dtype != FLOAT32:

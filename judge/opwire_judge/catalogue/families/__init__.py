@@ -7,14 +7,18 @@ from . import (
     activations,
     arithmetic,
     attention,
+    bits,
     convolution,
     functions,
     images,
+    indexing,
     layers,
     logic,
     products,
     reductions,
+    resampling,
     shapes,
+    sorting,
 )
 
 REFERENCES: dict[str, Reference] = {
@@ -23,14 +27,18 @@ REFERENCES: dict[str, Reference] = {
         activations,
         arithmetic,
         attention,
+        bits,
         convolution,
         functions,
         images,
+        indexing,
         layers,
         logic,
         products,
         reductions,
+        resampling,
         shapes,
+        sorting,
     )
     for reference in family.REFERENCES
 }

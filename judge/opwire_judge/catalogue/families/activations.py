@@ -86,6 +86,53 @@ def _softplus_partial(g: Inexact, x: Inexact) -> Inexact:
     return g * slope.loosened(_softplus_shortcut(x.value) + through_output)
 
 
+def _mish_gate(x: Inexact) -> Inexact:
+    """`tanh(softplus(x))`. Where the exponential is subnormal, kernels may lose it."""
+    precision = x.precision
+    soft = _softplus(precision, x.value)
+    lost = np.where(soft.values < precision.normal, soft.values, 0.0)
+    return Inexact(precision, soft.values, soft.budget + lost).apply(np.tanh)
+
+
+def _mish(precision: Precision, x: Array) -> Estimate:
+    gate = _mish_gate(Inexact(precision, np.clip(x, -1000, 50)))
+    y = x * gate.value
+    budget = np.abs(np.maximum(x, -1000)) * gate.error + precision.ulps(1, y)
+    return _activation(precision, x, y, budget, unspecified=x == -np.inf)
+
+
+def _mish_partial(g: Inexact, x: Inexact) -> Inexact:
+    x = x.clip(-1000, 50)
+    gate = _mish_gate(x)
+    return g * (gate + x * _logistic(x) * (1.0 - gate * gate))
+
+
+def _ramp(precision: Precision, x: Array) -> Inexact:
+    """`x / 6 + 1 / 2` between 0 and 1. In that form the sum cancels, so its error is absolute."""
+    sloped = (x > -3) & (x < 3)
+    return Inexact(precision, np.clip(x + 3, 0, 6) / 6, np.where(sloped, 2 * precision.step, 0.0))
+
+
+def _hardsigmoid(precision: Precision, x: Array) -> Estimate:
+    y = _ramp(precision, x)
+    leeway = precision.stored(y.value, y.value) * (np.abs(x) < 3)
+    return y.estimate(leeway=leeway)
+
+
+def _hardswish(precision: Precision, x: Array) -> Estimate:
+    gate = _ramp(precision, x)
+    y = x * gate.value
+    budget = np.abs(np.clip(x, -3, 3)) * gate.error + precision.ulps(3, y) * (x > -3)
+    # Libraries divide by 6 last, by when the product has overflowed.
+    sixfold = np.isfinite(x) & (x > precision.largest / 6)
+    return _activation(precision, x, y, budget, unspecified=x == -np.inf, places_only=sixfold)
+
+
+def _hardswish_partial(g: Inexact, x: Inexact) -> Inexact:
+    inside = g * (x.clip(-3, 3) / 3.0 + 0.5)
+    return inside.where(x.value < 3, g).where(x.value > -3, 0.0)
+
+
 def _gelu_gate(precision: Precision, x: Array, approximate: str) -> Inexact:
     """`(1 + erf) / 2` or `(1 + tanh) / 2`. The sum cancels, so its error is absolute."""
     require(approximate in ("none", "tanh"), f"no approximation {approximate!r}")
@@ -187,6 +234,15 @@ REFERENCES = (
     elementwise("sigmoid", FLOATS, _sigmoid, _sigmoid_partial, unary),
     elementwise("silu", FLOATS, _silu, _silu_partial, unary),
     elementwise("softplus", FLOATS, _softplus, _softplus_partial, unary),
+    elementwise("mish", FLOATS, _mish, _mish_partial, unary),
+    elementwise(
+        "hardsigmoid",
+        FLOATS,
+        _hardsigmoid,
+        lambda g, x: (g / 6.0).where(abs(x.value) < 3, 0.0),
+        unary,
+    ),
+    elementwise("hardswish", FLOATS, _hardswish, _hardswish_partial, unary),
     Reference(
         "gelu", FLOATS, _gelu, _gelu_gradient, _variants("approximate", "none", "tanh"), True
     ),

@@ -25,7 +25,7 @@ from ..precision import Precision, nearest, saturated
 from ..records import Estimate, Reference
 from ..samples import elementwise as samples
 from ..shortcuts import fast_quotient
-from .common import elementwise, moved, scalar
+from .common import elementwise, later_dtype, moved, scalar
 
 
 def _rounded_once(function: Callable[..., Array]) -> Callable[..., Estimate]:
@@ -194,5 +194,13 @@ REFERENCES = (
     elementwise("floor_divide", NUMBERS, _floor_divide, _flat, samples.division),
     elementwise("remainder", NUMBERS, _remainder, _remainder_partials, samples.division),
     elementwise("div", FLOATS, _div, _div_partials, samples.binary),
-    Reference("cast", ALL, _cast, _cast_gradient, samples.cast, elementwise=True),
+    Reference(
+        "cast",
+        ALL,
+        _cast,
+        _cast_gradient,
+        samples.cast,
+        elementwise=True,
+        features=lambda x, dtype: later_dtype(as_dtype(dtype)),
+    ),
 )

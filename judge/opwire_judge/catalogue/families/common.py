@@ -1,13 +1,13 @@
 """What several families share: elementwise records, and the reading of attributes."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from opwire_kernels.dtypes import Array, DType
+from opwire_kernels.dtypes import FLOAT8S, UINT16, UINT32, UINT64, Array, DType
 
 from ..inexact import Inexact
 from ..precision import Precision, nearest, saturated
@@ -43,6 +43,16 @@ def elementwise_gradient(
             [found] if isinstance(found, Inexact) else found, inputs, strict=True
         )
     ]
+
+
+def later_dtype(dtype: DType) -> frozenset[str]:
+    """The feature that a call in this dtype uses, if the first release did not have it."""
+    return frozenset([dtype.name] if dtype in (UINT16, UINT32, UINT64, *FLOAT8S) else [])
+
+
+def later_attributes(*names: str) -> Callable[..., Iterable[str]]:
+    """The `features` of an op that has gained these attributes."""
+    return lambda *_, **attrs: attrs.keys() & names
 
 
 def moved(values: Array) -> Estimate:

@@ -17,6 +17,8 @@ from .common import elementwise
 
 # CUDA publishes up to 8 ulps for pow.
 _POW_ULPS = 9
+# CUDA publishes 5 ulps for erfc, and the C library that gives its true value here has 5 as well.
+_ERFC_ULPS = 10
 
 
 def _library(
@@ -84,6 +86,18 @@ def _erf_partial(g: Inexact, x: Inexact) -> Inexact:
     return g * ((-x * x).apply(np.exp) * (2 / math.sqrt(math.pi)))
 
 
+def _erfc(x: Array) -> Array:
+    """SciPy's is hundreds of ulps off in the tail, so there the C library's is taken."""
+    y, far = np.array(special.erfc(x)), (x > 1) & (x < 28)
+    distinct, back = np.unique(x[far], return_inverse=True)
+    y[far] = np.array([math.erfc(each) for each in distinct.tolist()])[back]
+    return y
+
+
+def _acosh_partial(g: Inexact, x: Inexact) -> Inexact:
+    return (g * (1.0 / (x * x - 1.0).apply(np.sqrt))).void(x.value < 1)
+
+
 def _pow(precision: Precision, a: Array, b: Array) -> Estimate:
     # NumPy's and PyTorch's `pow` take a root for an exponent of 1/2, which differs at -0 and -inf.
     y = np.float_power(a, b)
@@ -149,6 +163,10 @@ REFERENCES = (
     _library("log1p", np.log1p, lambda g, x: (g * (1.0 / (x + 1.0))).void(x.value < -1)),
     _library("log2", np.log2, lambda g, x: (g * (1.0 / (x * math.log(2)))).void(x.value < 0)),
     _library("erf", special.erf, _erf_partial),
+    _library("erfc", _erfc, lambda g, x: -_erf_partial(g, x), ulps=_ERFC_ULPS),
+    _library("asinh", np.arcsinh, lambda g, x: g * (1.0 / (x * x + 1.0).apply(np.sqrt))),
+    _library("acosh", np.arccosh, _acosh_partial),
+    _library("atanh", np.arctanh, lambda g, x: (g * (1.0 / (1.0 - x * x))).void(abs(x.value) > 1)),
     elementwise("sqrt", FLOATS, _sqrt, lambda g, x: g * 0.5 / x.apply(np.sqrt), unary),
     elementwise("rsqrt", FLOATS, _rsqrt, _rsqrt_partial, unary),
     elementwise("reciprocal", FLOATS, _reciprocal, _reciprocal_partial, unary),

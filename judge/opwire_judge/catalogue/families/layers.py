@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from opwire_kernels.dtypes import FLOATS, NUMBERS, Array, DType
+from opwire_kernels.program import Shape
 
-from ..inexact import Inexact
+from ..inexact import Axes, Inexact
 from ..precision import Precision
 from ..records import Estimate, Mask, Reference
-from ..samples import layers
-from .common import along, channel_axis, require
+from ..samples import channels, layers
+from .common import along, channel_axis, later_attributes, require
 from .exponentials import log_leeway, logarithms, saved_probabilities
-from .reductions import reduced
+from .reductions import reduced, variance, variance_gradient
 
 
 def _per_channel(terms: Inexact, axis: int, accumulator: DType | None = None) -> Estimate:
@@ -43,13 +44,13 @@ def _inverse_root(variance: Inexact, eps: float) -> Inexact:
 
 
 def _standardized(
-    precision: Precision, x: Array, eps: float, centre: bool
+    precision: Precision, x: Array, eps: float, centre: bool, axes: Axes = -1
 ) -> tuple[Inexact, Inexact]:
     """The normalised rows, and what they were scaled by. A backward pass has saved statistics."""
     values = Inexact(precision.wide, x)
-    mean = values.centre(-1) if centre else None
+    mean = values.centre(axes) if centre else None
     deviations = values - mean if mean else values
-    scale = _inverse_root((deviations * deviations).mean(-1), eps).saved(precision)
+    scale = _inverse_root((deviations * deviations).mean(axes), eps).saved(precision)
     if precision != precision.wide:
         deviations = x - mean.saved(precision) if mean else Inexact(precision, x)
     return deviations * scale, scale
@@ -173,52 +174,193 @@ def _batch_norm_gradient(
     ]
 
 
+class _Pooled:
+    """`x` normalised over sets that take in several axes. Its methods work in the shape of `x`."""
+
+    def __init__(self, precision: Precision, x: Array, shape: Shape, axes: Axes, eps: float):
+        self._precision, self._shape, self._apart, self._axes = precision, x.shape, shape, axes
+        normal, self._scale = _standardized(precision, x.reshape(shape), eps, True, axes)
+        # Kernels fold the mean into the bias, so `x` and the mean are each scaled and rounded.
+        sizes = np.abs(x.reshape(shape))
+        sizes = (sizes + Inexact(precision, sizes).mean(axes).value) * self._scale.value
+        self._normal = normal.loosened(sizes * (2 * precision.wide.step))
+        self.normal = self._normal.moved(lambda each: each.reshape(x.shape))
+
+    def by_input(self, g: Array, weight: Array | None, axis: int) -> Inexact:
+        precision, normal, axes = self._precision, self._normal, self._axes
+        weighted = Inexact(replace(precision, wide_range=True), g)
+        weighted = weighted if weight is None else weighted * along(weight, g, axis)
+        weighted = weighted.moved(lambda each: each.reshape(self._apart))
+        inner = weighted - weighted.mean(axes) - normal * (weighted * normal).mean(axes)
+        cube = self._scale.value**3
+        scale = self._scale.void((cube < precision.wide.normal) | (cube > precision.wide.largest))
+        return (inner * scale).moved(lambda each: each.reshape(self._shape))
+
+    def by_parameters(self, g: Array, axis: int, *affine: Array | None) -> list[Estimate | None]:
+        grad = Inexact(self._precision, g)
+        pairs = zip(affine, (grad * self.normal, grad), strict=False)
+        return [None if given is None else _per_channel(terms, axis) for given, terms in pairs]
+
+
+def _groups(precision: Precision, x: Array, groups: int, eps: float, axis: int) -> _Pooled:
+    require(groups > 0 and x.shape[axis] % groups == 0, "the groups do not divide the channels")
+    shape = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+    axes = tuple(each for each in range(1, len(shape)) if each != axis)
+    return _Pooled(precision, x, shape, axes, eps)
+
+
+def _group_norm(
+    precision: Precision,
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    groups: int = 1,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Estimate:
+    axis = channel_axis(x, data_format)
+    return _affine(_groups(precision, x, groups, eps, axis).normal, axis, weight, bias)
+
+
+def _group_norm_gradient(
+    precision: Precision,
+    g: Array,
+    x: Array,
+    *affine: Any,
+    groups: int,
+    eps: float,
+    data_format: str,
+) -> list[Estimate | None]:
+    axis = channel_axis(x, data_format)
+    pooled = _groups(precision, x, groups, eps, axis)
+    by_x = pooled.by_input(g, next(iter(affine), None), axis)
+    return [by_x.estimate(), *pooled.by_parameters(g, axis, *affine)]
+
+
+def _batch_norm_train(
+    precision: Precision,
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+) -> tuple[Estimate, Estimate, Estimate]:
+    axis = channel_axis(x, data_format)
+    axes = tuple(each for each in range(x.ndim) if each != axis)
+    y = _affine(_Pooled(precision, x, x.shape, axes, eps).normal, axis, weight, bias)
+    # Welford's running mean turns an infinity into NaN.
+    mean = reduced(Inexact(precision, x).centre(axes), axes, False)
+    return y, mean.estimate(places_only=np.isinf(mean.value)), variance(precision, x, axis=axes)
+
+
+def _batch_norm_train_gradient(
+    precision: Precision, g: Any, x: Array, *affine: Any, eps: float, data_format: str
+) -> list[Estimate | None]:
+    axis = channel_axis(x, data_format)
+    axes = tuple(each for each in range(x.ndim) if each != axis)
+    pooled, count = _Pooled(precision, x, x.shape, axes, eps), x.size / max(x.shape[axis], 1)
+    (by_var,) = variance_gradient(precision, g[2], x, axis=axes, correction=0)
+    by_x = pooled.by_input(g[0], next(iter(affine), None), axis)
+    by_x = by_x + Inexact(precision, along(g[1], x, axis)) / count
+    by_x = by_x + Inexact(precision, by_var.values, by_var.budget)
+    return [by_x.estimate(), *pooled.by_parameters(g[0], axis, *affine)]
+
+
+def _wide_parameters(x: Array, *others: Array | None, **_: Any) -> list[str]:
+    is_mixed = any(each is not None and each.dtype != x.dtype for each in others)
+    return ["float32 parameters"] * is_mixed
+
+
+def _norm(name: str, forward: Any, gradient: Any, samples: Any, **fields: Any) -> Reference:
+    samples = functools.partial(layers.with_wide_parameters, samples)
+    fields |= {"data": slice(1), "features": _wide_parameters}
+    return Reference(name, FLOATS, forward, gradient, samples, **fields)
+
+
 def _over_rows(name: str, forward: Any, centre: bool) -> Reference:
     samples = functools.partial(layers.normalization, parameters=1 + centre)
-    return Reference(name, FLOATS, forward, functools.partial(_row_gradient, centre), samples)
+    return _norm(name, forward, functools.partial(_row_gradient, centre), samples)
 
 
-def _chosen(logits: Array, labels: Array, reduction: str) -> Array:
-    """True at each row's label."""
+def _chosen(logits: Array, labels: Array, reduction: str, ignore_index: int | None) -> Array:
+    """True at each row's label, and nowhere in a row that is ignored."""
     require(reduction in ("mean", "sum", "none"), f"no reduction {reduction!r}")
     require(logits.ndim == 2 and labels.shape == logits.shape[:1], "expected (N, C) and (N,)")
     require(labels.dtype.kind == "i", f"expected integer labels, got {labels.dtype}")
-    require(np.all((labels >= 0) & (labels < logits.shape[1])), "a label is out of range")
-    return np.asarray(labels[:, None] == np.arange(logits.shape[1]))
+    ignored = np.isin(labels, [] if ignore_index is None else [ignore_index])
+    require(np.all(ignored | (labels >= 0) & (labels < logits.shape[1])), "a label is out of range")
+    return np.asarray((labels[:, None] == np.arange(logits.shape[1])) & ~ignored[:, None])
 
 
 def _cross_entropy(
-    precision: Precision, logits: Array, labels: Array, *, reduction: str = "mean"
+    precision: Precision,
+    logits: Array,
+    labels: Array,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
 ) -> Estimate:
-    chosen = _chosen(logits, labels, reduction)
-    y, log_total = logarithms(precision, logits, 1)
-    losses = -y.moved(lambda each: each[chosen])
+    chosen = _chosen(logits, labels, reduction, ignore_index)
+    kept = chosen.any(1)
+    y, log_total = logarithms(precision, logits[kept], 1)
+    losses = -y.moved(lambda each: each[chosen[kept]])
     leeway = precision.stored(losses.value) + log_leeway(precision, log_total.value[:, 0])
-    if reduction == "none":
-        return losses.estimate(leeway=leeway)
+    too_large: Mask = False
+    if label_smoothing:
+        even = -reduced(y.average(1), (1,), False)
+        losses = losses * (1 - label_smoothing) + even * label_smoothing
+        # PyTorch stores the log-probabilities, their sum, and each of the two shares.
+        leeway = leeway + 5 * precision.stored(losses.value)
+        totals = even.value * logits.shape[1]
+        too_large = np.sum(totals[np.isfinite(totals)]) > precision.stepwise.largest
+    if reduction != "none":
+        return _total_loss(losses, leeway, reduction, too_large)
+
+    def in_rows(each: Any) -> Array:
+        rows = np.zeros(len(labels))
+        rows[kept] = each
+        return rows
+
+    return losses.moved(in_rows).estimate(leeway=in_rows(leeway), places_only=too_large)
+
+
+def _total_loss(losses: Inexact, leeway: Any, reduction: str, too_large: Mask) -> Estimate:
+    precision, count = losses.precision, len(losses.value)
     loss = reduced(losses.sum(0) if reduction == "sum" else losses.mean(0), (0,), False)
     # PyTorch adds the losses up in a cascade of half-precision sums.
-    levels = 4 * math.log2(len(labels) + 1)
-    leeway = np.sum(leeway) / (max(len(labels), 1) if reduction == "mean" else 1)
-    too_large = np.sum(losses.value) > precision.stepwise.largest
+    levels = 4 * math.log2(count + 1)
+    leeway = np.sum(leeway) / (max(count, 1) if reduction == "mean" else 1)
+    too_large = too_large | (np.sum(losses.value) > precision.stepwise.largest)
     return loss.estimate(
         leeway=leeway + levels * precision.stored(loss.value), places_only=too_large
     )
 
 
 def _cross_entropy_gradient(
-    precision: Precision, g: Array, logits: Array, labels: Array, *, reduction: str
+    precision: Precision,
+    g: Array,
+    logits: Array,
+    labels: Array,
+    *,
+    reduction: str,
+    ignore_index: int | None,
+    label_smoothing: float,
 ) -> list[Estimate | None]:
-    scale = Inexact(precision, g.reshape(-1, 1))
+    chosen = _chosen(logits, labels, reduction, ignore_index)
+    kept, scale = chosen.any(1, keepdims=True), Inexact(precision, g.reshape(-1, 1))
     if reduction == "mean":
-        scale = scale / (Inexact(precision, float(len(labels))) + 0.0)
-    chosen = _chosen(logits, labels, reduction)
+        scale = scale / (Inexact(precision, float(max(kept.sum(), 1))) + 0.0)
     saved, shared = saved_probabilities(precision, logits, 1)
-    spread = saved * scale
-    return [
-        (spread - scale.where(chosen, 0.0)).estimate(shared=np.abs(spread.value) * shared),
-        None,
-    ]
+    spread, target = saved * scale, scale.where(chosen, 0.0)
+    if label_smoothing:
+        even = scale * (label_smoothing / max(logits.shape[1], 1))
+        target = target * (1 - label_smoothing) + even
+        # Autograd takes the scale of the probabilities as the sum of the target's shares.
+        spread = spread.loosened(saved.value * target.sum(1).error)
+    return [(spread - target).where(kept, 0.0).estimate(shared=np.abs(spread.value) * shared), None]
 
 
 REFERENCES = (
@@ -230,9 +372,18 @@ REFERENCES = (
         layers.cross_entropy,
         data=slice(1),
         index_limits=lambda logits, labels, **_: {1: logits[-1]},
+        features=later_attributes("ignore_index", "label_smoothing"),
     ),
     Reference("bias_add", NUMBERS, _bias_add, _bias_add_gradient, layers.bias_add, keeps_bits=True),
     _over_rows("layer_norm", _layer_norm, centre=True),
     _over_rows("rms_norm", _rms_norm, centre=False),
-    Reference("batch_norm", FLOATS, _batch_norm, _batch_norm_gradient, layers.batch_norm),
+    _norm("batch_norm", _batch_norm, _batch_norm_gradient, layers.batch_norm),
+    _norm("group_norm", _group_norm, _group_norm_gradient, channels.group_norm),
+    _norm(
+        "batch_norm_train",
+        _batch_norm_train,
+        _batch_norm_train_gradient,
+        channels.batch_norm_train,
+        has_several_results=True,
+    ),
 )

@@ -1,4 +1,6 @@
-"""The matrix product."""
+"""Matrix products."""
+
+import math
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from opwire_kernels.dtypes import FLOATS, Array
 from opwire_kernels.program import Shape
 
 from ..inexact import Inexact
-from ..precision import Precision
+from ..precision import Precision, unit
 from ..records import Estimate, Reference
 from ..samples import products
 from .common import require
@@ -37,4 +39,33 @@ def _matmul_gradient(precision: Precision, g: Array, a: Array, b: Array) -> list
     ]
 
 
-REFERENCES = (Reference("matmul", FLOATS, _matmul, _matmul_gradient, products.matmul),)
+def _linear(precision: Precision, x: Array, weight: Array, bias: Array | None = None) -> Estimate:
+    require(weight.ndim <= 2, f"expected a weight of rank 1 or 2, got shape {weight.shape}")
+    product = _matmul(precision, x, weight.T)
+    if bias is None:
+        return product
+    require(bias.shape == weight.shape[:-1], f"expected a bias of shape {weight.shape[:-1]}")
+    # The bias may be where the sum starts, or be added to a result already rounded.
+    y = Inexact(precision, product.values, product.budget) + bias
+    y = y.loosened(np.abs(bias) * x.shape[-1] * unit(precision.working))
+    overflows = np.abs(product.values) > precision.stepwise.largest
+    return y.estimate(leeway=precision.stored(product.values), places_only=overflows)
+
+
+def _linear_gradient(
+    precision: Precision, g: Array, x: Array, weight: Array, bias: Array | None = None
+) -> list[Estimate | None]:
+    matrix, count = np.atleast_2d(weight), math.prod(x.shape[:-1])
+    grad, rows = Inexact(precision, g.reshape(count, len(matrix))), x.reshape(count, x.shape[-1])
+
+    def shaped(gradient: Inexact, like: Array) -> Estimate:
+        return gradient.moved(lambda each: each.reshape(like.shape)).estimate()
+
+    by_bias = None if bias is None else shaped(grad.sum(0), bias)
+    return [shaped(grad @ matrix, x), shaped(grad.transposed @ rows, weight), by_bias]
+
+
+REFERENCES = (
+    Reference("matmul", FLOATS, _matmul, _matmul_gradient, products.matmul),
+    Reference("linear", FLOATS, _linear, _linear_gradient, products.linear),
+)

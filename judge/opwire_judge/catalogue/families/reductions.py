@@ -18,8 +18,9 @@ from ..samples.reductions import (
     for_spreads,
     for_sums,
     for_truth,
+    running_sums,
 )
-from .common import axes_of
+from .common import axes_of, later_attributes
 from .exponentials import SOFTMAX_ROWS, exponentials, peak_of
 
 
@@ -63,7 +64,7 @@ def _mean_gradient(precision: Precision, g: Array, x: Array, *, axis: Any, **_: 
     return _spread(upstream(precision, g, x, axes) / _count(x, axes), x)
 
 
-def _var(
+def variance(
     precision: Precision,
     x: Array,
     *,
@@ -79,7 +80,7 @@ def _var(
     return y.estimate(leeway=precision.stored(y.value), places_only=freedom < 0)
 
 
-def _var_gradient(
+def variance_gradient(
     precision: Precision, g: Array, x: Array, *, axis: Any, correction: float, **_: Any
 ) -> list[Estimate]:
     axes, values = axes_of(x, axis), Inexact(precision, x)
@@ -173,18 +174,39 @@ def _truth(name: str, function: Callable[..., Any]) -> Reference:
     return Reference(name, (BOOL,), forward, None, AxisSamples(for_truth))
 
 
-def _cumsum(precision: Precision, x: Array, *, axis: Any = -1) -> Estimate:
+def _running(terms: Array, axis: int, reverse: bool, exclusive: bool) -> Array:
+    rows = np.moveaxis(terms, axis, -1)[..., :: -1 if reverse else 1]
+    sums = np.cumsum(rows, -1)
+    if exclusive:
+        sums = np.concatenate([np.zeros_like(sums[..., :1]), sums[..., :-1]], -1)
+    return np.moveaxis(sums[..., :: -1 if reverse else 1], -1, axis)
+
+
+def _cumsum(
+    precision: Precision,
+    x: Array,
+    *,
+    axis: Any = -1,
+    reverse: bool = False,
+    exclusive: bool = False,
+) -> Estimate:
     if axis is None or x.ndim == 0:
         x, axis = x.reshape(-1), axis or 0
     if not precision.is_float:
-        return Estimate(np.cumsum(x, axis, INT64), dtype=INT64)
-    return Inexact(precision, x).added(lambda terms: np.cumsum(terms, axis), axis).estimate()
+        return Estimate(_running(x.astype(INT64), axis, reverse, exclusive), dtype=INT64)
+    return (
+        Inexact(precision, x)
+        .added(lambda each: _running(each, axis, reverse, exclusive), axis)
+        .estimate()
+    )
 
 
-def _cumsum_gradient(precision: Precision, g: Array, x: Array, *, axis: Any) -> list[Estimate]:
+def _cumsum_gradient(
+    precision: Precision, g: Array, x: Array, *, axis: Any, reverse: bool, exclusive: bool
+) -> list[Estimate]:
     axis = axis or 0
     terms = Inexact(precision, g)
-    suffixes = terms.added(lambda each: np.flip(np.cumsum(np.flip(each, axis), axis), axis), axis)
+    suffixes = terms.added(lambda each: _running(each, axis, not reverse, exclusive), axis)
     # The total less a prefix is as usual a formula as a sum from the end.
     total = terms.sum(axis)
     suffixes = suffixes.loosened(2 * total.error + np.abs(total.value) * precision.step)
@@ -234,8 +256,8 @@ REFERENCES = (
     Reference(
         "var",
         FLOATS,
-        _var,
-        _var_gradient,
+        variance,
+        variance_gradient,
         AxisSamples(
             for_spreads,
             empty="places",
@@ -250,7 +272,8 @@ REFERENCES = (
         NUMBERS,
         _cumsum,
         _cumsum_gradient,
-        AxisSamples(for_sums, reduces=False, millions=[2**20, 2**21, 2**21]),
+        running_sums,
+        features=later_attributes("reverse", "exclusive"),
     ),
     _extremum("max", np.max),
     _extremum("min", np.min),

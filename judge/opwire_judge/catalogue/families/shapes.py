@@ -17,7 +17,7 @@ from ..samples.draw import Draw, Sample
 from .common import moved, require, scalar
 
 
-def _moving(
+def moving(
     name: str,
     forward: Callable[..., Estimate],
     family: Callable[[Draw], Iterator[Sample]],
@@ -66,6 +66,35 @@ def _concat(_: Precision, *xs: Array, axis: Any = 0) -> Estimate:
     return moved(np.concatenate(xs, axis))
 
 
+def _stack(_: Precision, *xs: Array, axis: Any = 0) -> Estimate:
+    return moved(np.stack(xs, axis))
+
+
+def _split(_: Precision, x: Array, *, sizes: Any, axis: Any = 0) -> tuple[Estimate, ...]:
+    length = x.shape[axis]
+    if isinstance(sizes, int):
+        sizes = [sizes] * (max(length - 1, 0) // max(sizes, 1))
+        sizes.append(length - sum(sizes))
+    require(sum(sizes) == length and min(sizes) >= 0, f"expected sizes that add up to {length}")
+    return tuple(map(moved, np.split(x, np.cumsum(sizes)[:-1], axis)))
+
+
+def _split_gradient(_: Precision, g: Any, x: Array, *, sizes: Any, axis: Any) -> list[Estimate]:
+    return [Estimate(np.concatenate(g, axis), exact=True)]
+
+
+def _tile(_: Precision, x: Array, *, reps: Any) -> Estimate:
+    return moved(np.tile(x, reps))
+
+
+def _triangle(keep: Callable[..., Array]) -> Callable[..., Estimate]:
+    def forward(_: Precision, x: Array, *, k: int = 0) -> Estimate:
+        require(x.ndim >= 2, f"expected a rank of 2 or more, got shape {x.shape}")
+        return moved(keep(x, max(-x.shape[-2], min(k, x.shape[-1]))))
+
+    return forward
+
+
 def _slice(_: Precision, x: Array, *, starts: Any, stops: Any, steps: Any = None) -> Estimate:
     cuts = zip(starts, stops, [None] * len(starts) if steps is None else steps, strict=True)
     return moved(x[tuple(slice(*cut) for cut in cuts)])
@@ -90,12 +119,25 @@ def _take_limits(x: Shape, _: Shape, *, axis: int) -> dict[int, int]:
 
 
 REFERENCES = (
-    _moving("reshape", _reshape, samples.reshape),
-    _moving("transpose", _transpose, samples.transpose),
-    _moving("broadcast_to", _broadcast_to, samples.broadcast_to),
-    _moving("flip", _flip, samples.flip),
-    _moving("concat", _concat, samples.concat, variadic=True),
-    _moving("slice", _slice, samples.slice_),
-    _moving("pad", _pad, samples.pad),
-    _moving("take", _take, samples.take, data=slice(1), index_limits=_take_limits),
+    moving("reshape", _reshape, samples.reshape),
+    moving("transpose", _transpose, samples.transpose),
+    moving("broadcast_to", _broadcast_to, samples.broadcast_to),
+    moving("flip", _flip, samples.flip),
+    moving("concat", _concat, samples.concat, variadic=True),
+    moving("stack", _stack, samples.stack, variadic=True),
+    Reference(
+        "split",
+        ALL,
+        _split,
+        _split_gradient,
+        samples.split,
+        has_several_results=True,
+        keeps_bits=True,
+    ),
+    moving("tile", _tile, samples.tile),
+    moving("tril", _triangle(np.tril), samples.triangle),
+    moving("triu", _triangle(np.triu), samples.triangle),
+    moving("slice", _slice, samples.slice_),
+    moving("pad", _pad, samples.pad),
+    moving("take", _take, samples.take, data=slice(1), index_limits=_take_limits),
 )

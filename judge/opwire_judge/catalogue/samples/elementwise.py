@@ -115,6 +115,17 @@ def division(draw: Draw) -> Iterator[Sample]:
             yield replace(sample, places_only=sample.places_only or not draw.is_float)
 
 
+def shift(draw: Draw) -> Iterator[Sample]:
+    """Every count on the special values, and then counts that are in range."""
+    width = 8 * draw.dtype.itemsize
+    counts = np.concatenate([draw.tensor(np.arange(-2, width + 3)), draw.specials])
+    yield Sample("every count", [each.ravel() for each in np.meshgrid(draw.specials, counts)])
+    for sample in binary(draw):
+        values, count = sample.inputs
+        assert count is not None
+        yield replace(sample, inputs=[values, np.asarray(count % draw.tensor(width))])
+
+
 def power(draw: Draw) -> Iterator[Sample]:
     yield from binary(draw)
     shape = (4000,)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,6 +51,15 @@ _POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
     ((1, 2, 35, 37), {"window": 2}),
     ((0, 2, 4, 4), {"window": 2}),
 )
+# Last windows that hang over the image, over its padding, or would start in the padding.
+_EDGES: tuple[tuple[Shape, dict[str, Any]], ...] = (
+    ((2, 3, 7, 8), {"window": 3, "stride": 2, "padding": 1}),
+    ((2, 2, 7, 9), {"window": 2}),
+    ((1, 3, 5, 5), {"window": 2, "stride": 2, "padding": 1}),
+    ((1, 2, 9, 8), {"window": 2, "stride": 3}),
+    ((2, 2, 8, 11), {"window": (5, 4), "stride": (2, 3), "padding": (2, 1)}),
+    ((1, 9, 3, 4), {"window": 5, "stride": 1, "padding": 2}),
+)
 _REAL_CONVOLUTIONS: tuple[tuple[Shape, Shape, dict[str, Any]], ...] = (
     ((1, 3, 80, 80), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
     ((2, 64, 18, 18), (64, 64, 3, 3), {"padding": 1}),
@@ -70,11 +79,11 @@ _REAL_POOLS: tuple[tuple[Shape, dict[str, Any]], ...] = (
 )
 
 
-def _formatted(x: Array, data_format: str) -> Array:
+def formatted(x: Array, data_format: str) -> Array:
     return x.transpose(0, 2, 3, 1) if data_format == "NHWC" else x
 
 
-def _spoilt(draw: Draw, shape: Shape) -> Array:
+def spoilt(draw: Draw, shape: Shape) -> Array:
     specials = draw.tensor([math.nan, math.inf, -math.inf])
     return np.where(draw.chance(shape, 16), draw.pick(shape, specials), draw.ordinary(shape))
 
@@ -92,7 +101,7 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
 
     def sample(label: str, x: Array, weight: Array, data_format: str, **attrs: Any) -> Sample:
         bias = draw.ordinary(weight.shape[:1]) if next(biased) else None
-        inputs = [_formatted(x, data_format), weight, bias]
+        inputs = [formatted(x, data_format), weight, bias]
         return Sample(label, inputs, attrs | {"data_format": data_format})
 
     def ordinary(x: Shape, weight: Shape, attrs: dict[str, Any], data_format: str) -> Sample:
@@ -106,7 +115,7 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         x, weight = (each.reshape(2, 457, 3, 3) for each in cancelling(draw, 2, 457 * 9))
         exact = sample("long exact sums", x, weight, data_format)
         special = sample(
-            "special values", _spoilt(draw, (1, 2, 9, 9)), draw.ordinary((2, 2, 2, 2)), data_format
+            "special values", spoilt(draw, (1, 2, 9, 9)), draw.ordinary((2, 2, 2, 2)), data_format
         )
         x, weight = (outgrowing(draw, each) for each in cancelling(draw, 8, 32 * 9))
         x, weight = (each.reshape(8, 32, 3, 3) for each in (x, weight))
@@ -119,7 +128,7 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         ones = draw.tensor(np.ones((3, 1, 37, 37)))
         long = sample("long gradient", ones, draw.ordinary((1, 1, 1, 1)), data_format)
         inputs = [*long.inputs[:2], draw.ordinary((1,))]
-        yield replace(long, inputs=inputs, upstream=_formatted(ones, data_format))
+        yield replace(long, inputs=inputs, upstream=formatted(ones, data_format))
     for data_format, shape, outputs in (
         ("NCHW", (2, 2, 3, 512), 8),
         ("NHWC", (2, 256, 3, 4), 8),
@@ -129,15 +138,26 @@ def conv2d(draw: Draw) -> Iterator[Sample]:
         image, *parameters = map(draw.ordinary, shapes)
         attrs = {"padding": 1, "data_format": data_format}
         yield Sample(
-            "typical values", [_formatted(image, data_format), *parameters], attrs, typical=True
+            "typical values", [formatted(image, data_format), *parameters], attrs, typical=True
         )
     for geometry in _REAL_CONVOLUTIONS if draw.real_sizes else ():
         yield from (ordinary(*geometry, data_format) for data_format in _FORMATS)
 
 
-def pool2d(draw: Draw) -> Iterator[Sample]:
+def max_pool2d(draw: Draw) -> Iterator[Sample]:
+    return _pool2d(draw, [{"ceil_mode": True}])
+
+
+def avg_pool2d(draw: Draw) -> Iterator[Sample]:
+    ceiling, uncounted = {"ceil_mode": True}, {"count_padding": False}
+    return _pool2d(draw, [ceiling, uncounted, ceiling | uncounted])
+
+
+def _pool2d(draw: Draw, edges: Sequence[dict[str, Any]]) -> Iterator[Sample]:
+    """`edges` are the ways, beside the usual one, in which the op treats an image's edges."""
+
     def sample(label: str, x: Array, attrs: dict[str, Any], data_format: str) -> Sample:
-        return Sample(label, [_formatted(x, data_format)], attrs | {"data_format": data_format})
+        return Sample(label, [formatted(x, data_format)], attrs | {"data_format": data_format})
 
     def varied(shape: Shape) -> Array:
         """Ordinary, tied and all-negative regions: padding must not win, nor a later tie."""
@@ -160,7 +180,7 @@ def pool2d(draw: Draw) -> Iterator[Sample]:
         yield sample("a large window", whole, {"window": 67}, data_format)
         yield sample("a large image", draw.ordinary((1, 1, 263, 259)), attrs, data_format)
         for label, x in (
-            ("special values", _spoilt(draw, (2, 9, 7, 8))),
+            ("special values", spoilt(draw, (2, 9, 7, 8))),
             ("all -inf", draw.tensor(np.full(shape, -math.inf))),
             ("subnormals", draw.tensor(draw.integers(shape, 9, 99) * form.subnormal)),
         ):
@@ -169,3 +189,9 @@ def pool2d(draw: Draw) -> Iterator[Sample]:
         yield replace(sample("geometry", draw.ordinary(shape), attrs, data_format), typical=True)
     for (shape, attrs), each in itertools.product(_REAL_POOLS * draw.real_sizes, _FORMATS):
         yield sample("a model's images", varied(shape), attrs, each)
+    for edge, (shape, attrs) in itertools.product(edges, _EDGES + _REAL_POOLS[: draw.real_sizes]):
+        yield sample("edges", varied(shape), attrs | edge, draw.choice(_FORMATS))
+    for edge in edges:
+        if edge.get("ceil_mode"):
+            attrs = {"window": 3, "stride": 2, **edge}
+            yield sample("a window beyond the image", varied((2, 3, 2, 5)), attrs, "NCHW")

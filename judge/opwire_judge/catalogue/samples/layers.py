@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import INT32, INT64, Array
+from opwire_kernels.dtypes import FLOAT32, INT32, INT64, Array, is_half
 from opwire_kernels.program import Shape
 
+from ..precision import widen
 from . import models, rows
 from .draw import Draw, Sample
 from .layouts import crossed, every_layout, laid_out
@@ -213,12 +214,70 @@ def _trained_normalization(draw: Draw, parameters: int) -> Iterator[Sample]:
         yield sample("a model's batch", draw.ordinary(shape), upstream=rows.summable(draw, shape))
 
 
+def with_wide_parameters(
+    samples: Callable[[Draw], Iterator[Sample]], draw: Draw
+) -> Iterator[Sample]:
+    """A norm's samples. For a half type, some come again with float32 beside `x`."""
+    again: list[Sample] = []
+    for sample in samples(draw):
+        x, *parameters = sample.inputs
+        is_whole = x is not None and x.size > 1 and all(each is not None for each in parameters)
+        if is_whole and parameters and (sample.typical or len(again) < 3):
+            again.append(sample)
+        yield sample
+    for sample in again if is_half(draw.dtype) else ():
+        x, *parameters = sample.inputs
+        # Bits that the half type lacks show if a kernel rounds them away.
+        wide = [
+            draw.tensor(widen(each) * draw.uniform(each.shape, 0.9, 1.1), FLOAT32)
+            for each in parameters
+            if each is not None
+        ]
+        yield replace(sample, label=f"{sample.label}, float32 parameters", inputs=[x, *wide])
+
+
 def _typical_loss(draw: Draw, shape: Shape, reduction: str) -> Sample:
     inputs = [draw.ordinary(shape), draw.integers(shape[:1], 0, shape[1] - 1)]
     return Sample("typical values", inputs, {"reduction": reduction}, typical=True)
 
 
 def cross_entropy(draw: Draw) -> Iterator[Sample]:
+    yield from _plain_losses(draw)
+    yield from _ignoring_and_smoothing(draw)
+
+
+def _ignoring_and_smoothing(draw: Draw) -> Iterator[Sample]:
+    kinds = for_exponentials(draw)
+    plain = [rows.ordinary, rows.scaled(4)]
+
+    def sample(made: Sequence[rows.Row], shape: Shape, reduction: str, **attrs: Any) -> Sample:
+        labels = draw.integers(shape[:1], 0, shape[1] - 1)
+        if "ignore_index" in attrs:
+            labels[draw.chance(shape[:1], 4)] = labels[1::3] = attrs["ignore_index"]
+        inputs = [arranged(draw, made, shape, [1]), labels.astype(draw.choice([INT64, INT32]))]
+        return Sample(" and ".join(attrs), inputs, {"reduction": reduction, **attrs})
+
+    choices: list[dict[str, Any]] = [{"ignore_index": each} for each in (-100, 0, 255)]
+    choices += [{"label_smoothing": 0.1}, {"label_smoothing": 0.3, "ignore_index": -100}]
+    for attrs, reduction in itertools.product(choices, ("mean", "sum", "none")):
+        yield sample(plain, draw.choice([(2, 4), (9, 37), (7, 7)]), reduction, **attrs)
+        yield sample(plain, draw.choice([(257, 10), (5, 1100)]), reduction, **attrs)
+    for attrs in (choices[0], choices[3], {"label_smoothing": 1.0}):
+        yield sample(kinds.differentiable, (len(kinds.differentiable), 67), "none", **attrs)
+    for attrs in choices[::4]:
+        special = sample(kinds.special, (len(kinds.special), 5), "none", **attrs)
+        yield replace(special, upstream=False)
+        yield replace(sample([rows.ordinary], (16, 512), "mean", **attrs), typical=True)
+        for width in models.VOCABULARIES[::2] * draw.real_sizes:
+            yield sample(kinds.telling, (3, width), "none", **attrs)
+    for reduction in ("mean", "sum", "none"):
+        inputs = [draw.ordinary((3, 4)), np.full(3, -100)]
+        attrs = {"reduction": reduction, "ignore_index": -100}
+        # For the mean of no rows, kernels give NaN or 0.
+        yield Sample("all ignored", inputs, attrs, places_only=reduction == "mean")
+
+
+def _plain_losses(draw: Draw) -> Iterator[Sample]:
     kinds = for_exponentials(draw)
     finite, plain = kinds.differentiable, [rows.ordinary, rows.scaled(4)]
     label_types = itertools.cycle([INT64, INT64, INT32])

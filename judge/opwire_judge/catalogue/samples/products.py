@@ -159,6 +159,25 @@ def matmul(draw: Draw) -> Iterator[Sample]:
         yield from _split_products(draw)
 
 
+def linear(draw: Draw) -> Iterator[Sample]:
+    """Those of `matmul`'s products that have one matrix on the right, most of them with a bias."""
+    biased = itertools.cycle([True, True, False])
+    for sample in matmul(draw):
+        x, right = sample.inputs
+        assert right is not None
+        if right.ndim > 2:
+            continue
+        bias = draw.ordinary(right.shape[1:]) if next(biased) or sample.typical else None
+        layouts = [*itertools.islice(itertools.cycle(sample.layouts), 3)]
+        layouts.insert(2, layouts[1])
+        same = len(set(layouts)) == 1
+        yield replace(
+            sample, inputs=[x, right.T, bias], layouts=sample.layouts if same else layouts
+        )
+    shapes = ((16, 64), (1024, 64), (1024,))
+    yield Sample("typical values", [draw.ordinary(shape) for shape in shapes], typical=True)
+
+
 def _split_products(draw: Draw) -> Iterator[Sample]:
     """Deep sums for few results, which kernels split. Being exact, they show one lost term."""
     for count, depth in ((1, 4096), (8, 5120), (64, 4096), (256, 4352), (32, 11008), (16, 28672)):

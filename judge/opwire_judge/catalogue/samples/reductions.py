@@ -298,3 +298,18 @@ class AxisSamples:
             yield sample("empty rows", finite, (3, 0), -1, places_only=places_only)
             axis = None if self.reduces else 0
             yield sample("empty", finite, (0,), axis, places_only=places_only)
+
+
+def running_sums(draw: Draw) -> Iterator[Sample]:
+    yield from AxisSamples(for_sums, reduces=False, millions=[2**20, 2**21, 2**21])(draw)
+    kinds = for_sums(draw)
+    finite, special = kinds.differentiable, kinds.special or kinds.finite
+    shapes: list[tuple[Shape, int]] = [((9, 67), -1), ((4, 4, 4), 1), ((300, 5), 0), ((3, 1), 1)]
+    shapes += [((3, 0), 1), ((3, 4099), -1), *[((2, 32000), -1)] * draw.real_sizes]
+    for reverse, exclusive in ((True, False), (False, True), (True, True)):
+        attrs = {"reverse": reverse, "exclusive": exclusive}
+        for shape, axis in shapes:
+            x = arranged(draw, finite, shape, [axis])
+            yield Sample("other directions", [x], {"axis": axis, **attrs})
+        x = arranged(draw, special, (len(special), 5), [-1])
+        yield Sample("special values", [x], attrs, upstream=False)

@@ -157,6 +157,84 @@ def concat(draw: Draw) -> Iterator[Sample]:
         yield Sample("a model's tensors", list(map(draw.ordinary, shapes)), {"axis": axis})
 
 
+def stack(draw: Draw) -> Iterator[Sample]:
+    triples: list[tuple[Shape, int, int]] = [
+        ((3, 4, 5), 3, 1),
+        ((5, 7), 2, -1),
+        ((33,), 4, 0),
+        *(((3, 3), 3, axis) for axis in (0, 1, 2, -2, -3)),
+        ((), 3, 0),
+        ((4, 5), 1, 1),
+        ((2, 0), 2, 1),
+        ((2, 8), 35, 1),
+    ]
+    calls: list[Call] = [([shape] * count, {"axis": axis}) for shape, count, axis in triples]
+    return _moving(draw, calls, lambda shape: ([(shape[0] // 2, shape[1])] * 2, {"axis": 1}))
+
+
+def split(draw: Draw) -> Iterator[Sample]:
+    triples: list[tuple[Shape, Any, int]] = [
+        ((3, 7, 5), (2, 4, 1), 1),
+        ((5, 16), 6, -1),
+        ((104,), (33, 1, 70), 0),
+        *(((4, 4, 4), 2, axis) for axis in (0, 1, 2, -2)),
+        ((4, 5), 9, 0),
+        ((2, 4), (0, 3, 0, 1), 1),
+        ((0, 5), (2, 3), 1),
+        ((0, 5), 2, 0),
+        ((2, 24), (8, 16), 1),
+        ((2, 35), 1, 1),
+    ]
+    calls: list[Call] = [
+        ([shape], {"sizes": sizes, "axis": axis}) for shape, sizes, axis in triples
+    ]
+    yield from _moving(
+        draw, calls, lambda shape: ([shape], {"sizes": shape[1] * 3 // 8, "axis": 1})
+    )
+    if draw.real_sizes:
+        attrs = {"sizes": (4096, 1024, 1024), "axis": -1}
+        yield Sample("a model's projections", [draw.ordinary((2, 9, 6144))], attrs)
+
+
+def tile(draw: Draw) -> Iterator[Sample]:
+    calls = _calls(
+        "reps",
+        ((3, 4, 5), (2, 1, 3)),
+        ((5, 7), (3,)),
+        ((33,), (2, 3)),
+        ((3, 3), (2, 2)),
+        ((3, 1), (1, 67)),
+        ((4, 5), (1, 1)),
+        ((), (3,)),
+        ((2, 3), ()),
+        ((2, 3), (0, 2)),
+        ((0, 3), (2, 2)),
+        ((2, 1, 2, 2, 1, 2, 2, 2), (2, 2, 1, 2, 1, 2, 1, 2)),
+    )
+    yield from _moving(draw, calls, lambda shape: ([(shape[0] // 2, shape[1])], {"reps": (2, 1)}))
+    if draw.is_float:
+        upstream = rows.arranged(draw, [rows.balanced, rows.constant(1)], (4099, 2), [0])
+        yield Sample("long gradient", [draw.ordinary((1, 2))], {"reps": (4099, 1)}, upstream)
+
+
+def triangle(draw: Draw) -> Iterator[Sample]:
+    calls = _calls(
+        "k",
+        ((3, 6, 7), 0),
+        ((9, 5), -2),
+        ((5, 33), 3),
+        *(((4, 4, 4), k) for k in (-4, -3, -1, 0, 1, 3, 4)),
+        ((2, 3, 1, 5), 1),
+        ((5, 1), -1),
+        ((1, 1), 0),
+        ((3, 4), 2**32),
+        ((3, 4), -(2**32)),
+        ((0, 3), 0),
+        ((2, 3, 0), 0),
+    )
+    return _moving(draw, calls, lambda shape: ([shape], {"k": 1}))
+
+
 def slice_(draw: Draw) -> Iterator[Sample]:
     def call(shape: Shape, *cuts: slice) -> Call:
         attrs = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...compiler.plan import Kernel, LibraryCall, Plan, Step
-from ...primitives import library, movement, windows
+from ...primitives import library, movement, sorting, windows
 from ...primitives.base import Library
 from .device import GeneratedSource
 from .generate import images, indexing
@@ -14,6 +14,7 @@ from .generate.fused import fused
 from .generate.matmul import matmul
 from .generate.scan import scan
 from .generate.scatter import scatter_add
+from .generate.sorting import order, ranks
 from .generate.work import IndexCheck, Launch, PlanMemory, Work
 
 _LIBRARY: dict[Library, Callable[[LibraryCall, PlanMemory], Sequence[Work]]] = {
@@ -24,6 +25,8 @@ _LIBRARY: dict[Library, Callable[[LibraryCall, PlanMemory], Sequence[Work]]] = {
     library.SCAN: scan,
     library.MATMUL: matmul,
     movement.PAD: images.pad,
+    sorting.ORDER: order,
+    sorting.RANKS: ranks,
     windows.FOLD: images.fold,
 }
 

@@ -66,6 +66,15 @@ template <typename T> OW_INLINE T sign(T x) {
 template <typename T> OW_INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <typename T> OW_INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
 
+// C++ leaves a shift undefined if its count is negative, or the width or more.
+template <typename T> OW_INLINE T shift_left(T x, T count) {
+  return u64(count) < 8 * sizeof(T) ? T(wrapping(x) << count) : T(0);
+}
+
+template <typename T> OW_INLINE T shift_right(T x, T count) {
+  return u64(count) < 8 * sizeof(T) ? T(x >> count) : T(T(x >> (8 * sizeof(T) - 1)) >> 1);
+}
+
 // Whether a truncated division's remainder has the wrong sign for a floored one.
 template <typename T> OW_INLINE bool overshoots(T rest, T divisor) {
   return rest != T(0) && (rest > T(0)) != (divisor > T(0));
@@ -218,14 +227,31 @@ template <typename I, typename T> OW_INLINE I still_first(I position, T old, T n
   return old == now || old != old ? position : I(~Bits<I>(0) >> 1);
 }
 
+// An unsigned number that sorts as `x` does. The zeros are equal, and every NaN is the largest.
+template <typename T> OW_INLINE Bits<T> sort_key(T x) {
+  using U = Bits<T>;
+  constexpr U top = U(U(1) << (8 * sizeof(T) - 1));
+  const U bits = bit_cast<U>(x);
+  if constexpr (is_float<T> || is_half<T>) {
+    const U size = U(bits & U(top - 1));
+    const float wide = cast<float>(x);
+    return wide != wide ? U(~U(0)) : bits & top ? U(top - size) : U(top + size);
+  } else {
+    return T(-1) < T(0) ? U(bits ^ top) : bits;
+  }
+}
+
 // A long sum that keeps what each addition rounds away (Knuth's two-sum), so that its error
 // does not grow with its length.
 template <typename T> struct Total {
   T sum = T(0), lost = T(0);
 
   OW_INLINE void add(T x) {
-    const T next = sum + x, taken = next - sum;
-    lost += (sum - (next - taken)) + (x - taken);
+    const T next = ow::add(sum, x);
+    if constexpr (is_float<T>) {
+      const T taken = next - sum;
+      lost += (sum - (next - taken)) + (x - taken);
+    }
     sum = next;
   }
 

@@ -1,26 +1,21 @@
 """`scatter_add` without atomics: sort the indices, then let each result add up its own rows."""
 
 import math
-from typing import NamedTuple
 
 from ....compiler.plan import LibraryCall
-from ....dtypes import INT64, compute_dtype
+from ....dtypes import INT64, UINT64, compute_dtype
 from . import geometry
 from .geometry import VECTOR_BYTES
 from .indexing import begin, one_thread_each
+from .sorting import RowSort, Sorted, sort_rows
 from .work import Launch, PlanMemory, Pointer
 from .writer import C_TYPES, SourceWriter
 
 _FIRST_WAYS = 256
 _WAYS = 8
+_MOST_RANKED = 2**17
+"""Ranking takes few passes but n log^2 n steps, so more indices than this are sorted as a row."""
 _LEAST_CHUNK = 256
-
-
-class _SortedIndices(NamedTuple):
-    keys: Pointer
-    """The indices, ascending within each run."""
-    order: Pointer
-    """Where each came from. Equal ones keep their order."""
 
 
 def scatter_add(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
@@ -44,16 +39,17 @@ def scatter_add(call: LibraryCall, memory: PlanMemory) -> list[Launch]:
     return [*launches, one_thread_each(writer, outer * entries * packs, _SEGMENT_TEXT)]
 
 
-def _sort(indices: Pointer, picks: int, memory: PlanMemory) -> tuple[list[Launch], _SortedIndices]:
+def _sort(indices: Pointer, picks: int, memory: PlanMemory) -> tuple[list[Launch], Sorted]:
     """A stable merge sort. Runs start at length 1, where the order is not read."""
+    if picks > _MOST_RANKED:
+        order = Pointer(memory.scratch((picks,), INT64))
+        return sort_rows(RowSort(indices, UINT64, 1, picks, picks), memory, order)
     spare = [
-        _SortedIndices(
-            Pointer(memory.scratch((picks,), INT64)), Pointer(memory.scratch((picks,), INT64))
-        )
+        Sorted(Pointer(memory.scratch((picks,), INT64)), Pointer(memory.scratch((picks,), INT64)))
         for _ in range(2 if picks > _FIRST_WAYS else 1)
     ]
     launches: list[Launch] = []
-    source, run = _SortedIndices(indices, indices), 1
+    source, run = Sorted(indices, indices), 1
     while run < picks or not launches:
         target = spare[len(launches) % 2]
         merged = min(picks, run * (_WAYS if launches else _FIRST_WAYS))
@@ -79,7 +75,7 @@ def _summing(
     template: str,
     call: LibraryCall,
     memory: PlanMemory,
-    by_index: _SortedIndices,
+    by_index: Sorted,
     chunk: int,
     results: int,
 ) -> SourceWriter:
