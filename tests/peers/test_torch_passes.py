@@ -32,6 +32,7 @@ DEFECTS = {
     "sinh": (None, _exponential_overflows),
     "cosh": (None, _exponential_overflows),
     "erf": (HALVES, lambda precision, attrs, x: np.abs(x) < 1e-3),
+    "hardsigmoid": (("float64",), lambda precision, attrs, x: np.abs(x) < 3),
     "remainder": (None, _quotient_overflows),
     "floor_divide": (HALVES, lambda precision, attrs, a, b: np.abs(a / b) > 32),
     "clip": (None, _at_a_bound),

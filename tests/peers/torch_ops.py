@@ -108,9 +108,10 @@ def _batch_norm(x, mean, var, weight=None, bias=None, eps=1e-5):
 
 
 def _group_norm(x, weight=None, bias=None, groups=1, eps=1e-5):
-    """Its backward pass has no case for a bias without a weight."""
+    """With the channels last in memory, PyTorch's variance cancels: see docs/validation.md."""
+    # Its backward pass has no case for a bias without a weight.
     weight = torch.ones_like(bias) if weight is None and bias is not None else weight
-    return functional.group_norm(x, groups, weight, bias, eps)
+    return functional.group_norm(x.contiguous(), groups, weight, bias, eps)
 
 
 def _batch_norm_train(x, weight=None, bias=None, eps=1e-5, data_format="NCHW"):
@@ -143,10 +144,9 @@ def _cumsum(x, axis=-1, reverse=False, exclusive=False):
 def _cast(x, dtype):
     """PyTorch's float8_e5m2 overflows to infinity, where CUDA's saturates."""
     y = x.to(getattr(torch, dtype))
-    if y.dtype != torch.float8_e5m2 or x.dtype == y.dtype:
-        return y
-    excess = y.float().detach().isinf()
-    return torch.where(excess, y.float().detach().sign() * 57344, y.float()).to(y.dtype)
+    if y.dtype == torch.float8_e5m2 and x.dtype != y.dtype:
+        y.data = y.data.float().clamp(-57344, 57344).to(y.dtype)
+    return y
 
 
 def _cross_entropy(logits, labels, ignore_index=-(2**62), **attrs):

@@ -125,7 +125,7 @@ def _attention_gradient(
     precision: Precision, g: Array, q: Array, k: Array, v: Array, mask: Any = None, **attrs: Any
 ) -> list[Estimate | None]:
     folds = [functools.partial(_folded, x.shape, _group_size(q, x)) for x in (q, k, v)]
-    scoring = _Scoring(mask, **attrs | {"scale": _scale(q, attrs["scale"])})
+    scoring = replace(_Scoring(mask, **attrs), scale=_scale(q, attrs["scale"]))
     q, k, v = _per_query_head(q, k, v)
     # Kernels keep the weights' gradient in float32, so a large `g` does not overflow it.
     grad = Inexact(replace(precision, wide_range=True), g)

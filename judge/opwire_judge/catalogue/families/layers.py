@@ -250,6 +250,11 @@ def _batch_norm_train(
     axis = channel_axis(x, data_format)
     axes = tuple(each for each in range(x.ndim) if each != axis)
     y = _affine(_Pooled(precision, x, x.shape, axes, eps).normal, axis, weight, bias)
+    if precision != precision.stepwise:
+        # PyTorch normalises by the statistics that it has stored in the half type.
+        stored = _Pooled(precision.stepwise, x, x.shape, axes, eps).normal.error
+        gain = 1.0 if weight is None else np.abs(along(weight, x, axis))
+        y = replace(y, leeway=y.leeway + stored * gain / 2)
     # Welford's running mean turns an infinity into NaN.
     mean = reduced(Inexact(precision, x).centre(axes), axes, False)
     return y, mean.estimate(places_only=np.isinf(mean.value)), variance(precision, x, axis=axes)
@@ -263,6 +268,10 @@ def _batch_norm_train_gradient(
     pooled, count = _Pooled(precision, x, x.shape, axes, eps), x.size / max(x.shape[axis], 1)
     (by_var,) = variance_gradient(precision, g[2], x, axis=axes, correction=0)
     by_x = pooled.by_input(g[0], next(iter(affine), None), axis)
+    # PyTorch stores a channel's two sums in the half type.
+    grad = Inexact(precision, g[0])
+    for sums in (grad.sum(axes), (grad * (x - Inexact(precision, x).mean(axes))).sum(axes)):
+        by_x = by_x.void(~np.isfinite(sums.error))
     by_x = by_x + Inexact(precision, along(g[1], x, axis)) / count
     by_x = by_x + Inexact(precision, by_var.values, by_var.budget)
     return [by_x.estimate(), *pooled.by_parameters(g[0], axis, *affine)]

@@ -78,10 +78,16 @@ def _weighted(precision: Precision, x: Array, down: _Weights, across: _Weights) 
 
 
 def _drift(precision: Precision, x: Array, down: _Weights, across: _Weights) -> Array:
-    """What a kernel may lose by working positions out in floats: three roundings of each."""
-    sizes = np.abs(x)
-    moves = down.slack @ sizes @ across.values.T + down.values @ sizes @ across.slack.T
-    return np.asarray(moves * 3 * unit(precision.wide.working))
+    """What a kernel may lose by working positions out in floats: three roundings of each.
+
+    PyTorch also stores one weight of a pair in the half type, and takes the other from 1.
+    """
+    sizes, stored = np.abs(x), precision.stored(np.ones(()))
+    rows, columns = (
+        each.slack * 3 * unit(precision.wide.working) + (each.slack > 0) * stored
+        for each in (down, across)
+    )
+    return np.asarray(rows @ sizes @ across.values.T + down.values @ sizes @ columns.T)
 
 
 def _resampled(

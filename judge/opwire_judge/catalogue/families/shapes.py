@@ -22,8 +22,11 @@ def moving(
     forward: Callable[..., Estimate],
     family: Callable[[Draw], Iterator[Sample]],
     data: slice = slice(None),
+    in_stages: bool = False,
     **fields: Any,
 ) -> Reference:
+    """`in_stages` admits a gradient whose partial sums are stored, as one axis follows another."""
+
     def gradient(precision: Precision, g: Array, *inputs: Array, **attrs: Any) -> list[Any]:
         # Elements are numbered from 1, so that padding, given the value 0, belongs to none.
         tensors, indices = inputs[data], inputs[len(inputs[data]) :]
@@ -37,7 +40,7 @@ def moving(
         # Frameworks add the shares of a repeated index in place, in a half type too.
         total = Inexact(precision, np.where(sources > 0, g.ravel(), 0.0)).added(
             lambda terms: np.bincount(sources, terms, ends[-1]).astype(np.float64),
-            accumulator=precision.working if indices else None,
+            accumulator=precision.working if indices or in_stages else None,
         )
         parts = (total.moved(operator.itemgetter(each)).estimate() for each in numbers)
         return [*parts, *(None for _ in indices)]
@@ -134,7 +137,7 @@ REFERENCES = (
         has_several_results=True,
         keeps_bits=True,
     ),
-    moving("tile", _tile, samples.tile),
+    moving("tile", _tile, samples.tile, in_stages=True),
     moving("tril", _triangle(np.tril), samples.triangle),
     moving("triu", _triangle(np.triu), samples.triangle),
     moving("slice", _slice, samples.slice_),

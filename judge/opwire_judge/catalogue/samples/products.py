@@ -171,8 +171,13 @@ def linear(draw: Draw) -> Iterator[Sample]:
         layouts = [*itertools.islice(itertools.cycle(sample.layouts), 3)]
         layouts.insert(2, layouts[1])
         same = len(set(layouts)) == 1
+        # PyTorch takes a vector as the weight, but not always with a bias.
+        places_only = sample.places_only or (right.ndim == 1 and bias is not None)
         yield replace(
-            sample, inputs=[x, right.T, bias], layouts=sample.layouts if same else layouts
+            sample,
+            inputs=[x, right.T, bias],
+            layouts=sample.layouts if same else layouts,
+            places_only=places_only,
         )
     shapes = ((16, 64), (1024, 64), (1024,))
     yield Sample("typical values", [draw.ordinary(shape) for shape in shapes], typical=True)
