@@ -12,11 +12,11 @@ from opwire_kernels.errors import InvalidArgument, OpwireError, brief, suggestio
 from opwire_kernels.jobs import Device, Job, KernelJob, OpJob, Out, ProgramJob, Result, Tensor
 from opwire_kernels.jobs.launches import errors_of
 from opwire_kernels.ops import OPS, Op, lookup
-from opwire_kernels.program import Program
+from opwire_kernels.program import Program, Spec
 
 from ._ops import OpResult, Ops
 from .convert import Symbolic, as_tensor, is_cupy, is_scalar, op_tensors
-from .tracing import record
+from .tracing import Traced, record, record_vjp
 
 VjpResult = TypeVar("VjpResult")
 ProgramResult = TypeVar("ProgramResult")
@@ -91,6 +91,8 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
     def vjp(self, op: str, /, *inputs: Any, grad_output: Any, **attrs: Any) -> VjpResult:
         """Gives an op's output, and the gradient of each tensor input (None unless a float).
 
+        Inside `trace` both are traced values, so the program's gradients are of second order.
+
         Args:
             op: A name from `list_ops`.
             *inputs: The positional arguments of the op's method.
@@ -101,6 +103,8 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
             >>> ow.vjp("mul", [2.0], [5.0], grad_output=[1.0])
             (array([10.]), (array([5.]), array([2.])))
         """
+        if (traced := _first_traced((*inputs, *attrs.values(), grad_output))) is not None:
+            return _traced_vjp(traced, op, inputs, attrs, grad_output)  # type: ignore[no-any-return]
         several = isinstance(op, str) and op in OPS and OPS[op].has_several_results
         finish = functools.partial(_with_gradients, _outputs if several else _first_output)
         return self._submit(finish, self._vjp_job, op, inputs, attrs, grad_output)  # type: ignore[no-any-return]
@@ -175,17 +179,8 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
         self, name: str, inputs: Sequence[Any], attrs: Mapping[str, Any], grad_output: Any
     ) -> OpJob:
         values, attrs = _bind(name, inputs, attrs)
-        op, what = lookup(name), f"{name}: grad_output"
-        job = self._op_job(op, values, attrs)
-        given = _listed(what, grad_output) if op.has_several_results else [grad_output]
-        specs = job.result_specs() if any(map(is_scalar, given)) else ()
-        dtypes = dict(enumerate(spec.dtype for spec in specs))
-        job.grad_outputs = self._concrete(
-            [
-                None if x is None and op.has_several_results else _tensor(what, x, dtypes.get(at))
-                for at, x in enumerate(given)
-            ]
-        )
+        job = self._op_job(lookup(name), values, attrs)
+        job.grad_outputs = self._concrete(_seeds(lookup(name), grad_output, job.result_specs))
         return job
 
     def _program_job(
@@ -229,8 +224,8 @@ class Calls(Ops[OpResult], Generic[OpResult, VjpResult, ProgramResult, LaunchRes
                 continue
             if isinstance(tensor, Symbolic):
                 raise InvalidArgument(
-                    f"expected data, got {tensor!r}; only ops can be traced, and a program's "
-                    "gradients come from run(..., grad_outputs=...)"
+                    f"expected data, got {tensor!r}; only ops and vjp can be traced, and a "
+                    "program's gradients come from run(..., grad_outputs=...)"
                 )
             if is_cupy(tensor) and not self._takes_cupy:
                 raise InvalidArgument(
@@ -261,6 +256,39 @@ def _bind(
     count = max((at + 1 for at, tensor in enumerate(op.tensors) if tensor in given), default=0)
     values = [given.pop(tensor, None) for tensor in op.tensors[:count]]
     return _listed(name, values[0]) if op.variadic and values else values, given
+
+
+def _seeds(op: Op, grad_output: Any, result_specs: Callable[[], Sequence[Spec]]) -> list[Any]:
+    """A tensor or None for each result. A Python scalar takes its result's dtype."""
+    what = f"{op.name}: grad_output"
+    given = _listed(what, grad_output) if op.has_several_results else [grad_output]
+    specs = result_specs() if any(map(is_scalar, given)) else ()
+    dtypes = dict(enumerate(spec.dtype for spec in specs))
+    return [
+        None if x is None and op.has_several_results else _tensor(what, x, dtypes.get(at))
+        for at, x in enumerate(given)
+    ]
+
+
+def _first_traced(arguments: Sequence[Any]) -> Traced | None:
+    """Among the arguments, and in those that are lists of tensors."""
+    for argument in arguments:
+        for each in argument if isinstance(argument, list | tuple) else (argument,):
+            if isinstance(each, Traced):
+                return each
+    return None
+
+
+def _traced_vjp(
+    traced: Traced, name: str, inputs: Sequence[Any], attrs: Mapping[str, Any], grad_output: Any
+) -> Any:
+    values, attrs = _bind(name, inputs, attrs)
+    op = lookup(name)
+
+    def seeds(specs: Sequence[Spec]) -> list[Any]:
+        return _seeds(op, grad_output, lambda: specs)
+
+    return record_vjp(op, op_tensors(op, values), op.check_attrs(attrs), seeds, traced)
 
 
 def _listed(name: str, tensors: Any) -> Sequence[Any]:

@@ -6,13 +6,13 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from opwire_kernels.cache import BoundedCache
 from opwire_kernels.compiler.expand import infer
-from opwire_kernels.dtypes import BOOL, Array, DType
+from opwire_kernels.dtypes import ALL_FLOATS, BOOL, Array, DType
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.ops import Op, lookup
 from opwire_kernels.program import Attrs, Node, Program, Shape, Spec
@@ -54,6 +54,25 @@ def record(op: Op, tensors: Sequence[Any], attrs: Attrs) -> Any:
     return recorder.node(op, tensors, attrs)
 
 
+def record_vjp(
+    op: Op,
+    tensors: Sequence[Any],
+    attrs: Attrs,
+    seeds: Callable[[tuple[Spec, ...]], Sequence[Any]],
+    traced: Traced,
+) -> Any:
+    """Adds an op and its backward pass to the trace of `traced`. Gives what `vjp` does.
+
+    `seeds` gives the gradients of the op's results, from their specs.
+    """
+    recorder = traced._recorder
+    outputs = recorder.node(op, tensors, attrs)
+    specs = tuple(y._spec for y in (outputs if isinstance(outputs, tuple) else [outputs]))
+    found = iter(recorder.backward(op, tensors, attrs, seeds(specs)))
+    are_floats = (x is not None and x.dtype in ALL_FLOATS for x in tensors)
+    return outputs, tuple(next(found) if is_float else None for is_float in are_floats)
+
+
 def _input_spec(name: str, spec: Any) -> Spec:
     if isinstance(spec, Spec):
         return spec
@@ -74,13 +93,23 @@ def _named(returned: Any) -> Mapping[str, Any]:
     return outputs
 
 
+class _Recorded(NamedTuple):
+    """A node, before its values have their numbers."""
+
+    op: str
+    inputs: list[Traced | None]
+    attrs: Attrs
+    spec: Spec | tuple[Spec, ...]
+    seeds: list[Traced | None] | None = None
+
+
 class _Recorder:
     def __init__(self) -> None:
         self.open = True
         self._counts = {"input": 0, "constant": 0, "node": 0}
         self._constants: list[Array] = []
         self._known: dict[tuple[Spec, bytes], Traced] = {}
-        self._nodes: list[tuple[str, list[Traced | None], Attrs, Spec | tuple[Spec, ...]]] = []
+        self._nodes: list[_Recorded] = []
         self._specs: BoundedCache[tuple[Spec, ...]] = BoundedCache(1024)
 
     def new(self, kind: str, spec: Spec) -> Traced:
@@ -94,8 +123,18 @@ class _Recorder:
         if (results := self._specs.get(key)) is None:
             self._specs.put(key, results := infer(op.name, specs, attrs))
         several, values = op.has_several_results, tuple(self.new("node", x) for x in results)
-        self._nodes.append((op.name, inputs, attrs, results if several else results[0]))
+        self._nodes.append(_Recorded(op.name, inputs, attrs, results if several else results[0]))
         return values if several else values[0]
+
+    def backward(
+        self, op: Op, tensors: Sequence[Any], attrs: Attrs, seeds: Sequence[Any]
+    ) -> list[Traced]:
+        """The gradients of the float inputs."""
+        inputs, given = ([x if x is None else self._own(x) for x in xs] for xs in (tensors, seeds))
+        specs, upstream = ([x if x is None else x._spec for x in xs] for xs in (inputs, given))
+        if results := infer(op.name, specs, attrs, upstream):
+            self._nodes.append(_Recorded(op.name, inputs, attrs, results, given))
+        return [self.new("node", spec) for spec in results]
 
     def _own(self, tensor: Any) -> Traced:
         if isinstance(tensor, Traced):
@@ -119,12 +158,15 @@ class _Recorder:
         def number(value: Traced) -> int:
             return first[value._kind] + value._index
 
+        def numbers(values: Sequence[Traced | None]) -> tuple[int | None, ...]:
+            return tuple(None if x is None else number(x) for x in values)
+
         nodes = tuple(
-            Node(op, tuple(None if x is None else number(x) for x in tensors), attrs, spec)
-            for op, tensors, attrs, spec in self._nodes
+            Node(op, numbers(tensors), attrs, spec, None if seeds is None else numbers(seeds))
+            for op, tensors, attrs, spec, seeds in self._nodes
         )
-        numbers = {name: number(value) for name, value in outputs.items()}
-        return Program(inputs, tuple(self._constants), nodes, numbers)
+        named = {name: number(value) for name, value in outputs.items()}
+        return Program(inputs, tuple(self._constants), nodes, named)
 
 
 def _apply(name: str, *values: Any, **attrs: Any) -> Traced:

@@ -81,10 +81,11 @@ class _SavedCall(msgspec.Struct, tag="op", tag_field="type"):
     typical: bool = False
 
 
-class _SavedNode(msgspec.Struct):
+class _SavedNode(msgspec.Struct, omit_defaults=True):
     op: str
     inputs: tuple[int | None, ...]
     attrs: dict[str, Any]
+    grad_outputs: tuple[int | None, ...] | None = None
 
 
 class _SavedProgram(msgspec.Struct, tag="program", tag_field="type"):
@@ -223,7 +224,10 @@ def _pack_program(case: ProgramCase) -> _SavedProgram:
     return _SavedProgram(
         feeds=list(zip(map(printable, program.inputs), map(_pack, case.feeds), strict=True)),
         constants=list(map(_pack, program.constants)),
-        nodes=[_SavedNode(node.op, node.inputs, dict(node.attrs)) for node in program.nodes],
+        nodes=[
+            _SavedNode(node.op, node.inputs, dict(node.attrs), node.grad_outputs)
+            for node in program.nodes
+        ],
         outputs=[(printable(name), value) for name, value in program.outputs.items()],
         seed=case.seed,
     )
@@ -284,7 +288,10 @@ def _unpack_program(stored: _SavedProgram, label: str) -> ProgramCase:
     feeds = {name: _unpack(tensor) for name, tensor in stored.feeds}
     inputs = {name: Spec(feed.shape, feed.dtype) for name, feed in feeds.items()}
     constants = tuple(map(_unpack, stored.constants))
-    nodes = tuple(Node(node.op, node.inputs, _attrs(node.attrs)) for node in stored.nodes)
+    nodes = tuple(
+        Node(node.op, node.inputs, _attrs(node.attrs), None, node.grad_outputs)
+        for node in stored.nodes
+    )
     program = with_specs(Program(inputs, constants, nodes, dict(stored.outputs)))
     return ProgramCase(program, tuple(feeds.values()), label, stored.seed)
 

@@ -66,7 +66,7 @@ class Spec:
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One op of a program."""
+    """One op of a program, or that op's backward pass."""
 
     op: str
     inputs: tuple[int | None, ...]
@@ -74,6 +74,16 @@ class Node:
     attrs: Attrs
     spec: Spec | tuple[Spec, ...] | None = field(default=None, repr=False)
     """What the op gives, known after tracing. It does not travel and is never trusted."""
+    grad_outputs: tuple[int | None, ...] | None = None
+    """For a backward pass, the values that are the gradients of the op's results.
+
+    The node's own results are then the gradients of its float inputs.
+    """
+
+    @property
+    def sources(self) -> tuple[int | None, ...]:
+        """All the values that it reads."""
+        return (*self.inputs, *(self.grad_outputs or ()))
 
     @property
     def specs(self) -> tuple[Spec | None, ...]:
@@ -121,11 +131,15 @@ class Program:
         for index, node in enumerate(self.nodes):
             arguments = ["None" if value is None else names[value] for value in node.inputs]
             arguments += [f"{name}={value!r}" for name, value in node.attrs.items()]
+            if node.grad_outputs is not None:
+                seeds = ["None" if value is None else names[value] for value in node.grad_outputs]
+                arguments = [node.op, *arguments, f"grad_outputs=[{', '.join(seeds)}]"]
             results = []
             for at, spec in enumerate(node.specs):
                 names.append(f"%{index}.{at}" if isinstance(node.spec, tuple) else f"%{index}")
                 results.append(f"{names[-1]}: {spec}" if spec else names[-1])
-            lines.append(f"  {', '.join(results)} = {node.op}({', '.join(arguments)})")
+            called = node.op if node.grad_outputs is None else "gradients"
+            lines.append(f"  {', '.join(results)} = {called}({', '.join(arguments)})")
         returned = ", ".join(f"{name}={names[value]}" for name, value in self.outputs.items())
         return "\n".join([*lines, f"  return {returned}"])
 

@@ -32,7 +32,7 @@ def digest(cases):
         ("sin", "float32", "c57aabb62356f483"),
         ("pow", "float16", "1eaf6985addbb1b3"),
         ("cast", "int64", "257681b19d2e3ac1"),
-        ("layer_norm", "bfloat16", "5c556a16a562fafa"),
+        ("layer_norm", "bfloat16", "362af793107341fd"),
         ("sum", "float64", "7ccdb7703e5e920e"),
         ("conv2d", "float32", "d75d947a2b684fad"),
     ],

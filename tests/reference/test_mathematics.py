@@ -11,6 +11,7 @@ from mpmath import mp, mpf
 from opwire_judge import catalogue
 from opwire_judge.catalogue.samples.draw import Draw
 from opwire_kernels.dtypes import FLOAT64, INTEGERS
+from tests.reference.smooth import smooth_calls
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +33,10 @@ FUNCTIONS = [
         (name, {}, getattr(mpmath, name))
         for name in ("exp", "expm1", "log", "log1p", "sqrt", "erf", "sigmoid")
     ),
+    *((name, {}, getattr(mpmath, name)) for name in ("asinh", "acosh", "atanh", "erfc")),
+    ("mish", {}, lambda x: x * mp.tanh(mp.log1p(mp.exp(x)))),
+    ("hardsigmoid", {}, lambda x: min(max(x + 3, mpf(0)), mpf(6)) / 6),
+    ("hardswish", {}, lambda x: x * min(max(x + 3, 0), 6) / 6),
     ("log2", {}, lambda x: mp.log(x, 2)),
     ("rsqrt", {}, lambda x: 1 / mp.sqrt(x)),
     ("reciprocal", {}, lambda x: 1 / x),
@@ -121,6 +126,20 @@ COMPOSITES = [
         lambda x, mean, var: (x - mean) / (var + 4) ** 0.5,
     ),
     ("matmul", [(3, 20), (20, 4)], {}, operator.matmul),
+    ("linear", [(3, 20), (4, 20), (4,)], {}, lambda x, w, b: x @ w.T + b),
+    (
+        "group_norm",
+        [(2, 6, 3)],
+        {"groups": 2},
+        lambda x: _by_root_mean_square(_centred(x.reshape(4, 9))),
+    ),
+    ("batch_norm_train", [(9, 3)], {}, lambda x: _by_root_mean_square(_centred(x.T)).T),
+    (
+        "adaptive_avg_pool2d",
+        [(1, 1, 2, 5)],
+        {"size": (1, 2)},
+        lambda x: [x[..., :3].sum() / 6, x[..., 2:].sum() / 6],
+    ),
     ("attention", [(3, 4), (5, 4), (5, 2)], {"causal": True}, _attention),
     (
         "conv2d",
@@ -161,6 +180,9 @@ def test_cross_entropy_agrees_with_mpmath():
         ("mul", operator.mul),
         ("floor_divide", lambda a, b: a // b if b else 0),
         ("remainder", lambda a, b: a % b if b else 0),
+        ("bitwise_xor", operator.xor),
+        ("shift_left", lambda a, b: a << (b if 0 <= b < 64 else 64)),
+        ("shift_right", lambda a, b: a >> (b if 0 <= b < 64 else 64)),
     ],
 )
 def test_integers_wrap_like_pythons(op, function, dtype):
@@ -177,27 +199,10 @@ def _floats(tensors, seeds):
     return np.concatenate([x.ravel() for x, g in zip(tensors, seeds, strict=True) if g is not None])
 
 
-def _smooth_calls(op):
-    """The op's small cases, with values that stay clear of kinks and poles."""
-    draw = Draw(FLOAT64, 0, op)
-    positive = op in ("log", "log2", "sqrt", "rsqrt", "pow", "batch_norm")
-    for case in catalogue.cases(op, "float64"):
-        small = all(each is None or each.size <= 500 for each in case.inputs)
-        if not small or {g.dtype for g in case.grad_outputs if g is not None} != {FLOAT64}:
-            continue
-        inputs = [
-            draw.uniform(each.shape, 0.2, 0.9) * (1 if positive else draw.signs(each.shape))
-            if each is not None and each.dtype == FLOAT64
-            else each
-            for each in case.inputs
-        ]
-        yield [None if each is None else np.asarray(each) for each in inputs], case
-
-
 @pytest.mark.parametrize("op", [op for op, each in catalogue.REFERENCES.items() if each.gradient])
 def test_gradients_agree_with_finite_differences(op):
     draw, step, checked = Draw(FLOAT64, 1, op), 1e-7, 0
-    for inputs, case in _smooth_calls(op):
+    for inputs, case in smooth_calls(op):
         g = catalogue.map_tensors(lambda each: draw.ordinary(each.shape), case.grad_output)
         seeds = catalogue.per_result(g)
         for position, gradient in enumerate(catalogue.expect_gradients(op, inputs, case.attrs, g)):

@@ -91,7 +91,8 @@ def test_bad_runs_name_the_cause(place, arguments, words):
         (lambda x: x[2], "out of range"),
         (lambda x: x[[0, 1]], "take"),
         (lambda x: x @ x, "matmul"),
-        (lambda x: ow.vjp("sin", x, grad_output=x), "grad_outputs"),
+        (lambda x: ow.vjp("sin", x, grad_output=x.T), "sin: expected grad_output"),
+        (lambda x: CPU.run(ow.trace(lambda y: y, y=X), {"y": x}), "grad_outputs"),
         (lambda x, y: x, "one Spec per parameter"),
     ],
 )
@@ -106,3 +107,25 @@ def test_a_value_cannot_leave_its_trace():
     for misuse in (lambda: ow.sin(leaked[0]), lambda: ow.trace(lambda x: x + leaked[0], x=X)):
         with pytest.raises(ow.InvalidArgument, match="another trace"):
             misuse()
+
+
+def test_vjp_is_traced_and_its_gradient_is_of_second_order(place):
+    def penalty(x, w):
+        _, (by_product,) = ow.vjp("sin", x * w, grad_output=np.ones(3))
+        _, (by_x, _) = ow.vjp("mul", x, w, grad_output=by_product)
+        return ow.sum(by_x * by_x) / 2
+
+    x, w = np.array([[0.3, -1.0, 2.0], [1.5, 0.5, -2.0]])
+    program = ow.trace(penalty, x=x, w=w)
+    assert "gradients(sin, %0, grad_outputs=[<constant float64[3]>])" in str(program)
+    run = place.run(program, {"x": x, "w": w}, grad_outputs={"out": 1.0})
+    np.testing.assert_allclose(run.grads["x"], -(w**3) * np.cos(x * w) * np.sin(x * w))
+
+
+def test_bit_operators_on_integers_mean_what_they_do_in_numpy():
+    def function(x):
+        return (~x & 0x3C | 1 << (x & 3)) ^ (x >> 2)
+
+    x = np.arange(-9, 9, dtype=np.int16)
+    got = CPU.run(ow.trace(function, x=x), {"x": x}).outputs["out"]
+    np.testing.assert_array_equal(got, function(x), strict=True)

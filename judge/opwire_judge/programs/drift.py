@@ -12,7 +12,7 @@ import numpy as np
 from opwire_kernels.dtypes import ALL_FLOATS, FLOAT64, Array
 
 from .. import catalogue
-from ..catalogue import Expected
+from ..catalogue import Case, Expected
 from ..catalogue.precision import narrow, ulp, widen
 from ..catalogue.samples.draw import Draw
 from ..checks import ProgramCase
@@ -82,11 +82,15 @@ class _NudgedRun:
         values = [*self._case.feeds, *program.constants]
         with np.errstate(all="ignore"):
             for node in program.nodes:
-                call = node_case(node, values, "")
-                results = catalogue.expect_results(call.op, call.inputs, call.attrs, self._allow)
-                values += map(self._stored, results)
+                values += map(self._stored, self._expected(node_case(node, values, "")))
             grads = self._backward(values, upstream)
         return [*(values[value] for value in program.outputs.values()), *grads]
+
+    def _expected(self, case: Case) -> list[Expected]:
+        call = case.op, case.inputs, case.attrs
+        if case.grad_output is None:
+            return catalogue.expect_results(*call, self._allow)
+        return [x for x in catalogue.expect_gradients(*call, case.grad_output, self._allow) if x]
 
     def _backward(self, values: list[Array], upstream: Mapping[str, Array]) -> list[Array | None]:
         program = self._case.program

@@ -8,6 +8,7 @@ import numpy as np
 from opwire_kernels.dtypes import ALL_FLOATS, Array, DType
 from opwire_kernels.errors import InvalidArgument, OpwireError
 from opwire_kernels.jobs import Outcome, ProgramJob, Result
+from opwire_kernels.program import Node
 
 from .. import catalogue
 from ..catalogue import Case, Expected
@@ -22,7 +23,7 @@ from ..text import printable
 from ..verdicts import Verdict
 from .drift import expectations
 from .feeds import upstream_for
-from .values import node_case, numbered_nodes
+from .values import has_backward_passes, node_case, numbered_nodes
 
 # Blaming a node takes one job for each suspect.
 _MOST_SUSPECTS = 64
@@ -44,8 +45,8 @@ class ProgramJudge:
         # Fusion may reorder sums, and nothing else: all other values must keep their bits.
         self._fixed = [True] * len(self._given)
         for node, results in self._nodes:
-            sources = (self._fixed[source] for source in node.inputs if source is not None)
-            self._fixed += [_keeps_bits(node.op) and all(sources)] * len(results)
+            sources = (self._fixed[source] for source in node.sources if source is not None)
+            self._fixed += [_keeps_bits(node) and all(sources)] * len(results)
 
     def run(self) -> None:
         jobs = [self._fetching(self._node_values, fuse) for fuse in (False, True)]
@@ -84,7 +85,7 @@ class ProgramJudge:
         """Judges each node's results, and yields it as a call of its own, with its gradient."""
         for number, (node, results) in enumerate(self._nodes):
             check, verdict = self._judge_node(number, unfused, "unfused")
-            involved = [*results, *(source for source in node.inputs if source is not None)]
+            involved = [*results, *(source for source in node.sources if source is not None)]
             if not all(same_bits(unfused[each], fused[each]) for each in involved):
                 self._judge_node(number, fused, "fused")
             if verdict.mismatch and verdict.mismatch.kind in ("dtype", "shape"):
@@ -92,6 +93,8 @@ class ProgramJudge:
                 return
             # The inputs are copied, since a remote result is a view of a whole response.
             case, reference = check.run.case.mapped(np.ndarray.copy), catalogue.lookup(node.op)
+            if node.grad_outputs is not None:
+                continue
             if reference.gradient and any(map(_is_float, case.inputs)):
                 grads = [self._upstream(unfused[value], str(value)) for value in results]
                 case = replace(case, grad_output=reference.upstream(grads))
@@ -100,7 +103,10 @@ class ProgramJudge:
 
     def _judge_node(self, number: int, values: list[Array], mode: str) -> tuple[CaseCheck, Verdict]:
         check, judge = self._node_check(number, values, mode), self._scores.judge
-        results = [values[value] for value in self._nodes[number][1]]
+        results: list[Array | None] = [values[value] for value in self._nodes[number][1]]
+        if check.backward:
+            grads = iter(results)
+            results = [next(grads) if _is_float(x) else None for x in check.run.case.inputs]
         verdict = judge.on_pass(check.run, results, judge.rules.expected(check.run) or ())
         self._scores.record(check, verdict)
         return check, verdict
@@ -109,7 +115,12 @@ class ProgramJudge:
         case = node_case(self._program.nodes[number], values, f"{self._case.label}, {mode}")
         data = case.inputs[catalogue.lookup(case.op).data][0]
         assert data is not None
-        return CaseCheck(CasePass(case), data.dtype, node=number, program=self._case)
+        return CaseCheck(
+            CasePass(case, case.grad_output is not None),
+            data.dtype,
+            node=number,
+            program=self._case,
+        )
 
     def _upstream(self, output: Array, stream: str) -> Array | None:
         return upstream_for(output, self._case.seed, stream) if _is_float(output) else None
@@ -125,7 +136,10 @@ class ProgramJudge:
         forward = ProgramJob(program, feeds, list(program.outputs))
         if results := self._results(self._device.execute([forward])):
             self._judge_outputs(results[0].outputs, unfused)
-        if upstream and any(map(_is_float, feeds)):
+        if has_backward_passes(program):
+            note = "not run: the program calls vjp, and second-order gradients have no reference"
+            self._scores.record(self._whole(True), Verdict(Status.NOT_RUN, note=note))
+        elif upstream and any(map(_is_float, feeds)):
             jobs = [replace(forward, grad_outputs=upstream, fuse=fuse) for fuse in (False, True)]
             if results := self._results(self._device.execute(jobs), backward=True):
                 self._judge_gradients(results, upstream)
@@ -181,9 +195,9 @@ class ProgramJudge:
         return CaseCheck(CasePass(case, backward), _main_dtype(self._given), program=self._case)
 
 
-def _keeps_bits(op: str) -> bool:
-    reference = catalogue.lookup(op)
-    return reference.elementwise or reference.keeps_bits
+def _keeps_bits(node: Node) -> bool:
+    reference = catalogue.lookup(node.op)
+    return node.grad_outputs is None and (reference.elementwise or reference.keeps_bits)
 
 
 def _is_float(tensor: Array | None) -> bool:

@@ -35,12 +35,14 @@ def with_specs(program: Program) -> Program:
 
     nodes = []
     for node in program.nodes:
-        sources = [None if value is None else earlier(value) for value in node.inputs]
-        results = infer(node.op, sources, node.attrs)
-        specs += results
-        nodes.append(
-            replace(node, spec=results if lookup(node.op).has_several_results else results[0])
+        sources = [None if value is None else earlier(value) for value in node.sources]
+        count, is_backward = len(node.inputs), node.grad_outputs is not None
+        results = infer(
+            node.op, sources[:count], node.attrs, sources[count:] if is_backward else None
         )
+        specs += results
+        several = is_backward or lookup(node.op).has_several_results
+        nodes.append(replace(node, spec=results if several else results[0]))
     for value in program.outputs.values():
         earlier(value)
     return replace(program, nodes=tuple(nodes))
@@ -48,6 +50,12 @@ def with_specs(program: Program) -> Program:
 
 def node_case(node: Node, values: Sequence[Array], label: str) -> Case:
     """The call that `node` makes, given the values before it."""
-    inputs = tuple(None if source is None else values[source] for source in node.inputs)
-    attrs = catalogue.lookup(node.op).without_defaults(node.attrs)
-    return Case(node.op, inputs, attrs, None, label)
+    tensors = tuple(None if source is None else values[source] for source in node.sources)
+    reference, count = catalogue.lookup(node.op), len(node.inputs)
+    attrs, upstream = reference.without_defaults(node.attrs), reference.upstream(tensors[count:])
+    return Case(node.op, tensors[:count], attrs, upstream, label)
+
+
+def has_backward_passes(program: Program) -> bool:
+    """If so, its own gradients are of second order, for which the catalogue has no answers."""
+    return any(node.grad_outputs is not None for node in program.nodes)

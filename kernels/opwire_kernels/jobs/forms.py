@@ -42,11 +42,15 @@ class TensorForm(Form):
 
 
 class NodeForm(Form):
-    """One op of a program. `inputs` are the numbers of earlier values."""
+    """One op of a program. `inputs` are the numbers of earlier values.
+
+    With `grad_outputs`, numbered likewise, its results are the gradients of its float inputs.
+    """
 
     op: Name
     inputs: Annotated[tuple[int | None, ...], MANY]
     attrs: Raw = ABSENT
+    grad_outputs: Annotated[tuple[int | None, ...], MANY] | None = None
 
 
 class Plain(NamedTuple):

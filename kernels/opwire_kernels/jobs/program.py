@@ -118,15 +118,21 @@ class ProgramJob(PlannedJob):
         return cls(program, inputs, fetch, gradients, form.fuse)
 
 
+def _node_to_wire(node: Node) -> dict[str, Any]:
+    fields: dict[str, Any] = {"op": node.op, "inputs": node.inputs}
+    if node.attrs:
+        fields["attrs"] = node.attrs
+    if node.grad_outputs is not None:
+        fields["grad_outputs"] = node.grad_outputs
+    return fields
+
+
 def _program_to_wire(program: Program) -> dict[str, Any]:
     inputs = [
         {"name": name, "dtype": NAMES[spec.dtype], "shape": spec.shape}
         for name, spec in program.inputs.items()
     ]
-    nodes = [
-        {"op": node.op, "inputs": node.inputs} | ({"attrs": node.attrs} if node.attrs else {})
-        for node in program.nodes
-    ]
+    nodes = list(map(_node_to_wire, program.nodes))
     plain = {"inputs": Plain(inputs), "nodes": Plain(nodes), "outputs": Plain(program.outputs)}
     return {**plain, "constants": list(program.constants)}
 
@@ -138,5 +144,7 @@ def _program_from_wire(form: ProgramForm, reader: FormReader) -> Program:
     if len(inputs) < len(form.inputs):
         raise InvalidArgument("expected inputs with different names, got one name twice")
     constants = read_each("constants", reader.tensor, form.constants)
-    nodes = read_each("nodes", lambda x: Node(x.op, x.inputs, reader.attrs(x.attrs)), forms)
+    nodes = read_each(
+        "nodes", lambda x: Node(x.op, x.inputs, reader.attrs(x.attrs), None, x.grad_outputs), forms
+    )
     return Program(inputs, tuple(constants), tuple(nodes), form.outputs)

@@ -42,7 +42,8 @@ def leaky_relu(x: Value, negative_slope: Real = 0.01) -> Value:
 def elu(x: Value, alpha: Real = 1.0) -> Value:
     """`x` above 0, else `alpha * expm1(x)`."""
     y = WHERE(x > 0, x, alpha * EXPM1(x))
-    return with_gradient(y, [x], lambda g: [WHERE(x > 0, g, g * (alpha * EXP(x)))])
+    below = WHERE(x > 0, 0, x)  # A second-order gradient would meet an overflow in the idle branch.
+    return with_gradient(y, [x], lambda g: [WHERE(x > 0, g, g * (alpha * EXP(below)))])
 
 
 @op(FLOATS)

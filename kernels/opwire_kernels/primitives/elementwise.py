@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from . import casting, special
-from .base import Elementwise, Rule, Value, no_gradient
+from .base import STOP_GRADIENT, Elementwise, Rule, Value, no_gradient
 
 
 def _function(
@@ -31,20 +31,21 @@ def _share_ties(wins: Callable[[Value, Value], Value]) -> Rule:
 
 
 def _pow_vjp(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
-    # The masks remove 0 * inf where the function is constant along that operand.
-    return (
-        WHERE(EQUAL(b, 0), 0, g * (b * POW(a, b - 1))),
-        WHERE(EQUAL(a, 0) & (b >= 0), 0, g * (y * LOG(a))),
-    )
+    # Where the function is constant along one operand, a base of 1 keeps 0 * inf out of both
+    # this gradient and the next.
+    invertible = ABS(a) >= float(np.finfo(a.dtype).smallest_normal)
+    lowered = POW(WHERE(EQUAL(b, 0) & ~invertible, 1, a), b - 1)
+    return g * (b * lowered), g * (y * LOG(WHERE(EQUAL(a, 0) & (b >= 0), 1, a)))
 
 
 def _atan2_vjp(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
-    # Scaling keeps the squares from overflowing or vanishing.
-    scale = MAXIMUM(ABS(a), ABS(b))
-    a, b = a / scale, b / scale
-    factor = g / (a * a + b * b)
+    # Scaling keeps the squares from overflowing or vanishing. It cancels, so it has no gradient.
+    scale = STOP_GRADIENT(MAXIMUM(ABS(a), ABS(b)))
     origin = EQUAL(scale, 0)
-    return WHERE(origin, 0, factor * b / scale), WHERE(origin, 0, -factor * a / scale)
+    scale = WHERE(origin, 1, scale)
+    a, b = a / scale, b / scale
+    factor = WHERE(origin, 0, g) / WHERE(origin, 1, a * a + b * b)
+    return factor * b / scale, -factor * a / scale
 
 
 COPY = Elementwise("copy", special.copy, "{0}")

@@ -10,7 +10,8 @@ from ..errors import InvalidArgument
 from ..layout import Layout
 from ..program import Shape
 from .base import Library, Reduction, Value
-from .movement import flipped
+from .elementwise import ADD
+from .movement import flipped, shifted
 
 
 def index_error(index: int, size: int, negative: bool, what: str) -> InvalidArgument:
@@ -49,8 +50,15 @@ def _gather_vjp(g: Value, y: Value, x: Value, indices: Value) -> tuple[Value, No
 
 
 def _scan_vjp(g: Value, y: Value, x: Value, reduction: Reduction) -> tuple[Value]:
-    # Holds for sums. Running products occur only inside gradients.
-    return (flipped(scan(flipped(g, 1), 1, reduction), 1),)
+    if reduction.combine is ADD:
+        return (flipped(scan(flipped(g, 1), 1, reduction), 1),)
+    # Running products occur inside gradients. Dividing by x would fail at a zero, so this solves
+    # total[i] = g[i] + x[i + 1] * total[i + 1], from the end, in steps that double.
+    totals, factors = flipped(g, 1), shifted(flipped(x, 1), 1, 1, 0)
+    for level in range(max(x.shape[1] - 1, 0).bit_length()):
+        totals = totals + factors * shifted(totals, 1, 2**level, 0)
+        factors = factors * shifted(factors, 1, 2**level, 0)
+    return (shifted(y, 1, 1, 1) * flipped(totals, 1),)
 
 
 IOTA = Library("iota", lambda out: np.copyto(out, np.arange(out.size)))
