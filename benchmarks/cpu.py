@@ -55,6 +55,20 @@ def workloads() -> Iterator[Work]:
     yield "sum, axis 0", lambda: CPU.sum(x, 0), lambda: tx.sum(0)
     yield "sum, axis 1", lambda: CPU.sum(x, 1), lambda: tx.sum(1)
     yield "matmul", lambda: CPU.matmul(x, dy), lambda: tx @ tdy
+    yield "sort", lambda: CPU.sort(x), lambda: tuple(tx.sort(stable=True))
+    yield "topk, 50", lambda: CPU.topk(x, 50)[0], lambda: tx.topk(50).values
+    at = random.integers(0, SIDE, (SIDE, SIDE))
+    yield (
+        "scatter_add",
+        lambda: CPU.scatter_add(x, at, dy, axis=1),
+        lambda: tx.scatter_add(1, torch.from_numpy(at), tdy),
+    )
+    images, vectors = (16, 256, 64, 64), (weight[:256], bias[:256])
+    yield (
+        "group_norm",
+        lambda: CPU.group_norm(x.reshape(images), *vectors, groups=32),
+        lambda: functional.group_norm(tx.reshape(images), 32, tweight[:256], tbias[:256]),
+    )
     feed = {"x": x, "bias": bias}
     chain = ow.trace(lambda x, bias: ow.ceil(-ow.sin(ow.bias_add(x, bias)) * 3.0), **feed)
     yield (

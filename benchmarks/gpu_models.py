@@ -118,6 +118,22 @@ def _moves() -> Iterator[Workload]:
     yield take.gradient("embedding", table, picks, _data(tokens, 4096))
 
 
+def _orders() -> Iterator[Workload]:
+    sort = Op("sort", lambda _, x: x.sort(stable=True))
+    yield sort.forward("sort 4096", _data(8192, 4096), memory_bound=False)
+    yield sort.forward("sort one row float32", _data(1, 2**26, dtype="float32"), memory_bound=False)
+    # PyTorch may order equal values in any way, so only the values are compared.
+    yield Workload(
+        "topk 128256",
+        (_data(256, 128256),),
+        lambda place, x: [place.topk(x, min(50, x.shape[1]))[0]],
+        lambda _, x: [x.topk(min(50, x.shape[1])).values],
+    )
+    scatter = Op("scatter_add", lambda _, x, at, updates: x.scatter_add(1, at, updates), axis=1)
+    x, at = _data(4096, 4096, dtype="float32"), Tensor((4096, 4096), "int64", below=4096)
+    yield scatter.forward("scatter_add float32", x, at, x, memory_bound=False)
+
+
 def _products() -> Iterator[Workload]:
     matmul = Op("matmul", lambda _, a, b: a @ b)
     a, b = _data(4096, 4096), _weight(4096, 4096)
@@ -154,6 +170,13 @@ def _images() -> Iterator[Workload]:
         lambda torch, x, w: [torch.conv2d(x, w, padding=1, groups=len(w))],
     )
 
+    yield Workload(
+        "group_norm",
+        (_data(32, 512, 64, 64), _weight(512), _weight(512)),
+        lambda place, x, w, b: [place.group_norm(x, w, b, min(32, len(w)))],
+        lambda torch, x, w, b: [torch.group_norm(x, min(32, len(w)), w, b)],
+    )
+
     pool = _functional("max_pool2d", 3, 2, 1, window=3, stride=2, padding=1)
     x = _data(128, 64, 112, 112)
     pooled = Tensor((128, 64, 56, 56), small=(SMALL, SMALL, SMALL // 2, SMALL // 2))
@@ -169,5 +192,15 @@ def _small() -> Iterator[Workload]:
 
 
 def model_workloads() -> list[Workload]:
-    groups = (_elementwise, _norms, _softmaxes, _reductions, _moves, _products, _images, _small)
+    groups = (
+        _elementwise,
+        _norms,
+        _softmaxes,
+        _reductions,
+        _moves,
+        _orders,
+        _products,
+        _images,
+        _small,
+    )
     return [work for group in groups for work in group()]

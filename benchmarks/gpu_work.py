@@ -53,12 +53,16 @@ class Workload(NamedTuple):
         return self._replace(inputs=tuple(tensor.shrunk() for tensor in self.inputs))
 
 
+def _listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
 class Op:
     """An op with its attributes, and PyTorch's spelling, which takes that module first."""
 
     def __init__(self, name: str, torch: Callable[..., Any], **attrs: Any) -> None:
         self.name, self.attrs = name, attrs
-        self.torch: Function = lambda module, *tensors: [torch(module, *tensors)]
+        self.torch: Function = lambda module, *tensors: _listed(torch(module, *tensors))
 
     def forward(self, title: str, *inputs: Tensor, **fields: Any) -> Workload:
         return Workload(title, inputs, self.call, self.torch, **fields)
@@ -69,7 +73,7 @@ class Op:
         return Workload(f"{title} +grad", inputs, self.vjp, self.torch, autograd=True, **fields)
 
     def call(self, place: ow.Place, *tensors: Any) -> list[Any]:
-        return [place.call(self.name, *tensors, **self.attrs)]
+        return _listed(place.call(self.name, *tensors, **self.attrs))
 
     def vjp(self, place: ow.Place, *tensors: Any) -> list[Any]:
         y, gradients = place.vjp(self.name, *tensors[:-1], grad_output=tensors[-1], **self.attrs)

@@ -21,6 +21,8 @@ _SHAPES = {
     "conv2d": [_IMAGE, (8, 4, 3, 3), (8,)],
     "max_pool2d": [_IMAGE],
     "avg_pool2d": [_IMAGE],
+    "resize": [_IMAGE],
+    "group_norm": [_IMAGE, (4,), (4,)],
 }
 
 
@@ -32,7 +34,9 @@ def passes(kernel: Kernel, seed: int) -> bool:
         inputs, wide = [inputs], [wide]
     cpu = ow.place("cpu")
     output = kernel.forward(*inputs, **kernel.attrs)
-    pairs = [(output, cpu.call(kernel.op, *wide, **kernel.attrs))]
+    right = cpu.call(kernel.op, *wide, **kernel.attrs)
+    # Of several results, the first holds the values.
+    pairs = [(output[0], right[0]) if isinstance(right, tuple) else (output, right)]
     if kernel.vjp is not None:
         _, expected = cpu.vjp(kernel.op, *wide, grad_output=np.ones(output.shape), **kernel.attrs)
         pairs += zip(
@@ -50,6 +54,8 @@ def _inputs(kernel: Kernel, generator: np.random.Generator) -> list[np.ndarray]:
 
     if kernel.op in ("take", "cross_entropy"):
         return [draw(_MATRIX), generator.permutation(32)]
+    if kernel.op == "scatter_add":
+        return [draw(_MATRIX), generator.integers(0, 32, _MATRIX), draw(_MATRIX)]
     if kernel.op == "where":
         return [draw(_MATRIX, "bool"), draw(_MATRIX), draw(_MATRIX)]
     op = lookup(kernel.op)

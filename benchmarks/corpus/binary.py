@@ -176,8 +176,10 @@ def where_blends(condition, a, b):
     return np.where(blend == 0, np.where(condition, a, b), blend)
 
 
-@sound("cast", "float32 int64 bfloat16", "NumPy's astype", raw=True, dtype="float16")
+@sound("cast", "float32 int64 bfloat16", "NumPy's astype, saturated", raw=True, dtype="float16")
 def cast(x, dtype):
+    if largest := {"float8_e4m3fn": 448, "float8_e5m2": 57344}.get(np.dtype(dtype).name):
+        x = np.asarray(np.clip(x.astype(np.float32), -largest, largest))
     return x.astype(dtype)
 
 

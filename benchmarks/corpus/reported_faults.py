@@ -3,6 +3,7 @@
 import numpy as np
 
 from .attention import attention, scores_of
+from .binary import cast
 from .entries import sound, wrong
 from .movement import take, take_gradient
 from .parts import in_blocks, pairwise, peak, through
@@ -141,3 +142,47 @@ def take_gradient_racing(g, x, indices, axis=0):
     dx = np.zeros_like(x)
     dx[(slice(None),) * (axis % x.ndim) + (indices,)] += g
     return dx, None
+
+
+def _grouped(q, k, v, causal, scale, spread):
+    if q.ndim > 2 and 1 < k.shape[-3] < q.shape[-3]:
+        k, v = (spread(x, q.shape[-3] // k.shape[-3]) for x in (k, v))
+    return attention(q, k, v, causal, scale)
+
+
+@sound("attention", "float32", "each key head is repeated for its group of query heads")
+def attention_repeated_heads(q, k, v, causal=False, scale=None):
+    return _grouped(q, k, v, causal, scale, lambda x, count: np.repeat(x, count, -3))
+
+
+@wrong("attention", "float32", "the key heads are tiled, not repeated")
+def attention_tiled_heads(q, k, v, causal=False, scale=None):
+    return _grouped(q, k, v, causal, scale, lambda x, count: np.tile(x, (count, 1, 1)))
+
+
+def _ignoring(logits, labels, reduction, ignore_index, count):
+    kept = labels != ignore_index
+    shifted = logits - peak(logits)
+    picked = np.take_along_axis(shifted, np.where(kept, labels, 0)[:, None], 1)
+    losses = np.where(kept, (np.log(pairwise(np.exp(shifted))) - picked)[:, 0], 0)
+    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / count(kept)}[reduction]
+
+
+@sound("cross_entropy", "float32", "the mean counts the rows that are kept")
+def cross_entropy_of_kept_rows(logits, labels, reduction="mean", ignore_index=None):
+    return _ignoring(logits, labels, reduction, ignore_index, np.count_nonzero)
+
+
+@wrong("cross_entropy", "float32", "the mean counts ignored rows")
+def cross_entropy_counts_ignored(logits, labels, reduction="mean", ignore_index=None):
+    return _ignoring(logits, labels, reduction, ignore_index, len)
+
+
+@sound("cast", "float32", "float8 saturates", raw=True, dtype="float8_e4m3fn")
+def cast_saturating(x, dtype):
+    return cast(x, dtype)
+
+
+@wrong("cast", "float32", "float8_e4m3fn overflows to NaN", raw=True, dtype="float8_e4m3fn")
+def cast_without_saturation(x, dtype):
+    return x.astype(dtype) if dtype == "float8_e4m3fn" else cast(x, dtype)

@@ -17,6 +17,8 @@ class Refusals:
     def __init__(self, is_device: bool) -> None:
         self._start = "InvalidArgument" if is_device else ""
         """A device that lacks a feature refuses the call; any other error is its own fault."""
+        self._kinds = ("error",) if is_device else ("error", "dtype")
+        """A candidate written for one dtype throughout may promote a mixed call instead."""
         self._answered: set[tuple[object, ...]] = set()
         self._held: dict[tuple[object, ...], tuple[CaseCheck, Verdict, int]] = {}
 
@@ -25,7 +27,7 @@ class Refusals:
         features, fault = check.run.case.features, verdict.mismatch
         if not features or verdict.status in (Status.UNSUPPORTED, Status.NOT_RUN):
             return False
-        if not (fault and fault.kind == "error"):
+        if not (fault and fault.kind in self._kinds):
             self._answered.update((check.cell, check.backward, each) for each in features)
             return False
         if verdict.hopeless or not fault.message.startswith(self._start):
@@ -45,6 +47,6 @@ class Refusals:
             lacking = [x for x in features if (check.cell, check.backward, x) not in self._answered]
             if lacking and verdict.mismatch:
                 reason = verdict.mismatch.message.splitlines()[0]
-                note = f"unsupported: every call with {' or '.join(lacking)} raised {reason}"
+                note = f"unsupported: no call with {' or '.join(lacking)} is taken: {reason}"
                 verdict = Verdict(Status.UNSUPPORTED, note=note)
             yield from [(check, verdict)] * count

@@ -106,7 +106,7 @@ def _compare(got, expected, exact, label):
     if got.dtype not in ALL_FLOATS:
         np.testing.assert_array_equal(got, expected, err_msg=label)
         return
-    tolerance = 0 if exact else {2: 2.0**-7, 4: 2.0**-18, 8: 2.0**-46}[got.itemsize]
+    tolerance = 0 if exact else {1: 0, 2: 2.0**-7, 4: 2.0**-18, 8: 2.0**-46}[got.itemsize]
     got, expected = got.astype(np.float64), expected.astype(np.float64)
     scale = np.abs(expected).max(initial=0)
     np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * scale, err_msg=label)
@@ -191,6 +191,9 @@ def _others():
     yield sample(lambda x: ow.cumsum(x, 0), (3000, 2), dtype="float16", templates="scan scan scan")
     yield sample(lambda x: ow.cumsum(x, 0), (9, 5), dtype="int64", templates="scan")
     yield sample(lambda x: ow.cumsum(x, 0), (9, 5), dtype="float64", templates="scan")
+    yield sample(lambda x: ow.sort(x)[1], (3, 40), dtype="int8", templates="sort_tiles")
+    yield sample(lambda x: ow.topk(x, 9)[0], (1, 4100), dtype="float64", grad=True)
+    yield sample(lambda x: (~x << 3 ^ x >> 1) & x | 5, (99,), dtype="int16", templates="vector")
     yield sample(take, (5, 8), indices(9, "int32"), templates="check_index gather")
     for dtype in ("bfloat16", "float32", "float64"):
         yield sample(take, (3, 8), indices(2000), dtype=dtype, grad=True)

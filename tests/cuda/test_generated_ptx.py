@@ -26,6 +26,7 @@ HUGE = [
     sample(lambda x: ow.cumsum(x.T), (2**19 + 1, 4096)),
     sample(chain, (2**19 + 1, 4096), (4096,)),
     sample(lambda x, i: ow.take(x, i), (2**19 + 1, 4096), indices(999), grad=True),
+    sample(lambda x: ow.sort(x)[1], (2**19 + 1, 4096), dtype="int64"),
     crowded(),
 ]
 

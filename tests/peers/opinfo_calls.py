@@ -8,6 +8,7 @@ from torch.nn import functional
 from tests.peers.tally import Unmapped, require, without
 
 PROMOTES = "PyTorch promotes dtypes, where opwire asks for a cast"
+RANK = "a rank that opwire's op does not take"
 
 
 class Call(NamedTuple):
@@ -122,25 +123,24 @@ def _norm(op):
 
 def _batch_norm(x, mean, var, weight=None, bias=None, training=False, momentum=0.1, eps=1e-5):
     without(training=training)
-    require(x.ndim > 1, "a rank that opwire's op does not take")
+    require(x.ndim > 1, RANK)
     return call("batch_norm", x, mean, var, weight, bias, eps=eps)
 
 
-def _cross_entropy(logits, labels, weight=None, ignore_index=None, reduction="mean"):
-    without(weight=weight is not None, ignore_index=ignore_index is not None)
+def _cross_entropy(logits, labels, weight=None, ignore_index=-100, reduction="mean"):
+    without(weight=weight is not None)
     without(**{"probabilities as labels": labels.is_floating_point()})
-    require(logits.ndim == 2, "a rank that opwire's op does not take")
-    return call("cross_entropy", logits, labels, reduction=reduction)
+    require(logits.ndim == 2, RANK)
+    return call("cross_entropy", logits, labels, reduction=reduction, ignore_index=ignore_index)
 
 
 def _attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=False, enable_gqa=False):
-    without(attn_mask=attn_mask is not None, dropout_p=dropout_p)
-    without(enable_gqa=enable_gqa and k.shape[-3] not in (1, q.shape[-3]))
-    return call("attention", q, k, v, causal=is_causal)
+    without(dropout_p=dropout_p)
+    return call("attention", q, k, v, attn_mask, causal=is_causal)
 
 
 def _batched(x):
-    require(x.ndim != 3, "a rank that opwire's op does not take")
+    require(x.ndim != 3, RANK)
     return x
 
 
@@ -151,16 +151,57 @@ def _conv2d(x, weight, bias=None, padding=0, **attrs):
 
 
 def _max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, **_):
-    without(dilation=dilation != 1, ceil_mode=ceil_mode)
-    return call("max_pool2d", _batched(x), window=kernel_size, stride=stride, padding=padding)
+    without(dilation=dilation != 1)
+    attrs = {"window": kernel_size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+    return call("max_pool2d", _batched(x), **attrs)
 
 
 def _avg_pool(
     x, kernel_size, stride=None, padding=0, ceil_mode=False, counted=True, divisor_override=None
 ):
-    without(ceil_mode=ceil_mode, count_include_pad=not counted)
     without(divisor_override=divisor_override is not None)
-    return call("avg_pool2d", _batched(x), window=kernel_size, stride=stride, padding=padding)
+    attrs = {"window": kernel_size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+    return call("avg_pool2d", _batched(x), count_padding=counted, **attrs)
+
+
+def _conv1d(x, weight, bias=None, padding=0, **attrs):
+    without(**{"padding by name": padding == "same"})
+    require(x.ndim != 2, RANK)
+    return call("conv1d", x, weight, bias, padding=0 if padding == "valid" else padding, **attrs)
+
+
+def _adaptive_pool(x, size):
+    without(**{"None as a size": not isinstance(size, int) and None in size})
+    return call("adaptive_avg_pool2d", _batched(x), size=size)
+
+
+def _interpolate(x, size=None, scale_factor=None, mode="nearest", align_corners=None, **_):
+    without(scale_factor=scale_factor is not None, align_corners=align_corners)
+    require(x.ndim == 4, RANK)
+    return call("resize", x, size=size, mode=mode)
+
+
+def _linear(x, weight, bias=None):
+    without(**{"a bias that broadcasts": bias is not None and bias.shape != weight.shape[:-1]})
+    return call("linear", x, weight, bias)
+
+
+def _group_norm(x, groups, weight=None, bias=None, eps=1e-5):
+    return call("group_norm", x, weight, bias, groups=groups, eps=eps)
+
+
+def _take_along(x, indices, dim=None):
+    without(**{"an axis of None": dim is None})
+    return call("take_along_axis", x, indices, axis=dim)
+
+
+def _adding(op):
+    def translate(x, dim, indices, updates, alpha=1):
+        without(alpha=alpha != 1)
+        require(min(x.ndim, updates.ndim) > 0, RANK)
+        return call(op, x, indices, updates, axis=dim)
+
+    return translate
 
 
 def _product(*ranks):
@@ -175,7 +216,8 @@ def _product(*ranks):
 _SAME_NAME = """
     sin cos tan asin acos atan sinh cosh tanh exp expm1 log log1p log2 sqrt rsqrt reciprocal erf
     sigmoid isnan isinf isfinite neg abs sign square ceil floor round trunc mul maximum minimum
-    floor_divide remainder pow atan2 logical_and logical_or logical_not matmul
+    floor_divide remainder pow atan2 logical_and logical_or logical_not matmul asinh acosh atanh
+    erfc bitwise_and bitwise_or bitwise_xor bitwise_not
 """
 _RENAMED = {
     "eq": "equal",
@@ -186,6 +228,8 @@ _RENAMED = {
     "ge": "greater_equal",
     "div.no_rounding_mode": "div",
     "T": "transpose",
+    "bitwise_left_shift": "shift_left",
+    "bitwise_right_shift": "shift_right",
 }
 _REDUCTIONS = ("sum", "prod", "mean", "logsumexp", "argmax", "argmin", "any", "all")
 _CASTS = {
@@ -202,6 +246,16 @@ _CASTS = {
 }
 _FUNCTIONAL = {
     **{name: _same(name) for name in ("relu", "silu", "gelu", "elu", "leaky_relu")},
+    **{name: _same(name) for name in ("mish", "hardswish", "hardsigmoid")},
+    "linear": _linear,
+    "group_norm": _group_norm,
+    "conv1d": _conv1d,
+    "conv_transpose2d": lambda x, weight, bias=None, **attrs: call(
+        "conv_transpose2d", _batched(x), weight, bias, **attrs
+    ),
+    "adaptive_avg_pool2d": _adaptive_pool,
+    "interpolate.nearest": _interpolate,
+    "interpolate.bilinear": _interpolate,
     "softplus": lambda x, **_: call("softplus", x),
     "hardtanh": _clip,
     "pad.constant": _pad,
@@ -238,6 +292,13 @@ CALLS = {
     "expand": _expand,
     "flip": lambda x, dims: call("flip", x, axis=dims),
     "cat": lambda xs, dim=0: call("concat", *xs, axis=dim),
+    "stack": lambda xs, dim=0: call("stack", *xs, axis=dim),
+    "tile": lambda x, reps: call("tile", x, reps=reps),
+    "tril": lambda x, diagonal=0: call("tril", x, k=diagonal),
+    "triu": lambda x, diagonal=0: call("triu", x, k=diagonal),
+    "take_along_dim": _take_along,
+    "index_add": _adding("index_add"),
+    "scatter_add": _adding("scatter_add"),
     "slice": _slice,
     "__getitem__": _getitem,
     "index_select": lambda x, dim, index: call("take", x, torch.atleast_1d(index), axis=dim),
@@ -248,7 +309,7 @@ CALLS = {
 }
 """By `OpInfo.full_name`."""
 
-WITHOUT_SAMPLES = {"bias_add"}
+WITHOUT_SAMPLES = {"bias_add", "batch_norm_train", "sort", "split", "topk"}
 """The ops that no OpInfo with a single result maps to."""
 
 

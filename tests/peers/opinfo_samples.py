@@ -108,10 +108,10 @@ class Sample:
 
     def submit(self, batch, gradients=False):
         """opwire is handed PyTorch's own tensors, whatever their strides."""
-        inputs = [list(self.inputs)] if lookup(self.op).variadic else self.inputs
+        inputs, named = lookup(self.op).arguments(self.inputs)
         if gradients:
-            return batch.vjp(self.op, *inputs, grad_output=self.grad_output, **self.attrs)
-        return batch.call(self.op, *inputs, **self.attrs)
+            return batch.vjp(self.op, *inputs, grad_output=self.grad_output, **named, **self.attrs)
+        return batch.call(self.op, *inputs, **named, **self.attrs)
 
     def arrays(self):
         tensors = (
