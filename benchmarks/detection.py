@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import opwire as ow
+from opwire_judge.catalogue import lookup
 
 from . import usual_test
 from .corpus import CORPUS, Kernel, Trap
@@ -70,6 +71,9 @@ def _guarded(kernel: Kernel, function):
         except Trap:
             raise
         except Exception as error:
+            # Most emulations take only what the op took at first. The validator sees to those.
+            if lookup(kernel.op).features(*inputs[function is kernel.vjp :], **attrs):
+                raise
             raise BrokenEmulation(f"{kernel.name} raised {error!r}, given {attrs}") from error
 
     return call

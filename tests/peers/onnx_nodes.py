@@ -12,11 +12,11 @@ from tests.peers.tally import require, without
 DTYPES = ow.place("cpu").supported_dtypes("cast")
 
 
-def _cast(x, to, **_):
-    """The other attributes concern 8-bit floats only."""
-    name = helper.tensor_dtype_to_np_dtype(to).name
-    require(name in DTYPES, "a dtype that opwire lacks")
-    return ow.cast(x, name)
+def _cast(x, dtype, saturate=1, **_):
+    """The other attribute concerns a dtype that opwire lacks."""
+    require(dtype.name in DTYPES, "a dtype that opwire lacks")
+    without(**{"float8 that overflows": not saturate})
+    return ow.cast(x, dtype)
 
 
 def _mod(a, b, fmod=0):
@@ -71,9 +71,7 @@ def _position(op):
 
 
 def _cumsum(x, axis, exclusive=0, reverse=0):
-    y = ow.flip(ow.cumsum(ow.flip(x, axis), axis), axis) if reverse else ow.cumsum(x, axis)
-    y = ow.cast(y, x.dtype)
-    return ow.sub(y, x) if exclusive else y
+    return ow.cast(ow.cumsum(x, axis, reverse=reverse, exclusive=exclusive), x.dtype)
 
 
 def _reshape(x, shape, allowzero=0):
@@ -135,17 +133,20 @@ def _batch_norm(x, weight, bias, mean, var, epsilon=1e-5, training_mode=0):
 
 
 def _cross_entropy(logits, labels, weights=None, *, reduction="mean", ignore_index=None):
-    without(weights=weights is not None, ignore_index=ignore_index is not None)
+    without(weights=weights is not None)
     rows = ow.reshape(ow.transpose(logits, (0, *range(2, logits.ndim), 1)), (-1, logits.shape[1]))
-    loss = ow.cross_entropy(rows, ow.reshape(labels, (-1,)), reduction)
+    loss = ow.cross_entropy(rows, ow.reshape(labels, (-1,)), reduction, ignore_index=ignore_index)
     return ow.reshape(loss, labels.shape) if reduction == "none" else loss, ow.log_softmax(
         logits, 1
     )
 
 
-def _attention(q, k, v, *others, is_causal=0, scale=None, q_num_heads=0, kv_num_heads=0, **options):
+def _attention(
+    q, k, v, mask=None, *others, is_causal=0, scale=None, q_num_heads=0, kv_num_heads=0, **options
+):
     options.pop("qk_matmul_output_mode", None)
-    without(**{"masks or caches": any(each is not None for each in others)})
+    softcap = options.pop("softcap", 0) or None
+    without(caches=any(each is not None for each in others))
     without(**{name: value != -1 for name, value in options.items()})
 
     def by_head(x, count):
@@ -153,9 +154,7 @@ def _attention(q, k, v, *others, is_causal=0, scale=None, q_num_heads=0, kv_num_
 
     if flat := q.ndim == 3:
         q, k, v = by_head(q, q_num_heads), by_head(k, kv_num_heads), by_head(v, kv_num_heads)
-    # Query heads that share a key head get an axis of their own, along which the keys broadcast.
-    grouped = [ow.reshape(x, (x.shape[0], k.shape[1], -1, *x.shape[2:])) for x in (q, k, v)]
-    y = ow.reshape(ow.attention(*grouped, bool(is_causal), scale), (*q.shape[:3], -1))
+    y = ow.attention(q, k, v, bool(is_causal), scale, mask=mask, softcap=softcap)
     return ow.reshape(ow.transpose(y, (0, 2, 1, 3)), (q.shape[0], q.shape[2], -1)) if flat else y
 
 
@@ -188,11 +187,9 @@ def _conv(x, weight, bias=None, *, pads=None, auto_pad="NOTSET", group=1, **attr
 
 def _pool(op, fill):
     def pool(x, kernel_shape, strides=(1, 1), pads=None, auto_pad="NOTSET", **options):
-        without(
-            ceil_mode=options.get("ceil_mode"), dilations=max(options.get("dilations", [1])) > 1
-        )
+        without(dilations=max(options.get("dilations", [1])) > 1)
         x, padding = _padded_image(x, kernel_shape, strides, pads, auto_pad, fill)
-        return op(x, kernel_shape, strides, padding)
+        return op(x, kernel_shape, strides, padding, ceil_mode=options.get("ceil_mode", 0))
 
     return pool
 
@@ -232,7 +229,7 @@ def _constant(**attrs):
 _SAME_NAME = """
     Abs Acos Add Asin Atan Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN Less Log Log1p
     MatMul Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Where
-    Gelu Elu Softmax Clip
+    Gelu Elu Softmax Clip Acosh Asinh Atanh HardSwish Mish
 """
 
 NODES = {
@@ -253,8 +250,19 @@ NODES = {
     "Max": _folded(ow.maximum),
     "Min": _folded(ow.minimum),
     "Sum": _folded(ow.add),
-    "Cast": _cast,
-    "CastLike": lambda x, like, **_: ow.cast(x, like.dtype),
+    "Cast": lambda x, to, **attrs: _cast(x, helper.tensor_dtype_to_np_dtype(to), **attrs),
+    "CastLike": lambda x, like, **attrs: _cast(x, like.dtype, **attrs),
+    "BitwiseAnd": ow.bitwise_and,
+    "BitwiseOr": ow.bitwise_or,
+    "BitwiseXor": ow.bitwise_xor,
+    "BitwiseNot": ow.bitwise_not,
+    "BitShift": lambda a, b, direction: getattr(ow, f"shift_{direction.lower()}")(a, b),
+    "Tile": ow.tile,
+    "Trilu": lambda x, k=None, upper=1: (ow.triu if upper else ow.tril)(x, k or 0),
+    "TopK": lambda x, k, axis=-1, largest=1, **_: ow.topk(x, k[0], axis, largest),
+    "GroupNormalization": lambda x, *affine, num_groups, epsilon=1e-5: ow.group_norm(
+        x, *affine, groups=num_groups, eps=epsilon
+    ),
     "ReduceSum": _reduction(ow.sum),
     "ReduceProd": _reduction(ow.prod),
     "ReduceMean": _reduction(ow.mean),
@@ -299,7 +307,7 @@ BOOKKEEPING = {
 }
 """Operators that run no op of opwire's. They let graphs of several nodes map."""
 
-_WITH_ATTRIBUTES = "Clip CumSum Reshape Squeeze Unsqueeze Expand Slice Pad"
+_WITH_ATTRIBUTES = "Clip CumSum Reshape Squeeze Unsqueeze Expand Slice Pad Tile Trilu TopK"
 
 
 def takes_attributes(op_type):

@@ -136,7 +136,8 @@ def _cross_entropy(logits, labels, weight=None, ignore_index=-100, reduction="me
 
 def _attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=False, enable_gqa=False):
     without(dropout_p=dropout_p)
-    return call("attention", q, k, v, attn_mask, causal=is_causal)
+    masks = [] if attn_mask is None else [attn_mask]
+    return call("attention", q, k, v, *masks, causal=is_causal)
 
 
 def _batched(x):
@@ -160,6 +161,7 @@ def _avg_pool(
     x, kernel_size, stride=None, padding=0, ceil_mode=False, counted=True, divisor_override=None
 ):
     without(divisor_override=divisor_override is not None)
+    padding = padding[0] if isinstance(padding, tuple) and len(padding) == 1 else padding
     attrs = {"window": kernel_size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
     return call("avg_pool2d", _batched(x), count_padding=counted, **attrs)
 
@@ -170,7 +172,8 @@ def _conv1d(x, weight, bias=None, padding=0, **attrs):
     return call("conv1d", x, weight, bias, padding=0 if padding == "valid" else padding, **attrs)
 
 
-def _adaptive_pool(x, size):
+def _adaptive_pool(x, output_size):
+    size = output_size
     without(**{"None as a size": not isinstance(size, int) and None in size})
     return call("adaptive_avg_pool2d", _batched(x), size=size)
 
@@ -196,8 +199,7 @@ def _take_along(x, indices, dim=None):
 
 
 def _adding(op):
-    def translate(x, dim, indices, updates, alpha=1):
-        without(alpha=alpha != 1)
+    def translate(x, dim, indices, updates, **_):
         require(min(x.ndim, updates.ndim) > 0, RANK)
         return call(op, x, indices, updates, axis=dim)
 
@@ -325,6 +327,8 @@ STAND_INS = {
     "nn.functional.max_pool2d": lambda x, return_indices, **attrs: functional.max_pool2d(
         x, **attrs
     ),
+    # Every sample sets alpha, which opwire lacks.
+    "index_add": lambda *arguments, **_: torch.index_add(*arguments),
     # Autograd has no rule for a Python scalar as the dividend.
     "remainder": _remainder,
 }
