@@ -39,7 +39,10 @@ class OpScores(Scores[CaseCheck]):
         for batch in _batches(filter(self._admit, checks), size):
             verdicts = self.judge.verdicts([check.run for check in batch])
             for check, verdict in zip(batch, verdicts, strict=True):
-                if self._refusals.holds(check, verdict):
+                if check.run.case is self._last_unsupported:
+                    # An older server cannot even read the backward pass of some later ops.
+                    self.record(check, Verdict(Status.UNSUPPORTED))
+                elif self._refusals.holds(check, verdict):
                     self._last_unsupported = check.run.case
                 else:
                     self.record(check, verdict)

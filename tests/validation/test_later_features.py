@@ -63,6 +63,14 @@ def test_an_older_servers_refusals_are_not_failures_but_its_crashes_are():
     assert kinds(validated(ow.Internal("it broke"))) == {"error"}
 
 
+def test_the_gradient_of_an_op_that_a_server_lacks_is_unsupported_too():
+    def older(job, run):
+        return ow.InvalidArgument("sort: got nil") if job.grad_outputs else ow.UnknownOp("no sort")
+
+    report = ow.validate("sort", place=tampered(older), dtypes=["float32"], level="quick")
+    assert unsupported(report) and not report.failures
+
+
 def test_a_mask_goes_to_a_candidate_by_name_and_its_gradient_is_optional():
     def kernel(q, k, v, *, mask):
         return ow.attention(q, k, v, mask=mask)
