@@ -29,7 +29,9 @@ def small_cases(op, dtype, most):
 def test_attention_in_tiny_blocks(device, dtype, monkeypatch):
     monkeypatch.setattr(attention, "BLOCK_QUERIES", 4)
     monkeypatch.setattr(attention, "LEAST_SCORES", 1)
-    assert_all_conform(device, small_cases("attention", dtype, 400))
+    # Each shape is compiled anew, so by default the later features run on the CPU alone.
+    cases = small_cases("attention", dtype, 450 if device == "cpu" or FULL else 400)
+    assert_all_conform(device, [x for x in cases if device == "cpu" or FULL or not x.features])
 
 
 def hard_heads(random, queries, keys):

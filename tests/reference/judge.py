@@ -6,10 +6,13 @@ from opwire_judge import catalogue
 from opwire_judge.compare import compare
 
 
-def mismatches(op, dtype, run, *, strict=False, level="standard", seed=0, **options):
-    """Yields (case, what, mismatch). `run(case)` gives a result and gradients, or Nones."""
+def mismatches(op, dtype, run, *, strict=False, level="standard", seed=0, later=True, **options):
+    """Yields (case, what, mismatch). `run(case)` gives a result and gradients, or Nones.
+
+    `later=False` is for kernels that take only what the op took when it was released.
+    """
     for case in catalogue.cases(op, dtype, level, seed):
-        if case.places_only and not strict:
+        if (case.places_only and not strict) or (case.features and not later):
             continue
         with np.errstate(all="ignore"):
             result, gradients = run(case)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opwire_judge import catalogue
+from opwire_judge.catalogue.generate import _case
 from opwire_judge.catalogue.samples.draw import Draw
 from opwire_kernels.dtypes import FLOAT64
 
@@ -20,7 +21,10 @@ def smooth_calls(op):
         sizes = draw.uniform(x.shape, 0.2, 0.9)
         return np.asarray(sizes + LOWEST[op] if op in LOWEST else sizes * draw.signs(x.shape))
 
-    for case in catalogue.cases(op, "float64"):
-        small = all(each is None or each.size <= 600 for each in case.inputs)
-        if small and {g.dtype for g in case.grad_outputs if g is not None} == {FLOAT64}:
-            yield list(map(smooth, case.inputs)), case
+    # Only the small samples are made into cases, since that is what takes the time.
+    record = catalogue.lookup(op)
+    for sample in record.samples(draw):
+        if all(each is None or each.size <= 600 for each in sample.inputs):
+            case = _case(record, draw, sample)
+            if {g.dtype for g in case.grad_outputs if g is not None} == {FLOAT64}:
+                yield list(map(smooth, case.inputs)), case

@@ -111,5 +111,5 @@ SOUND = {
 def test_a_sound_kernel_passes(name):
     op, dtypes, run = SOUND[name]
     for seed, dtype in enumerate(dtypes if FULL else dtypes[:1]):
-        found = mismatches(op, dtype, run, seed=seed)
+        found = mismatches(op, dtype, run, seed=seed, later=False)
         assert [(dtype, case.label, fault.message) for case, _, fault in found] == []

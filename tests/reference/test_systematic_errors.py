@@ -25,8 +25,8 @@ def test_each_bfloat16_gradient_fails_when_it_is_one_percent_off(op):
     for position, expected in typical_gradients(op):
         if expected is None:
             continue
-        assert compare(narrow(expected.values, BFLOAT16), expected, strict=False) is None
-        for factor in (0.99, 1.01) if expected.values.any() else ():
+        assert compare(narrow(expected.values, expected.dtype), expected, strict=False) is None
+        for factor in (0.99, 1.01) if expected.values.any() and expected.dtype == BFLOAT16 else ():
             found = compare(narrow(expected.values * factor, BFLOAT16), expected, strict=False)
             caught[position, factor] = caught.get((position, factor)) or found
     assert all(caught.values()), caught

@@ -339,6 +339,6 @@ WRONG = SHIPPED | SIZES_AND_LAYOUTS | PRECISION | FORMULAS | GRADIENTS
 def test_a_wrong_kernel_is_caught(name):
     op, dtype, run = WRONG[name]
     for seed in range(5 if FULL else 1):
-        caught = next(mismatches(op, dtype, run, seed=seed), None)
+        caught = next(mismatches(op, dtype, run, seed=seed, later=False), None)
         assert caught, f"missed with seed {seed}"
         assert caught[2].kind not in ("dtype", "shape"), "the kernel is wrong in another way"

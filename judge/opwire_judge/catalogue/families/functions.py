@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -11,7 +12,7 @@ from opwire_kernels.dtypes import FLOATS, Array
 from ..inexact import Inexact
 from ..precision import LIBRARY_ULPS, Precision
 from ..records import Estimate, Reference
-from ..samples.elementwise import binary, power, unary
+from ..samples.elementwise import above_one, binary, power, unary
 from ..shortcuts import fast_function, fast_power, fast_quotient
 from .common import elementwise
 
@@ -165,7 +166,7 @@ REFERENCES = (
     _library("erf", special.erf, _erf_partial),
     _library("erfc", _erfc, lambda g, x: -_erf_partial(g, x), ulps=_ERFC_ULPS),
     _library("asinh", np.arcsinh, lambda g, x: g * (1.0 / (x * x + 1.0).apply(np.sqrt))),
-    _library("acosh", np.arccosh, _acosh_partial),
+    replace(_library("acosh", np.arccosh, _acosh_partial), samples=above_one),
     _library("atanh", np.arctanh, lambda g, x: (g * (1.0 / (1.0 - x * x))).void(abs(x.value) > 1)),
     elementwise("sqrt", FLOATS, _sqrt, lambda g, x: g * 0.5 / x.apply(np.sqrt), unary),
     elementwise("rsqrt", FLOATS, _rsqrt, _rsqrt_partial, unary),

@@ -76,6 +76,13 @@ def unary(draw: Draw, variants: Sequence[Mapping[str, Any]] = ({},)) -> Iterator
         yield Sample("a model's activations", [draw.mixed((2, 3, 14336))], attrs)
 
 
+def above_one(draw: Draw) -> Iterator[Sample]:
+    """For a function that starts at 1, whose typical values lie beyond."""
+    for sample in unary(draw):
+        beyond = [draw.tensor(draw.uniform(_TYPICAL, 2, 4))] if sample.typical else sample.inputs
+        yield replace(sample, inputs=beyond)
+
+
 def binary(draw: Draw) -> Iterator[Sample]:
     left, right = np.meshgrid(draw.specials, draw.specials)
     yield Sample("special pairs", [left.ravel(), right.ravel()])
