@@ -17,8 +17,8 @@ class Refusals:
     def __init__(self, is_device: bool) -> None:
         self._start = "InvalidArgument" if is_device else ""
         """A device that lacks a feature refuses the call; any other error is its own fault."""
-        self._kinds = ("error",) if is_device else ("error", "dtype")
-        """A candidate written for one dtype throughout may promote a mixed call instead."""
+        self._kinds = ("error",) if is_device else ("error", "dtype", "shape")
+        """A candidate written for one dtype, or one shape, may promote or broadcast instead."""
         self._answered: set[tuple[object, ...]] = set()
         self._held: dict[tuple[object, ...], tuple[CaseCheck, Verdict, int]] = {}
 

@@ -98,3 +98,23 @@ def test_bad_input_is_named_and_nothing_is_lost(cli, line, text):
     result = cli(f"run {line} -o y.npy")
     assert result.status == 2 and text in result.err
     assert Path("y.npy").read_text() == "earlier" and not Path("unpickled").exists()
+
+
+def test_several_results_go_to_numbered_files(cli):
+    np.save("x.npy", X)
+    assert cli("run topk x.npy --attr k=1 -o y.npy").status == 0
+    assert [np.load(f"y.{at}.npy").tolist() for at in range(2)] == [[[2], [5]], [[2], [2]]]
+
+
+def test_a_fourth_file_is_attentions_mask_and_a_bool_one_stays_bool(cli):
+    np.save("x.npy", X)
+    np.save("mask.npy", [False, True])
+    assert cli("run attention x.npy x.npy x.npy mask.npy --dtype float32 -o y.npy").status == 0
+    assert np.load("y.npy").tolist() == [[3, 4, 5]] * 2
+
+
+def test_float8_is_written_and_read_as_raw_bytes(cli):
+    np.save("x.npy", X)
+    assert cli("run cast x.npy --attr dtype=float8_e5m2 -o y.npy").status == 0
+    assert cli("run cast y.npy --dtype float8_e5m2 --attr dtype=int8 -o z.npy").status == 0
+    assert np.array_equal(np.load("z.npy"), X)

@@ -74,9 +74,9 @@ NOT_EXCUSED = {
 @pytest.mark.parametrize("op", EXCUSED)
 def test_a_shortcut_passes_only_if_it_is_allowed(op):
     allowance, run = EXCUSED[op]
-    assert next(mismatches(op, "float32", run), None)
+    assert next(mismatches(op, "float32", run, later=False), None)
     for dtype in ("float32", "float16", "bfloat16") if FULL else ("float32",):
-        found = mismatches(op, dtype, run, allow=[allowance])
+        found = mismatches(op, dtype, run, allow=[allowance], later=False)
         assert [(dtype, case.label, fault.message) for case, _, fault in found] == []
 
 

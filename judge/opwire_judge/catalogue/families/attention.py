@@ -186,6 +186,8 @@ def _features(q: Array, k: Array, v: Array, mask: Array | None = None, **attrs: 
     used = attrs.keys() & {"window", "softcap"}
     if mask is not None:
         used.add("a bool mask" if mask.dtype == bool else "an additive mask")
+    if min(q.ndim, k.ndim) > 2 and k.shape[-3] == 1 < q.shape[-3]:
+        used.add("one shared head")
     return used | ({"grouped heads"} if _group_size(q, k) * _group_size(q, v) > 1 else set())
 
 
