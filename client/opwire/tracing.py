@@ -6,13 +6,13 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from opwire_kernels.cache import BoundedCache
 from opwire_kernels.compiler.expand import infer
-from opwire_kernels.dtypes import Array, DType
+from opwire_kernels.dtypes import ALL_FLOATS, BOOL, Array, DType
 from opwire_kernels.errors import InvalidArgument, brief
 from opwire_kernels.frameworks import is_cupy
 from opwire_kernels.ops import Op, lookup
@@ -55,6 +55,25 @@ def record(op: Op, tensors: Sequence[Any], attrs: Attrs) -> Any:
     return recorder.node(op, tensors, attrs)
 
 
+def record_vjp(
+    op: Op,
+    tensors: Sequence[Any],
+    attrs: Attrs,
+    seeds: Callable[[tuple[Spec, ...]], Sequence[Any]],
+    traced: Traced,
+) -> Any:
+    """Adds an op and its backward pass to the trace of `traced`. Gives what `vjp` does.
+
+    `seeds` gives the gradients of the op's results, from their specs.
+    """
+    recorder = traced._recorder
+    outputs = recorder.node(op, tensors, attrs)
+    specs = tuple(y._spec for y in (outputs if isinstance(outputs, tuple) else [outputs]))
+    found = iter(recorder.backward(op, tensors, attrs, seeds(specs)))
+    are_floats = (x is not None and x.dtype in ALL_FLOATS for x in tensors)
+    return outputs, tuple(next(found) if is_float else None for is_float in are_floats)
+
+
 def _input_spec(name: str, spec: Any) -> Spec:
     if isinstance(spec, Spec):
         return spec
@@ -75,13 +94,23 @@ def _named(returned: Any) -> Mapping[str, Any]:
     return outputs
 
 
+class _Recorded(NamedTuple):
+    """A node, before its values have their numbers."""
+
+    op: str
+    inputs: list[Traced | None]
+    attrs: Attrs
+    spec: Spec | tuple[Spec, ...]
+    seeds: list[Traced | None] | None = None
+
+
 class _Recorder:
     def __init__(self) -> None:
         self.open = True
         self._counts = {"input": 0, "constant": 0, "node": 0}
         self._constants: list[Array] = []
         self._known: dict[tuple[Spec, bytes], Traced] = {}
-        self._nodes: list[tuple[str, list[Traced | None], Attrs, Spec | tuple[Spec, ...]]] = []
+        self._nodes: list[_Recorded] = []
         self._specs: BoundedCache[tuple[Spec, ...]] = BoundedCache(1024)
 
     def new(self, kind: str, spec: Spec) -> Traced:
@@ -95,8 +124,18 @@ class _Recorder:
         if (results := self._specs.get(key)) is None:
             self._specs.put(key, results := infer(op.name, specs, attrs))
         several, values = op.has_several_results, tuple(self.new("node", x) for x in results)
-        self._nodes.append((op.name, inputs, attrs, results if several else results[0]))
+        self._nodes.append(_Recorded(op.name, inputs, attrs, results if several else results[0]))
         return values if several else values[0]
+
+    def backward(
+        self, op: Op, tensors: Sequence[Any], attrs: Attrs, seeds: Sequence[Any]
+    ) -> list[Traced]:
+        """The gradients of the float inputs."""
+        inputs, given = ([x if x is None else self._own(x) for x in xs] for xs in (tensors, seeds))
+        specs, upstream = ([x if x is None else x._spec for x in xs] for xs in (inputs, given))
+        if results := infer(op.name, specs, attrs, upstream):
+            self._nodes.append(_Recorded(op.name, inputs, attrs, results, given))
+        return [self.new("node", spec) for spec in results]
 
     def _own(self, tensor: Any) -> Traced:
         if isinstance(tensor, Traced):
@@ -120,12 +159,15 @@ class _Recorder:
         def number(value: Traced) -> int:
             return first[value._kind] + value._index
 
+        def numbers(values: Sequence[Traced | None]) -> tuple[int | None, ...]:
+            return tuple(None if x is None else number(x) for x in values)
+
         nodes = tuple(
-            Node(op, tuple(None if x is None else number(x) for x in tensors), attrs, spec)
-            for op, tensors, attrs, spec in self._nodes
+            Node(op, numbers(tensors), attrs, spec, None if seeds is None else numbers(seeds))
+            for op, tensors, attrs, spec, seeds in self._nodes
         )
-        numbers = {name: number(value) for name, value in outputs.items()}
-        return Program(inputs, tuple(self._constants), nodes, numbers)
+        named = {name: number(value) for name, value in outputs.items()}
+        return Program(inputs, tuple(self._constants), nodes, named)
 
 
 def _apply(name: str, *values: Any, **attrs: Any) -> Traced:
@@ -134,12 +176,18 @@ def _apply(name: str, *values: Any, **attrs: Any) -> Traced:
     return result
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:
-    return lambda self, other: _apply(name, *((other, self) if reflected else (self, other)))
+def _binary(
+    name: str, reflected: bool = False, on_bools: str = ""
+) -> Callable[[Traced, Any], Traced]:
+    def method(self: Traced, other: Any) -> Traced:
+        op = on_bools if on_bools and self.dtype == BOOL else name
+        return _apply(op, *((other, self) if reflected else (self, other)))
+
+    return method
 
 
-def _both_ways(name: str) -> tuple[Callable[[Traced, Any], Traced], ...]:
-    return _binary(name), _binary(name, reflected=True)
+def _both_ways(name: str, on_bools: str = "") -> tuple[Callable[[Traced, Any], Traced], ...]:
+    return _binary(name, False, on_bools), _binary(name, True, on_bools)
 
 
 class Traced(Symbolic):
@@ -179,8 +227,11 @@ class Traced(Symbolic):
     __mod__, __rmod__ = _both_ways("remainder")
     __pow__, __rpow__ = _both_ways("pow")
     __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = _both_ways("logical_and")
-    __or__, __ror__ = _both_ways("logical_or")
+    __and__, __rand__ = _both_ways("bitwise_and", on_bools="logical_and")
+    __or__, __ror__ = _both_ways("bitwise_or", on_bools="logical_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("shift_left")
+    __rshift__, __rrshift__ = _both_ways("shift_right")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
@@ -196,7 +247,7 @@ class Traced(Symbolic):
         return _apply("abs", self)
 
     def __invert__(self) -> Traced:
-        return _apply("logical_not", self)
+        return _apply("logical_not" if self.dtype == BOOL else "bitwise_not", self)
 
     def __getitem__(self, key: Any) -> Traced:
         """NumPy's basic indexing: integers, slices, None and `...`."""

@@ -7,6 +7,7 @@ from . import catalogue
 from .checks import CaseCheck
 from .describe import describe
 from .judge import Judge
+from .refusals import Refusals
 from .reports.failure import Failure
 from .reports.parts import ReportPart
 from .reports.records import Status
@@ -28,6 +29,7 @@ class OpScores(Scores[CaseCheck]):
         self.judge, self._seed = judge, seed
         self._abandoned: set[tuple[str, str]] = set()
         self._last_unsupported: catalogue.Case | None = None
+        self._refusals = Refusals(judge.strict)
 
     def judge_all(self, checks: Iterable[CaseCheck]) -> None:
         # A candidate gains nothing from batches, and can be abandoned sooner without.
@@ -35,7 +37,15 @@ class OpScores(Scores[CaseCheck]):
         for batch in _batches(filter(self._admit, checks), size):
             verdicts = self.judge.verdicts([check.run for check in batch])
             for check, verdict in zip(batch, verdicts, strict=True):
-                self.record(check, verdict)
+                if check.run.case is self._last_unsupported:
+                    # An older server cannot even read the backward pass of some later ops.
+                    self.record(check, Verdict(Status.UNSUPPORTED))
+                elif self._refusals.holds(check, verdict):
+                    self._last_unsupported = check.run.case
+                else:
+                    self.record(check, verdict)
+        for check, verdict in self._refusals.released():
+            self.record(check, verdict)
 
     def _admit(self, check: CaseCheck) -> bool:
         self.cell(*check.cell)

@@ -29,10 +29,11 @@ class StoredTensor(msgspec.Struct):
     data: bytes
 
 
-class _StoredNode(msgspec.Struct):
+class _StoredNode(msgspec.Struct, omit_defaults=True):
     op: str
     inputs: tuple[int | None, ...]
     attrs: dict[str, Any]
+    grad_outputs: tuple[int | None, ...] | None = None
 
 
 class StoredProgram(msgspec.Struct, tag="program", tag_field="type"):
@@ -78,7 +79,10 @@ def pack_program(case: ProgramCase) -> StoredProgram:
     return StoredProgram(
         feeds=list(zip(map(printable, program.inputs), map(pack_tensor, case.feeds), strict=True)),
         constants=list(map(pack_tensor, program.constants)),
-        nodes=[_StoredNode(node.op, node.inputs, dict(node.attrs)) for node in program.nodes],
+        nodes=[
+            _StoredNode(node.op, node.inputs, dict(node.attrs), node.grad_outputs)
+            for node in program.nodes
+        ],
         outputs=[(printable(name), value) for name, value in program.outputs.items()],
         seed=case.seed,
     )
@@ -88,7 +92,10 @@ def unpack_program(stored: StoredProgram, label: str) -> ProgramCase:
     feeds = {name: unpack_tensor(tensor) for name, tensor in stored.feeds}
     inputs = {name: Spec(feed.shape, feed.dtype) for name, feed in feeds.items()}
     constants = tuple(map(unpack_tensor, stored.constants))
-    nodes = tuple(Node(node.op, node.inputs, frozen_attrs(node.attrs)) for node in stored.nodes)
+    nodes = tuple(
+        Node(node.op, node.inputs, frozen_attrs(node.attrs), None, node.grad_outputs)
+        for node in stored.nodes
+    )
     program = with_specs(Program(inputs, constants, nodes, dict(stored.outputs)))
     return ProgramCase(program, tuple(feeds.values()), label, stored.seed)
 

@@ -157,3 +157,23 @@ def test_replay_reads_a_pipe_too(cli):
     for candidate, status in [("abs", 1), ("negative", 0)]:
         threading.Thread(target=Path("in").write_bytes, args=[saved], daemon=True).start()
         assert cli(f"replay in --candidate numpy:{candidate}").status == status
+
+
+def test_several_results_go_to_numbered_files(cli):
+    np.save("x.npy", X)
+    assert cli("run topk x.npy --attr k=1 -o y.npy").status == 0
+    assert [np.load(f"y.{at}.npy").tolist() for at in range(2)] == [[[2], [5]], [[2], [2]]]
+
+
+def test_a_fourth_file_is_attentions_mask_and_a_bool_one_stays_bool(cli):
+    np.save("x.npy", X)
+    np.save("mask.npy", [False, True])
+    assert cli("run attention x.npy x.npy x.npy mask.npy --dtype float32 -o y.npy").status == 0
+    assert np.load("y.npy").tolist() == [[3, 4, 5]] * 2
+
+
+def test_float8_is_written_and_read_as_raw_bytes(cli):
+    np.save("x.npy", X)
+    assert cli("run cast x.npy --attr dtype=float8_e5m2 -o y.npy").status == 0
+    assert cli("run cast y.npy --dtype float8_e5m2 --attr dtype=int8 -o z.npy").status == 0
+    assert np.array_equal(np.load("z.npy"), X)

@@ -1,5 +1,7 @@
 """PyTorch's CPU kernels and autograd pass the judge, but for the defects in docs/validation.md."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,7 @@ DEFECTS = {
     "sinh": (None, _exponential_overflows),
     "cosh": (None, _exponential_overflows),
     "erf": (HALVES, lambda precision, attrs, x: np.abs(x) < 1e-3),
+    "hardsigmoid": (("float64",), lambda precision, attrs, x: np.abs(x) < 3),
     "remainder": (None, _quotient_overflows),
     "floor_divide": (HALVES, lambda precision, attrs, a, b: np.abs(a / b) > 32),
     "clip": (None, _at_a_bound),
@@ -78,7 +81,12 @@ def test_every_op_maps():
 @pytest.mark.parametrize("op", catalogue.REFERENCES)
 def test_torch_passes(op, seed):
     def kernel(case):
-        return run(op, case.inputs, case.attrs, case.grad_output)
+        try:
+            return run(op, case.inputs, case.attrs, case.grad_output)
+        except NotImplementedError as error:
+            # PyTorch has few kernels for these dtypes.
+            assert re.search("not implemented for '(UInt(16|32|64)|Float8)", str(error))
+            return None, None
 
     failures = [
         (dtype.name, case.label, case.attrs, what, found.message)

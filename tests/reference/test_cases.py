@@ -32,7 +32,7 @@ def digest(cases):
         ("sin", "float32", "c57aabb62356f483"),
         ("pow", "float16", "1eaf6985addbb1b3"),
         ("cast", "int64", "257681b19d2e3ac1"),
-        ("layer_norm", "bfloat16", "5c556a16a562fafa"),
+        ("layer_norm", "bfloat16", "362af793107341fd"),
         ("sum", "float64", "7ccdb7703e5e920e"),
         ("conv2d", "float32", "d75d947a2b684fad"),
     ],
@@ -68,7 +68,9 @@ def test_every_op_has_a_record_in_its_family_that_agrees_with_its_signature(name
     assert record.defaults == op.defaults
     assert (record.variadic, record.has_several_results) == (op.variadic, op.has_several_results)
     positions = range(len(op.tensors))
-    assert set(positions) - set(positions[record.data]) == set(op.own_dtypes), "set its `data`"
+    others = {*op.own_dtypes, *op.other_dtypes}
+    assert set(positions) - set(positions[record.data]) == others, "set its `data`"
+    assert record.arguments(op.tensors) == op.arguments(op.tensors), "set its `named_inputs`"
     has_indices = any(dtypes[0].kind == "i" for dtypes in op.own_dtypes.values())
     assert bool(record.index_limits) == has_indices, "set its `index_limits`"
 

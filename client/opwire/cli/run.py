@@ -11,15 +11,15 @@ import typer
 
 import opwire
 from opwire_judge.text import device_text
-from opwire_kernels.dtypes import BFLOAT16, FLOAT64, INT64, Array, DType, as_dtype
+from opwire_kernels.dtypes import BFLOAT16, FLOAT8S, FLOAT64, Array, DType, as_dtype
 from opwire_kernels.errors import InvalidArgument, UnsupportedDtype, brief
-from opwire_kernels.ops import lookup
+from opwire_kernels.ops import Op, lookup
 from opwire_kernels.program import Spec
 
 from .common import DeviceName, TokenFile, Url, open_place, prepare_output, say
 
 _ABSENT = "-"
-_RAW_PAIR = np.dtype("V2")
+_RAW_BYTE, _RAW_PAIR = np.dtype("V1"), np.dtype("V2")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -55,31 +55,40 @@ def run(
     wanted = None if dtype is None else as_dtype(dtype)
     if not definition.variadic and len(inputs) > len(definition.tensors):
         raise InvalidArgument(f"too many files: expected {definition.signature}, got {len(inputs)}")
-    data = () if wanted is None else _data_positions(op, len(inputs))
     tensors = [
-        None if name == _ABSENT else _tensor(Path(name), wanted, is_data=position in data)
+        None if name == _ABSENT else _tensor(Path(name), wanted, definition, position)
         for position, name in enumerate(inputs)
     ]
     prepare_output(output)
     with open_place(url, device, token_file) as place:
-        result = place.call(op, *([tensors] if definition.variadic else tensors), **attrs)
-        with output.open("wb") as file:
-            np.lib.format.write_array(_stream(file), result, allow_pickle=False)
-        say(f"{output}: {Spec(result.shape, result.dtype)}, from {device_text(place.device)}")
-    if result.dtype == BFLOAT16:
-        say("NumPy stores bfloat16 as V2: read it with np.load(...).view(ml_dtypes.bfloat16)")
+        positional, named = definition.arguments(tensors)
+        results = _by_path(output, place.call(op, *positional, **named | attrs))
+        for path, result in results.items():
+            with path.open("wb") as file:
+                raw = result.view(_RAW_BYTE) if result.dtype in FLOAT8S else result
+                np.lib.format.write_array(_stream(file), raw, allow_pickle=False)
+            say(f"{path}: {Spec(result.shape, result.dtype)}, from {device_text(place.device)}")
+    for kind in {result.dtype for result in results.values()} & {BFLOAT16, *FLOAT8S}:
+        say(
+            f"NumPy stores {kind} as V{kind.itemsize}: "
+            f"read it with np.load(...).view(ml_dtypes.{kind})"
+        )
 
 
-def _data_positions(op: str, count: int) -> range:
-    """Which of the op's inputs are data, and not indices or conditions."""
-    from opwire_judge import catalogue
+def _by_path(output: Path, result: Any) -> dict[Path, Array]:
+    """Several results go to y.0.npy, y.1.npy and so on."""
+    if not isinstance(result, tuple):
+        return {output: result}
+    return {output.with_stem(f"{output.stem}.{at}"): each for at, each in enumerate(result)}
 
-    return range(count)[catalogue.lookup(op).data]
 
-
-def _tensor(path: Path, wanted: DType | None, is_data: bool) -> Array:
-    """The file's array, which is cast to `wanted` if it is data."""
+def _tensor(path: Path, wanted: DType | None, op: Op, position: int) -> Array:
+    """The file's array, which is cast to `wanted` unless it is an index, condition or bool mask."""
     array = _read(path)
+    is_mask = position in op.other_dtypes and array.dtype == bool
+    is_data = wanted is not None and position not in op.own_dtypes and not is_mask
+    if array.dtype == _RAW_BYTE and wanted is not None and wanted in FLOAT8S:
+        return array.view(wanted)
     to_bfloat16 = wanted is not None and wanted == BFLOAT16
     if array.dtype == _RAW_PAIR:
         if not to_bfloat16:
@@ -116,17 +125,16 @@ def _stream(file: BinaryIO) -> Any:
 
 
 def _supported(path: Path, array: Array, may_convert: bool) -> Array:
-    """`array` in a dtype of ours. Real numbers of any other go into the widest that holds them."""
+    """`array` in a dtype of ours. Floats of any other go into float64."""
     try:
         return array.astype(as_dtype(array.dtype), copy=False)
     except UnsupportedDtype as error:
-        is_real = array.dtype.kind in "uf"
+        is_real = array.dtype.kind == "f"
         if not (is_real and may_convert):
             advice = "; add --dtype to convert it" if is_real else ""
             raise UnsupportedDtype(f"{path}: {error}{advice}") from None
-    fits = array.dtype.kind == "u" and array.max(initial=0) < 1 << 63
     with np.errstate(over="ignore"):
-        return array.astype(INT64 if fits else FLOAT64)
+        return array.astype(FLOAT64)
 
 
 def _numbers_or_bits(path: Path) -> UnsupportedDtype:

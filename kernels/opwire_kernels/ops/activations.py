@@ -42,7 +42,8 @@ def leaky_relu(x: Value, negative_slope: Real = 0.01) -> Value:
 def elu(x: Value, alpha: Real = 1.0) -> Value:
     """`x` above 0, else `alpha * expm1(x)`."""
     y = WHERE(x > 0, x, alpha * EXPM1(x))
-    return with_gradient(y, [x], lambda g: [WHERE(x > 0, g, g * (alpha * EXP(x)))])
+    below = WHERE(x > 0, 0, x)  # A second-order gradient would meet an overflow in the idle branch.
+    return with_gradient(y, [x], lambda g: [WHERE(x > 0, g, g * (alpha * EXP(below)))])
 
 
 @op(FLOATS)
@@ -65,6 +66,29 @@ def silu(x: Value) -> Value:
 def softplus(x: Value) -> Value:
     """`log(1 + exp(x))`."""
     return with_gradient(MAXIMUM(x, 0) + LOG1P(EXP(-ABS(x))), [x], lambda g: [g * sigmoid(x)])
+
+
+@op(FLOATS)
+def mish(x: Value) -> Value:
+    """`x * tanh(softplus(x))`."""
+    gate = TANH(softplus(x))
+    return with_gradient(
+        x * gate, [x], lambda g: [g * (gate + x * (sigmoid(x) * (1 - gate * gate)))]
+    )
+
+
+@op(FLOATS)
+def hardsigmoid(x: Value) -> Value:
+    """`clip(x + 3, 0, 6) / 6`. The gradient at -3 and 3 is 0."""
+    y = MINIMUM(MAXIMUM(x + 3, 0), 6) / 6
+    return with_gradient(y, [x], lambda g: [WHERE(ABS(x) < 3, g / 6, 0)])
+
+
+@op(FLOATS)
+def hardswish(x: Value) -> Value:
+    """`x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3."""
+    slope = WHERE(x <= -3, 0, WHERE(x < 3, x / 3 + 0.5, 1))
+    return with_gradient(x * hardsigmoid(x), [x], lambda g: [g * slope])
 
 
 @op(FLOATS)

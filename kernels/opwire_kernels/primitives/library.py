@@ -10,7 +10,8 @@ from ..errors import InvalidArgument
 from ..layout import Layout
 from ..program import Shape
 from .base import Library, Reduction, Value
-from .movement import flipped
+from .elementwise import ADD
+from .movement import flipped, shifted
 
 
 def index_error(index: int, size: int, negative: bool, what: str) -> InvalidArgument:
@@ -31,6 +32,8 @@ def _check_index(indices: Array, out: Array, size: int, negative: bool, what: st
 def _scatter_add(rows: Array, indices: Array, out: Array) -> None:
     out[...] = 0
     places: Any = (slice(None), indices)
+    if rows.size == indices.size:  # NumPy is many times faster on vectors.
+        out, places, rows = out.reshape(-1), indices, rows.reshape(-1)
     np.add.at(out, places, rows)
 
 
@@ -47,8 +50,15 @@ def _gather_vjp(g: Value, y: Value, x: Value, indices: Value) -> tuple[Value, No
 
 
 def _scan_vjp(g: Value, y: Value, x: Value, reduction: Reduction) -> tuple[Value]:
-    # Holds for sums. Running products occur only inside gradients.
-    return (flipped(scan(flipped(g, 1), 1, reduction), 1),)
+    if reduction.combine is ADD:
+        return (flipped(scan(flipped(g, 1), 1, reduction), 1),)
+    # Running products occur inside gradients. Dividing by x would fail at a zero, so this solves
+    # total[i] = g[i] + x[i + 1] * total[i + 1], from the end, in steps that double.
+    totals, factors = flipped(g, 1), shifted(flipped(x, 1), 1, 1, 0)
+    for level in range(max(x.shape[1] - 1, 0).bit_length()):
+        totals = totals + factors * shifted(totals, 1, 2**level, 0)
+        factors = factors * shifted(factors, 1, 2**level, 0)
+    return (shifted(y, 1, 1, 1) * flipped(totals, 1),)
 
 
 IOTA = Library("iota", lambda out: np.copyto(out, np.arange(out.size)))
@@ -62,8 +72,10 @@ GATHER = Library(
     "gather", lambda x, indices, out: np.take(x, indices, 1, out, "clip"), vjp=_gather_vjp
 )
 """(outer, n, inner) of any dtype, checked indices (m,) -> (outer, m, inner)."""
-SCATTER_ADD = Library("scatter_add", _scatter_add, converts=True)
-"""Floats (outer, m, inner), checked indices (m,) -> (outer, n, inner).
+SCATTER_ADD: Library = Library(
+    "scatter_add", _scatter_add, converts=True, vjp=lambda g, y, rows, at: (gather(g, at, 1), None)
+)
+"""Numbers (outer, m, inner), checked indices (m,) -> (outer, n, inner).
 
 Zeros plus the rows sent to each index, in a fixed order.
 """
@@ -112,6 +124,13 @@ def gather(x: Value, indices: Value, axis: int) -> Value:
     """The entries of `axis` at checked `indices`, as (outer, len(indices), inner)."""
     outer, _, inner = shape = _around(x.shape, axis)
     return Value(GATHER, [x.reshape(shape), indices], (outer, indices.size, inner), x.dtype)
+
+
+def scattered(rows: Value, indices: Value, shape: Shape, axis: int) -> Value:
+    """The adjoint of `gather`: zeros of `shape`, plus `rows` at checked `indices` along `axis`."""
+    outer, _, inner = around = _around(shape, axis)
+    operands = [rows.reshape([outer, indices.size, inner]), indices]
+    return Value(SCATTER_ADD, operands, around, rows.dtype).reshape(shape)
 
 
 def scan(x: Value, axis: int, reduction: Reduction) -> Value:

@@ -17,13 +17,16 @@ from ..samples.draw import Draw, Sample
 from .common import moved, require, scalar
 
 
-def _moving(
+def moving(
     name: str,
     forward: Callable[..., Estimate],
     family: Callable[[Draw], Iterator[Sample]],
     data: slice = slice(None),
+    in_stages: bool = False,
     **fields: Any,
 ) -> Reference:
+    """`in_stages` admits a gradient whose partial sums are stored, as one axis follows another."""
+
     def gradient(precision: Precision, g: Array, *inputs: Array, **attrs: Any) -> list[Any]:
         # Elements are numbered from 1, so that padding, given the value 0, belongs to none.
         tensors, indices = inputs[data], inputs[len(inputs[data]) :]
@@ -37,7 +40,7 @@ def _moving(
         # Frameworks add the shares of a repeated index in place, in a half type too.
         total = Inexact(precision, np.where(sources > 0, g.ravel(), 0.0)).added(
             lambda terms: np.bincount(sources, terms, ends[-1]).astype(np.float64),
-            accumulator=precision.working if indices else None,
+            accumulator=precision.working if indices or in_stages else None,
         )
         parts = (total.moved(operator.itemgetter(each)).estimate() for each in numbers)
         return [*parts, *(None for _ in indices)]
@@ -66,6 +69,35 @@ def _concat(_: Precision, *xs: Array, axis: Any = 0) -> Estimate:
     return moved(np.concatenate(xs, axis))
 
 
+def _stack(_: Precision, *xs: Array, axis: Any = 0) -> Estimate:
+    return moved(np.stack(xs, axis))
+
+
+def _split(_: Precision, x: Array, *, sizes: Any, axis: Any = 0) -> tuple[Estimate, ...]:
+    length = x.shape[axis]
+    if isinstance(sizes, int):
+        sizes = [sizes] * (max(length - 1, 0) // max(sizes, 1))
+        sizes.append(length - sum(sizes))
+    require(sum(sizes) == length and min(sizes) >= 0, f"expected sizes that add up to {length}")
+    return tuple(map(moved, np.split(x, np.cumsum(sizes)[:-1], axis)))
+
+
+def _split_gradient(_: Precision, g: Any, x: Array, *, sizes: Any, axis: Any) -> list[Estimate]:
+    return [Estimate(np.concatenate(g, axis), exact=True)]
+
+
+def _tile(_: Precision, x: Array, *, reps: Any) -> Estimate:
+    return moved(np.tile(x, reps))
+
+
+def _triangle(keep: Callable[..., Array]) -> Callable[..., Estimate]:
+    def forward(_: Precision, x: Array, *, k: int = 0) -> Estimate:
+        require(x.ndim >= 2, f"expected a rank of 2 or more, got shape {x.shape}")
+        return moved(keep(x, max(-x.shape[-2], min(k, x.shape[-1]))))
+
+    return forward
+
+
 def _slice(_: Precision, x: Array, *, starts: Any, stops: Any, steps: Any = None) -> Estimate:
     cuts = zip(starts, stops, [None] * len(starts) if steps is None else steps, strict=True)
     return moved(x[tuple(slice(*cut) for cut in cuts)])
@@ -90,12 +122,25 @@ def _take_limits(x: Shape, _: Shape, *, axis: int) -> dict[int, int]:
 
 
 REFERENCES = (
-    _moving("reshape", _reshape, samples.reshape),
-    _moving("transpose", _transpose, samples.transpose),
-    _moving("broadcast_to", _broadcast_to, samples.broadcast_to),
-    _moving("flip", _flip, samples.flip),
-    _moving("concat", _concat, samples.concat, variadic=True),
-    _moving("slice", _slice, samples.slice_),
-    _moving("pad", _pad, samples.pad),
-    _moving("take", _take, samples.take, data=slice(1), index_limits=_take_limits),
+    moving("reshape", _reshape, samples.reshape),
+    moving("transpose", _transpose, samples.transpose),
+    moving("broadcast_to", _broadcast_to, samples.broadcast_to),
+    moving("flip", _flip, samples.flip),
+    moving("concat", _concat, samples.concat, variadic=True),
+    moving("stack", _stack, samples.stack, variadic=True),
+    Reference(
+        "split",
+        ALL,
+        _split,
+        _split_gradient,
+        samples.split,
+        has_several_results=True,
+        keeps_bits=True,
+    ),
+    moving("tile", _tile, samples.tile, in_stages=True),
+    moving("tril", _triangle(np.tril), samples.triangle),
+    moving("triu", _triangle(np.triu), samples.triangle),
+    moving("slice", _slice, samples.slice_),
+    moving("pad", _pad, samples.pad),
+    moving("take", _take, samples.take, data=slice(1), index_limits=_take_limits),
 )

@@ -76,6 +76,13 @@ def unary(draw: Draw, variants: Sequence[Mapping[str, Any]] = ({},)) -> Iterator
         yield Sample("a model's activations", [draw.mixed((2, 3, 14336))], attrs)
 
 
+def above_one(draw: Draw) -> Iterator[Sample]:
+    """For a function that starts at 1, whose typical values lie beyond."""
+    for sample in unary(draw):
+        beyond = [draw.tensor(draw.uniform(_TYPICAL, 2, 4))] if sample.typical else sample.inputs
+        yield replace(sample, inputs=beyond)
+
+
 def binary(draw: Draw) -> Iterator[Sample]:
     left, right = np.meshgrid(draw.specials, draw.specials)
     yield Sample("special pairs", [left.ravel(), right.ravel()])
@@ -113,6 +120,17 @@ def division(draw: Draw) -> Iterator[Sample]:
             yield replace(sample, inputs=[dividend, safe])
         if draw.is_float or sample.label == "special pairs":
             yield replace(sample, places_only=sample.places_only or not draw.is_float)
+
+
+def shift(draw: Draw) -> Iterator[Sample]:
+    """Every count on the special values, and then counts that are in range."""
+    width = 8 * draw.dtype.itemsize
+    counts = np.concatenate([draw.tensor(np.arange(-2, width + 3)), draw.specials])
+    yield Sample("every count", [each.ravel() for each in np.meshgrid(draw.specials, counts)])
+    for sample in binary(draw):
+        values, count = sample.inputs
+        assert count is not None
+        yield replace(sample, inputs=[values, np.asarray(count % draw.tensor(width))])
 
 
 def power(draw: Draw) -> Iterator[Sample]:
