@@ -33,7 +33,7 @@ def test_the_default_is_a_tight_budget_and_explicit_tolerances_replace_it(cpu):
     off.check_output_with_place(cpu, atol=2e-5)
     off.check_output_with_place(cpu, rtol=2e-5)
     with pytest.raises(AssertionError, match="tolerance of 1e-12"):
-        case().check_output_with_place(cpu, 1e-12)
+        case().check_output_with_place(cpu, 1e-12, 0)
 
 
 def test_a_wider_expected_output_is_allowed_its_rounding_and_no_more(cpu):
@@ -93,9 +93,8 @@ def test_one_atol_serves_the_half_types_too(cpu, dtype):
     x = cpu.cast(X, dtype)
     right = np.exp(x.astype(np.float32))
     case("exp", x, right).check_output_with_place(cpu, atol=1e-4)
-    for out, options in [(right, {"rtol": 0}), (right * 1.02, {})]:
-        with pytest.raises(AssertionError):
-            case("exp", x, out).check_output_with_place(cpu, atol=1e-4, **options)
+    with pytest.raises(AssertionError):
+        case("exp", x, right * 1.02).check_output_with_place(cpu, atol=1e-4)
 
 
 def test_checks_after_that_of_an_integer_gradient_still_run(cpu):
@@ -114,8 +113,8 @@ def test_mistakes_in_a_test_name_their_cause(cpu):
         case().check_grad_with_place(cpu, ["Y"], "Out")
     with pytest.raises(ow.InvalidArgument, match="output among"):
         case().check_grad_with_place(cpu, ["X"], "Y")
-    with pytest.raises(ow.UnknownOp, match="elementwise_add"):
-        case("elementwise_add").check_output_with_place(cpu)
+    with pytest.raises(ow.UnknownOp, match="did you mean 'elementwise_add'"):
+        case("elementwise_ad").check_output_with_place(cpu)
     with pytest.raises(TypeError, match="atoll"):
         case().check_output_with_place(cpu, atoll=1)
     with pytest.raises(ow.InvalidArgument, match=r"must set self\.op_type"):

@@ -1,132 +1,84 @@
-"""Holds a result against the expected values that a test brought along."""
+"""What Paddle's tolerances allow. Each gives the absolute error allowed at each element."""
 
-from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from opwire_judge.catalogue import Expected
-from opwire_judge.catalogue.precision import format_of, narrow, ulp, widen
-from opwire_judge.catalogue.samples.draw import Draw
-from opwire_judge.compare import compare
-from opwire_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT64, FLOATS, Array, DType
+from opwire_kernels.dtypes import ALL_FLOATS, BFLOAT16, FLOAT16, FLOAT64, Array, DType
 
-Inputs = Sequence[Array | None]
-Oracle = Callable[[Inputs], Expected]
+DEFAULT_ATOL = 1e-5
+"""That of `check_output`. For `check_output_with_place` it is 0."""
 
-_NUDGES = 8
-# Paddle's tests give one `atol` for every dtype, and count on these beside it.
-_HALF_RTOL = {BFLOAT16: 1e-2, FLOAT16: 1e-3}
-# Paddle takes the error of a gradient smaller than this as absolute, not relative.
+_RTOL = 1e-5
+_LEAST_RTOL = {BFLOAT16: 1e-2, FLOAT16: 1e-3}
+_LEAST_ATOL_BETWEEN_BFLOAT16S = 0.03
+
+_GRADIENT_ERROR = 5e-3
+_FLOAT64_GRADIENT_ERROR = 1e-7
 _SMALL_GRADIENT = 1e-3
+_LEAST_BFLOAT16_GRADIENT_ATOL = 1e-2
 
 
-class Tolerance(NamedTuple):
-    """The tolerances that a test asked for. Those that it gave are added together."""
+class OutputTolerance(NamedTuple):
+    """What a test asked of its outputs. None stands for an argument that it left out."""
 
     atol: float | None
     rtol: float | None
-    max_relative_error: float | None = None
+    equal_nan: bool | None
+    default_atol: float
 
     @property
     def is_explicit(self) -> bool:
-        return any(each is not None for each in self)
+        return self.atol is not None or self.rtol is not None
 
-    def fault(self, got: Array, given: Array) -> str | None:
-        rtol = self.rtol
-        if rtol is None and self.max_relative_error is None:
-            rtol = _HALF_RTOL.get(got.dtype)
-        size = np.abs(widen(given).astype(np.float64))
-        scale = np.where(size < _SMALL_GRADIENT, 1.0, size)
-        relative = (rtol or 0.0) * size + (self.max_relative_error or 0.0) * scale
-        return _beyond(got, given, (self.atol or 0.0) + relative)
+    @property
+    def admits_nan(self) -> bool:
+        return not self.is_explicit if self.equal_nan is None else bool(self.equal_nan)
 
-
-def _beyond(got: Array, given: Array, allowed: Array) -> str | None:
-    """Why `got` is not within `allowed` of `given`, if it is not."""
-    found, wanted = widen(got), widen(given)
-    with np.errstate(all="ignore"):
-        error = np.abs(found.astype(np.float64) - wanted)
-        if found.dtype.kind == wanted.dtype.kind == "i":
-            # Beyond 2**53, whole numbers may differ where their float64 forms do not.
-            error = np.maximum(error, found != wanted)
-        allowed = np.broadcast_to(allowed, error.shape)
-        near = (error <= allowed) & np.isfinite(error)
-        wrong = ~(near | (found == wanted) | np.isnan(found) & np.isnan(wanted))
-    if not wrong.any():
-        return None
-    at = np.unravel_index(np.argmax(np.where(wrong, np.nan_to_num(error), -1)), wrong.shape)
-    return (
-        f"got {found[at].item()!r}, expected {wanted[at].item()!r} at {list(map(int, at))}, "
-        f"error {error[at]:.3g} against a tolerance of {allowed[at]:.3g} "
-        f"({wrong.sum()} of {wrong.size} elements wrong)"
-    )
+    def allowed(self, size: Array, dtype: DType, expected_dtype: DType) -> Array:
+        """`size` is that of the expected values, and `dtype` that of the result."""
+        is_float = dtype in ALL_FLOATS
+        rtol = is_float * _RTOL if self.rtol is None else self.rtol
+        atol = self.default_atol if self.atol is None else self.atol
+        if not self.is_explicit:
+            # The default must not excuse everything in a result that is tiny throughout.
+            return np.asarray(atol * min(size.max(initial=0.0), 1.0) + rtol * size)
+        if dtype == expected_dtype == BFLOAT16:
+            atol = max(atol, _LEAST_ATOL_BETWEEN_BFLOAT16S)
+        return atol + max(rtol, _LEAST_RTOL.get(dtype, 0.0)) * size
 
 
-def beyond_budget(got: Array, given: Array | None, inputs: Inputs, oracle: Oracle) -> str | None:
-    """Why `got` is outside opwire's budget, or too far from `given`, if it is."""
-    right = oracle(inputs)
-    if mismatch := compare(got, right, strict=True):
-        return f"against opwire's reference, {mismatch.message}"
-    if given is None:
-        return None
-    wanted = np.where(right.unspecified, widen(got), _overflowed(given, got))
-    allowed = _allowance(right, given)
-    fault = _beyond(got, wanted, allowed)
-    if fault and _from_wider_inputs(inputs, given.dtype):
-        fault = _beyond(got, wanted, allowed + _input_rounding(inputs, oracle, right))
-    return fault and f"{fault}. The result agrees with opwire's reference: check the expected value"
+class GradientTolerance(NamedTuple):
+    """What a test asked of its gradients. None stands for an argument that it left out."""
 
+    atol: float | None
+    rtol: float | None
+    max_relative_error: float | None
+    loose_in_float64: bool
 
-def _allowance(right: Expected, given: Array) -> Array:
-    """The result's budget and rounding, and as much again for the test's own arithmetic."""
-    if right.dtype not in FLOATS:
-        return np.zeros(())
-    own = given.dtype if given.dtype in FLOATS else FLOAT64
-    rounds = not right.exact or own != right.dtype
-    allowed = 2 * right.budget + right.leeway + rounds * ulp(right.values, right.dtype) / 2
-    # NumPy rounds every step of a float16 formula, and bfloat16 bits are truncated.
-    steps = 2 if own == FLOAT16 else 1
-    return np.asarray(allowed + rounds * steps * ulp(right.values, own))
+    @property
+    def is_explicit(self) -> bool:
+        return (self.atol, self.rtol, self.max_relative_error) != (None, None, None)
 
+    def allowed(self, size: Array, dtype: DType) -> Array:
+        """`size` is that of the expected gradient. The tolerances given are added together."""
+        atol, rtol, error = self.atol or 0.0, self.rtol or 0.0, self.relative_error(dtype)
+        if dtype == BFLOAT16:
+            return max(atol, _LEAST_BFLOAT16_GRADIENT_ATOL) + (rtol + error) * size
+        if self._is_strict(dtype):
+            steps = [size < 1e-10, size <= 1e-8, size <= 1e-6]
+            scale = np.select(steps, [np.float64(1e-3), size * 1e4, size * 1e2], size)
+        else:
+            scale = np.where(size < _SMALL_GRADIENT, 1.0, size)
+        return np.asarray(atol + rtol * size + error * scale)
 
-def _overflowed(given: Array, got: Array) -> Array:
-    """A wider expected value that the result's dtype cannot hold stands for an infinity."""
-    if got.dtype not in FLOATS or given.dtype not in FLOATS:
-        return widen(given)
-    rounded = widen(narrow(widen(given), got.dtype))
-    return np.where(np.isinf(rounded), rounded, widen(given))
+    def relative_error(self, dtype: DType) -> float:
+        """`rtol` is not Paddle's argument, so it brings no default with it."""
+        default = _GRADIENT_ERROR if self.rtol is None else 0.0
+        error = default if self.max_relative_error is None else self.max_relative_error
+        if self._is_strict(dtype):
+            return min(error, _FLOAT64_GRADIENT_ERROR)
+        return max(error, _LEAST_RTOL.get(dtype, 0.0))
 
-
-def _from_wider_inputs(inputs: Inputs, given: DType) -> bool:
-    """Whether the test may have worked out its answer before it rounded its inputs."""
-    dtypes = {tensor.dtype for tensor in inputs if tensor is not None and tensor.dtype in FLOATS}
-    if given not in FLOATS:
-        return False
-    return any(
-        each == BFLOAT16 or format_of(each).digits < format_of(given).digits for each in dtypes
-    )
-
-
-def _input_rounding(inputs: Inputs, oracle: Oracle, right: Expected) -> Array:
-    """How far the answer moves when the inputs move by an ulp."""
-    spread = np.zeros(right.values.shape)
-    with np.errstate(all="ignore"):
-        for moved in _neighbours(inputs):
-            spread = np.fmax(spread, np.abs(oracle(moved).values - right.values))
-    return np.asarray(2 * spread)
-
-
-def _neighbours(inputs: Inputs) -> Iterator[Inputs]:
-    """Yields the inputs moved by an ulp: all one way, as by truncation, and then at random."""
-    noise = Draw(FLOAT64, 0)
-
-    def moved(tensor: Array | None, outwards: int) -> Array | None:
-        if tensor is None or tensor.dtype not in FLOATS:
-            return tensor
-        values = widen(tensor)
-        direction = outwards * np.sign(values) if outwards else noise.signs(values.shape)
-        return narrow(values + direction * ulp(values, tensor.dtype), tensor.dtype)
-
-    for outwards in (1, -1, *[0] * _NUDGES):
-        yield [moved(tensor, outwards) for tensor in inputs]
+    def _is_strict(self, dtype: DType) -> bool:
+        return dtype == FLOAT64 and not self.loose_in_float64

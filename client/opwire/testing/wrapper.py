@@ -8,9 +8,15 @@ import numpy as np
 
 from opwire.places import Place
 from opwire.places import place as local_place
-from opwire_kernels.dtypes import BFLOAT16, NAMES, as_dtype
+from opwire_kernels.dtypes import BFLOAT16, FLOAT8S, NAMES, UINT16, UINT32, UINT64, as_dtype
+from opwire_kernels.ops import OPS
 
-from .translate import means_bfloat16
+from .paddle_ops import PADDLE_OPS
+from .reading import require_op
+from .tensors import means_bfloat16
+
+# Paddle's tests can make no data of these, and take `np.uint16` for bfloat16.
+_UNTESTED = {NAMES[each] for each in (UINT16, UINT32, UINT64, *FLOAT8S)}
 
 
 class OpTestWrapper:
@@ -50,17 +56,22 @@ class OpTestWrapper:
 
 
 def get_op_support_types(op: str, place: Place | None = None) -> list[str]:
-    """The names of the dtypes that `op` takes.
+    """The names of the dtypes that `op` takes, among those that Paddle's tests know.
 
     Args:
-        op: The op's name.
+        op: The op's name, in opwire or in Paddle.
         place: The place to ask. The default is the local CPU.
 
     Example:
         >>> ow.testing.get_op_support_types("sin")
         ['float16', 'bfloat16', 'float32', 'float64']
     """
-    return list((place or local_place("cpu")).supported_dtypes(op))
+    require_op(op)
+    if op in OPS:
+        names = (place or local_place("cpu")).supported_dtypes(op)
+    else:
+        names = [NAMES[each] for each in PADDLE_OPS[op].dtypes]
+    return [name for name in names if name not in _UNTESTED]
 
 
 def create_test_class(

@@ -1,0 +1,80 @@
+"""What Paddle's tests read from their base class, beside its checks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opwire_kernels.dtypes import Array
+
+from .tensors import means_bfloat16, named_tensors
+
+
+class _AbsentUntilSet:
+    """Paddle's tests ask `hasattr(self, "attrs")` to learn whether they have attributes."""
+
+    def __get__(self, test: object, _: type) -> Any:
+        if test is not None:
+            raise AttributeError(f"{type(test).__name__} has not set self.attrs")
+
+
+class PaddleState:
+    """The switches are off, and opwire reads none of them."""
+
+    inputs: Mapping[str, Any]
+    attrs: Any = _AbsentUntilSet()
+    dtype: Any = None
+    check_prim = check_prim_pir = check_pir_onednn = False
+    use_mkldnn = use_onednn = False
+
+    @staticmethod
+    def np_dtype_to_base_dtype(array: Array) -> Array:
+        """Gives `array` back. Paddle's tests pass their inputs through it.
+
+        Args:
+            array: Any array.
+
+        Example:
+            >>> ow.testing.OpTest.np_dtype_to_base_dtype(np.ones(2))
+            array([1., 1.])
+        """
+        return array
+
+    np_dtype_to_fluid_dtype = np_dtype_to_base_dtype
+
+    def is_bfloat16_op(self) -> bool:
+        """Whether `self.dtype` is `np.uint16`, or the test asks oneDNN for bfloat16.
+
+        Example:
+            >>> test = ow.testing.OpTest()
+            >>> test.dtype = np.uint16
+            >>> test.is_bfloat16_op()
+            True
+        """
+        return "bfloat16" in self._dtype_names()
+
+    def is_float16_op(self) -> bool:
+        """Whether `self.dtype` is float16, or the test asks oneDNN for it.
+
+        Example:
+            >>> test = ow.testing.OpTest()
+            >>> test.dtype = "float16"
+            >>> test.is_float16_op()
+            True
+        """
+        return "float16" in self._dtype_names()
+
+    def _dtype_names(self) -> list[str]:
+        settings = {**(getattr(self, "attrs", None) or {})}
+        keys = ["mkldnn_data_type", "onednn_data_type"]
+        dtypes = [getattr(self, key, None) for key in ["dtype", "output_dtype", *keys]]
+        return [
+            "bfloat16" if means_bfloat16(each) else np.dtype(each).name
+            for each in [*dtypes, *map(settings.get, keys)]
+            if each is not None
+        ]
+
+    def _check_grad_helper(self) -> None:
+        """Sets `dtype`, if the test has not, to that of its first input."""
+        if self.dtype is None:
+            self.dtype = np.asarray(named_tensors(self.inputs, "inputs")[0].value).dtype
