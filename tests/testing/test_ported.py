@@ -6,9 +6,13 @@ import opwire as ow
 from opwire.testing import (
     OpTest,
     OpTestWrapper,
+    check_run_big_shape_test,
     convert_float_to_uint16,
+    create_op,
     create_test_class,
+    get_numeric_gradient,
     get_op_support_types,
+    skip_check_grad_ci,
 )
 
 
@@ -179,3 +183,61 @@ class TestIntegerSum(OpTest):
         self.inputs = {"X": np.full(300, 100, np.int8)}
         self.outputs = {"Out": np.array([30000])}
         self.check_output()
+
+
+class ReduceSumTests(OpTestWrapper):
+    op_name = "reduce_sum"
+
+    @skip_check_grad_ci(reason="Its gradient is checked all the same.")
+    class ReduceSum(Unary, OpTest):
+        def set_case(self):
+            self.op_type = "reduce_sum"
+            wide = np.random.uniform(0, 99, self.shape)
+            x = self.narrowed(wide)
+            self.inputs = {"X": x}
+            self.attrs |= {"dim": (0,), "keep_dim": True, "use_mkldnn": self.use_onednn}
+            # NumPy sums uint8 in uint64.
+            self.outputs["Out"] = (wide if self.in_type == np.uint16 else x).sum(0, keepdims=True)
+
+
+for dtype in get_op_support_types("reduce_sum"):
+    create_test_class(globals(), ReduceSumTests, dtype)
+
+
+class TestMaximumWithNoAttributes(OpTest):
+    def test_both(self):
+        self.op_type = "elementwise_max"
+        x, y = np.random.random((2, 6, 7))
+        self.inputs, self.outputs = {"X": x, "Y": y}, {"Out": np.maximum(x, y)}
+        assert not hasattr(self, "attrs") and self.dtype is None
+        self.check_output(check_pir_onednn=self.check_pir_onednn, check_symbol_infer=False)
+        self.check_grad(["X"], "Out", set("Y"), 0.005, False, 0.01, check_prim=self.check_prim)
+
+
+class TestProductInBfloat16(OpTest):
+    dtype = np.uint16
+
+    def setUp(self):
+        assert self.is_bfloat16_op() and not self.is_float16_op()
+        self.op_type, self.attrs = "matmul_v2", {"trans_x": False, "trans_y": True}
+        self.wide = dict(zip("XY", np.random.random((2, 3, 40)).astype("float32"), strict=True))
+        self.inputs = {name: convert_float_to_uint16(x) for name, x in self.wide.items()}
+        self.outputs = {"Out": self.wide["X"] @ self.wide["Y"].T}
+
+    def test_output(self):
+        for place in self._get_places():
+            self.check_output_with_place(place, atol=0.01)
+
+    def test_gradient(self):
+        self._check_grad_helper()
+        op = create_op(None, self.op_type, self.inputs, self.outputs, self.attrs)
+        gradient = get_numeric_gradient(None, None, op, self.wide, "X", ["Out"])
+        np.testing.assert_allclose(gradient, np.tile(self.wide["Y"].sum(0) / 9, (3, 1)), 1e-6)
+        self.check_grad(["X"], "Out", no_grad_set={"Y"}, user_defined_grads=[gradient])
+
+
+def test_big_shapes_run_only_when_asked_for(monkeypatch):
+    for setting, is_skipped in ("", True), ("true", False):
+        monkeypatch.setenv("FLAGS_xpu_big_shape_test", setting)
+        marked = check_run_big_shape_test()(type("Big", (TestIntegerSum,), {}))
+        assert getattr(marked, "__unittest_skip__", False) == is_skipped

@@ -14,10 +14,10 @@ from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument
 from opwire_kernels.program import Spec
 
-from .closeness import Oracle, Tensors, beyond, size_of
+from .closeness import beyond, off_reference, over_budget, size_of, unlike
 from .op_call import OpCall
-from .output_check import off_reference, over_budget, unlike
-from .reference import ReferenceRun
+from .oracle import Oracle
+from .reference import Tensors
 from .tensors import as_test_tensor, is_float
 from .tolerance import GradientTolerance
 
@@ -55,28 +55,6 @@ def given_upstream(call: OpCall, names: Sequence[str], given: Any) -> Tensors:
     return [narrow(seeds[at], x.dtype) if at in seeds else None for at, x in enumerate(specs)]
 
 
-def gradient_oracles(call: OpCall, upstream: Tensors) -> list[Oracle]:
-    """One for each feed. They share one run of the references."""
-    original, first = [*call.feeds, *upstream], []
-
-    def answers(tensors: Tensors, lenient: bool) -> Sequence[Expected | None]:
-        feeds = [each for each in tensors[: len(call.feeds)] if each is not None]
-        return ReferenceRun(call.program, feeds, lenient).gradients(tensors[len(feeds) :])
-
-    def oracle(position: int) -> Oracle:
-        def answer(tensors: Tensors, lenient: bool) -> Expected:
-            is_first = tensors is original and not lenient
-            if is_first and not first:
-                first.extend(answers(tensors, lenient))
-            right: Expected | None = (first if is_first else answers(tensors, lenient))[position]
-            assert right is not None
-            return right
-
-        return Oracle(answer, original, call.program)
-
-    return list(map(oracle, range(len(call.feeds))))
-
-
 @dataclass(frozen=True)
 class GradientCheck:
     """The gradients of some of a call's inputs, on one place."""
@@ -101,44 +79,40 @@ class GradientCheck:
 
     def _faults(self, upstream: Tensors, is_paddles: bool) -> Iterator[tuple[int, str]]:
         grads = self.call.gradients(self.place, upstream)
-        oracles = gradient_oracles(self.call, upstream)
+        oracle = Oracle(self.call, upstream)
         for at, given in self.checked:
-            if fault := self._fault(grads[at], given, oracles[at], is_paddles):
+            if (got := grads[at]) is None:
+                yield at, "there is none, since the input is not floating point"
+            elif fault := self._fault(oracle, at, got, given, is_paddles):
                 yield at, fault
 
     @np.errstate(all="ignore")
     def _fault(
-        self, got: Array | None, given: Array | None, oracle: Oracle, is_paddles: bool
+        self, oracle: Oracle, at: int, got: Array, given: Array | None, is_paddles: bool
     ) -> str | None:
-        if got is None:
-            return "there is none, since the input is not floating point"
-        if fault := unlike(got, (oracle.right.values if given is None else given).shape):
+        right = oracle.right(at)
+        wanted = right.values if given is None else given
+        if fault := unlike(got, wanted.shape):
             return fault
-        if not self.tolerance.is_explicit:
-            return self._by_budget(got, given, oracle)
-        wanted = oracle.right.values if given is None else given
-        allowed = self.tolerance.allowed(size_of(wanted), got.dtype)
-        if given is not None:
-            fault = beyond(got, given, allowed)
-        else:
-            # The test chose its tolerance for Paddle's upstream gradient, and not for ours.
-            slack = 0.0 if is_paddles else oracle.right.budget
-            fault = off_reference(got, oracle.right, allowed + slack)
-        if not fault and self._is_gross(got, wanted, oracle):
-            return self._by_budget(got, given, oracle)
-        return fault
-
-    def _by_budget(self, got: Array, given: Array | None, oracle: Oracle) -> str | None:
-        if (fault := over_budget(got, oracle.right)) or given is None:
+        if self.tolerance.is_explicit:
+            allowed = self.tolerance.allowed(size_of(wanted), got.dtype)
+            if given is not None:
+                fault = beyond(got, given, allowed)
+            else:
+                # The test chose its tolerance for Paddle's upstream gradient, and not for ours.
+                fault = off_reference(got, right, allowed + (0.0 if is_paddles else right.budget))
+            if fault or not self._is_gross(got, wanted, right):
+                return fault
+        if (fault := over_budget(got, right)) or given is None:
             return fault
         allowed = self.tolerance.relative_error(got.dtype) * size_of(given).max(initial=0.0)
-        return oracle.fault_of_test(got, given, np.asarray(allowed))
+        return oracle.fault_of_test(at, got, given, np.asarray(allowed))
 
-    def _is_gross(self, got: Array, wanted: Array, oracle: Oracle) -> bool:
+    def _is_gross(self, got: Array, wanted: Array, right: Expected) -> bool:
         """Whether only Paddle's absolute tolerance for small gradients has let `got` pass."""
         error = np.linalg.norm(size_of(widen(got) - widen(wanted)).ravel())
         size = max(np.linalg.norm(size_of(each).ravel()) for each in (got, wanted))
         share = max(self.tolerance.relative_error(got.dtype), self.tolerance.rtol or 0.0)
         asked = (self.tolerance.atol or 0.0) * np.sqrt(got.size) + max(share, _GROSS_ERROR) * size
         # Where the true gradient is zero, all that either side holds is noise.
-        return bool(error > asked and (size_of(oracle.right.values) > oracle.right.budget).any())
+        return bool(error > asked and (size_of(right.values) > right.budget).any())

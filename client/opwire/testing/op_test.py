@@ -14,9 +14,11 @@ from opwire_judge.text import device_text
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument
 
+from .closeness import over_budget
 from .gradient_check import GradientCheck, given_upstream
 from .op_call import OpCall
-from .output_check import output_fault, output_oracles, over_budget
+from .oracle import Oracle
+from .output_check import output_faults
 from .paddle_ops import PADDLE_OPS
 from .paddle_state import PaddleState
 from .reading import Wording, read
@@ -142,10 +144,8 @@ class OpTest(PaddleState, unittest.TestCase):
         call = self._call(self._outputs(), lambda each: not each.is_among(unchecked))
         tolerance = OutputTolerance(atol, rtol, equal_nan, self._default_atol)
         any_shape = PADDLE_OPS[self.op_type].any_shape if self.op_type in PADDLE_OPS else ()
-        results = zip(call.outputs, call.results(place), output_oracles(call), strict=True)
-        for output, got, oracle in results:
-            fault = output_fault(got, output.value, oracle, tolerance, output.slot in any_shape)
-            self._fail_on(fault, f"output {output.name!r}", place)
+        for name, fault in output_faults(call, place, tolerance, any_shape):
+            self._fail_on(fault, f"output {name!r}", place)
 
     def check_output_customized(
         self,
@@ -170,9 +170,9 @@ class OpTest(PaddleState, unittest.TestCase):
         _refuse_unknown(options)
         place = custom_place or self._default_place()
         call = self._call(self._outputs(), lambda _: True)
-        results = call.results(place)
-        for output, got, oracle in zip(call.outputs, results, output_oracles(call), strict=True):
-            self._fail_on(over_budget(got, oracle.right), f"output {output.name!r}", place)
+        results, oracle = call.results(place), Oracle(call)
+        for at, (output, got) in enumerate(zip(call.outputs, results, strict=True)):
+            self._fail_on(over_budget(got, oracle.right(at)), f"output {output.name!r}", place)
         checker(sorted(map(as_test_array, results), key=lambda each: each.shape[:1]))
 
     def check_output_with_place_customized(

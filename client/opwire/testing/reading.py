@@ -8,7 +8,7 @@ from opwire.tracing import record, trace
 from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, OpwireError, UnknownOp, brief, suggestion
 from opwire_kernels.ops import OPS, Op
-from opwire_kernels.program import Program
+from opwire_kernels.program import Spec
 
 from .op_call import OpCall
 from .paddle_ops import PADDLE_OPS, PaddleOp
@@ -107,7 +107,8 @@ def _traced(inputs: Sequence[NamedTensor], function: Callable[[list[Operand]], R
         outputs.extend(output for output, _ in results)
         return {f"y{at}": value for at, (_, value) in enumerate(results)}
 
-    program: Program = trace(numbered, **{f"x{at}": feed for at, feed in enumerate(feeds)})
+    specs = {f"x{at}": Spec(feed.shape, feed.dtype) for at, feed in enumerate(feeds)}
+    program = trace(numbered, **specs)
     return OpCall.of(program, feeds, inputs, outputs)
 
 

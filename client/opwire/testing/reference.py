@@ -73,9 +73,9 @@ class ReferenceRun:
         self._nodes = numbered_nodes(program)
 
     @np.errstate(all="ignore")
-    def output(self, position: int) -> Expected:
+    def outputs(self) -> Answers:
         self._run(len(self._nodes))
-        return _expected(self._values[list(self._program.outputs.values())[position]])
+        return [_expected(self._values[value]) for value in self._program.outputs.values()]
 
     @np.errstate(all="ignore")
     def gradients(self, upstream: Tensors) -> Answers:
@@ -134,14 +134,16 @@ class ReferenceRun:
         self, function: Callable[[Tensors], Answers], operands: Sequence[Known | None]
     ) -> Answers:
         centres = [None if each is None else each.centre for each in operands]
-        answers = [each and self._adjusted(each) for each in function(centres)]
+        is_exact = all(x.expected.exact for x in operands if isinstance(x, BoundedValue))
+        answers = [each and self._adjusted(each, is_exact) for each in function(centres)]
         for at, operand in enumerate(operands):
             ends = operand.ends if operand else ()
             if moved := [function([*centres[:at], end, *centres[at + 1 :]]) for end in ends]:
                 answers = list(map(_widened, answers, zip(*moved, strict=True)))
         return answers
 
-    def _adjusted(self, right: Expected) -> Expected:
+    def _adjusted(self, right: Expected, operands_are_exact: bool) -> Expected:
+        right = replace(right, exact=right.exact and operands_are_exact)
         if len(self._nodes) > 1:
             # An earlier op may be free to choose the sign of a zero.
             free = np.broadcast_to(False, right.values.shape)
@@ -159,7 +161,7 @@ def _widened(right: Expected | None, moved: Answers) -> Expected | None:
         shift = np.maximum(shift, np.where(is_same, 0.0, distance))
     is_bounded = np.isfinite(shift)
     budget = right.budget + np.where(is_bounded, shift, 0.0)
-    return replace(right, budget=budget, exact=False, unspecified=right.unspecified | ~is_bounded)
+    return replace(right, budget=budget, unspecified=right.unspecified | ~is_bounded)
 
 
 def _expected(value: Known) -> Expected:

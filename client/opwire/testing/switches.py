@@ -11,7 +11,7 @@ _WITHOUT_EFFECT = {
     *("exhaustive_search", "workspace_size_MB", "use_addto", "is_test"),
 }
 # These fuse or quantise, so only the value that turns each off is accepted.
-_OFF = {
+_OFF: dict[str, Any] = {
     **dict.fromkeys(["use_quantizer", "force_fp32_output", "fuse_residual_connection"], False),
     **dict.fromkeys(["fuse_relu", "fuse_with_relu"], False),
     **dict.fromkeys(["fuse_alpha", "fuse_beta"], 0),

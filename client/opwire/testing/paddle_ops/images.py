@@ -71,8 +71,9 @@ def conv2d_transpose(
     plain = np.multiply(np.subtract(sizes, 1), strides) + reach - np.sum(margins, 1)
     extra = _extra_size(plain, strides, output_padding, output_size)
     padding, rest = even_part([(a, b - more) for (a, b), more in zip(margins, extra, strict=True)])
-    attrs = {"stride": strides, "padding": padding, "dilation": dilations, "groups": groups}
-    y = ops.call("conv_transpose2d", input, filter, **attrs, data_format=layout.name)
+    y = ops.conv_transpose2d(
+        input, filter, None, strides, padding, 0, groups, dilations, layout.name
+    )
     return layout.padded(y, [(-before, -after) for before, after in rest])
 
 
@@ -144,7 +145,7 @@ def _interpolation(method: str, steps_by_scale: bool) -> Callable[..., Operand]:
         centres = method == "bilinear" and choice("align_mode", align_mode, [0, 1]) == 0
         is_usual = steps == ratios and (centres or method == "nearest") and min(new) > 1
         if is_usual and not align_corners:
-            return layout.as_planes(lambda planes: ops.resize(planes, size=new, mode=method), x)
+            return ops.resize(x, new, method, layout.name)
         axes = zip(old, new, steps, strict=True)
         grids = [_grid(*each, method, align_corners, centres) for each in axes]
         return _sampled(x, layout.axes, grids, method)

@@ -1,6 +1,6 @@
 """How Paddle lays images out, and pads them for a window."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from opwire_kernels.errors import InvalidArgument
@@ -37,12 +37,6 @@ class ImageLayout(NamedTuple):
         if min(map(min, pairs)) < 0:
             x = x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in pairs)]
         return x
-
-    def as_planes(self, function: Callable[[Operand], Operand], x: Operand) -> Operand:
-        """Applies a function that takes and gives the channels first."""
-        if self.name == "NCHW":
-            return function(x)
-        return ops.transpose(function(ops.transpose(x, [0, 3, 1, 2])), [0, 2, 3, 1])
 
 
 def per_axis(name: str, values: Ints) -> tuple[int, int]:

@@ -104,7 +104,7 @@ def _windowed(
 
 def _adaptive(x: Operand, layout: ImageLayout, sizes: Ints, is_max: bool) -> Operand:
     if not is_max:
-        return layout.as_planes(lambda planes: ops.adaptive_avg_pool2d(planes, size=sizes), x)
+        return ops.adaptive_avg_pool2d(x, sizes, layout.name)
     for axis, count in zip(layout.axes, sizes, strict=True):
         edges = np.arange(count + 1)[:, None] * x.shape[axis]
         starts, ends = edges[:-1] // count, -(-edges[1:] // count)

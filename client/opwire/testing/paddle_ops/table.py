@@ -5,6 +5,7 @@ keyword-only ones its attributes, with Paddle's defaults. It returns one result,
 a dict of them under Paddle's names.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,11 +46,11 @@ class PaddleOp:
     loose_in_float64: bool = False
     """Whether Paddle exempts it from the fixed tolerance of float64 gradients."""
 
-    @property
+    @functools.cached_property
     def inputs(self) -> dict[str, inspect.Parameter]:
         return self._parameters(inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
-    @property
+    @functools.cached_property
     def attributes(self) -> dict[str, inspect.Parameter]:
         return self._parameters(inspect.Parameter.KEYWORD_ONLY)
 

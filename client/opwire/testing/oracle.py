@@ -1,0 +1,124 @@
+"""The right answers for a test, and how far from them its own expected values may be."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from opwire_judge import catalogue
+from opwire_judge.catalogue import Expected
+from opwire_judge.catalogue.precision import format_of, narrow, nearest, ulp, widen
+from opwire_judge.catalogue.samples.draw import Draw
+from opwire_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT64, Array, DType, is_half
+
+from .closeness import beyond, size_of
+from .op_call import OpCall
+from .reference import Answers, ReferenceRun, Tensors
+from .tensors import is_float
+
+Item = TypeVar("Item")
+
+_RANDOM_NUDGES = 16
+_ADVICE = "The result agrees with opwire's reference: check the expected value"
+
+
+class Oracle:
+    """The references' answers for a call's outputs or, given `upstream`, for its gradients."""
+
+    def __init__(self, call: OpCall, upstream: Tensors | None = None) -> None:
+        self._program, self._tensors = call.program, [*call.feeds, *(upstream or ())]
+        self._floats = {
+            at: x for at, x in enumerate(self._tensors) if x is not None and is_float(x)
+        }
+        self._answers: Answers = ()
+
+    def right(self, position: int) -> Expected:
+        self._answers = self._answers or self._run(self._tensors)
+        return _present(self._answers[position])
+
+    def _run(self, tensors: Tensors, lenient: bool = False) -> Answers:
+        count = len(self._program.inputs)
+        run = ReferenceRun(self._program, list(map(_present, tensors[:count])), lenient)
+        return run.gradients(tensors[count:]) if tensors[count:] else run.outputs()
+
+    @property
+    def dtypes(self) -> set[DType]:
+        return {each.dtype for each in self._floats.values()}
+
+    def fault_of_test(self, position: int, got: Array, given: Array, allowed: Array) -> str | None:
+        """Why `given` is not the answer, even with the rounding in the test's own arithmetic."""
+        right = self.right(position)
+        fault = beyond(got, given, allowed, right.unspecified)
+        if fault and is_float(got):
+            for allowance in self._allowances(position, _own_dtype(given, got.dtype)):
+                wider = np.where(np.isfinite(right.values), np.maximum(allowed, allowance), allowed)
+                if not (fault := beyond(got, given, wider, right.unspecified)):
+                    break
+        return fault and f"{fault}. {_ADVICE}"
+
+    def _allowances(self, position: int, own: DType) -> Iterator[Array]:
+        """Ever wider and costlier bounds for a test that works in the dtype `own`."""
+        right = self.right(position)
+        allowed = right.budget + _present(self._run(self._tensors, lenient=True)[position]).budget
+        # NumPy rounds every step of a float16 formula, and bfloat16 bits are truncated.
+        if not right.exact or own != right.dtype or own == BFLOAT16:
+            steps = 2 if own == FLOAT16 else 1
+            allowed = allowed + ulp(right.values, right.dtype) / 2 + steps * ulp(right.values, own)
+        allowed = allowed + (not right.exact) * self._cancellation(own)
+        yield allowed
+        if any(_may_be_rounded(dtype, own) for dtype in self.dtypes):
+            # Beside a result that overflows, the spread says nothing.
+            spreads = self._spreads(position)
+            yield from (allowed + 2 * np.nan_to_num(each, posinf=0) for each in spreads)
+
+    def _cancellation(self, own: DType) -> Array | float:
+        """Plain formulas such as `exp(x) - 1` round terms that are larger than their result."""
+        is_elementwise = all(catalogue.lookup(x.op).elementwise for x in self._program.nodes)
+        if not is_elementwise or own == BFLOAT16:
+            return 0.0
+        largest = max((size_of(x).max(initial=0.0) for x in self._floats.values()), default=0.0)
+        return 2 * ulp(np.array(min(largest, 1.0)), own)
+
+    def _spreads(self, position: int) -> Iterator[Array]:
+        """How far the answer moves when each input moves by an ulp, after each way of moving."""
+        right = self.right(position)
+        spreads = dict.fromkeys(self._floats, np.zeros(right.values.shape))
+        for direction in _directions():
+            for at, tensor in self._floats.items():
+                values = widen(tensor)
+                moved = narrow(values + direction(values) * ulp(values, tensor.dtype), tensor.dtype)
+                tensors = [*self._tensors[:at], moved, *self._tensors[at + 1 :]]
+                other = _present(self._run(tensors)[position])
+                spreads[at] = np.fmax(spreads[at], np.abs(other.values - right.values))
+            yield np.asarray(sum(spreads.values()))
+
+
+def _directions() -> list[Callable[[Array], Array]]:
+    """Outwards, as against a truncation; inwards; upwards, the worst for a sum; and at random."""
+    noise = Draw(FLOAT64, 0)
+    return [
+        lambda x: np.copysign(1, x),
+        lambda x: -np.copysign(1, x),
+        np.ones_like,
+        *(lambda x: noise.signs(x.shape) for _ in range(_RANDOM_NUDGES)),
+    ]
+
+
+def _own_dtype(given: Array, dtype: DType) -> DType:
+    """The dtype to which a test rounded the values that it expects of a result of `dtype`."""
+    if not is_float(given):
+        return FLOAT64
+    # Tests turn bfloat16 bits back into floats.
+    values = widen(given)
+    are_bits = dtype == BFLOAT16 and np.array_equal(nearest(values, dtype), values, equal_nan=True)
+    return BFLOAT16 if are_bits else given.dtype
+
+
+def _may_be_rounded(dtype: DType, own: DType) -> bool:
+    """Whether a test that works in `own` may have had its answer before it rounded to `dtype`."""
+    return is_half(dtype) or format_of(dtype).digits < format_of(own).digits
+
+
+def _present(item: Item | None) -> Item:
+    assert item is not None
+    return item
