@@ -237,6 +237,8 @@ def layers():
     yield call("matmul_v2", {"X": X, "Y": y}, X.T @ y.T, trans_x=True, trans_y=True)
     yield call("matmul_v2", {"X": vector, "Y": CUBE}, CUBE @ vector, trans_x=True, trans_y=True)
     yield call("matmul", {"X": CUBE, "Y": y}, CUBE @ y.T / 2, transpose_Y=True, alpha=0.5)
+    outer = {"X": vector, "Y": y[:, 0]}, np.outer(vector, y[:, 0])
+    yield call("matmul", *outer, transpose_X=True, transpose_Y=True)
     yield call("bmm", {"X": CUBE, "Y": data(2, 4, 2)}, CUBE @ data(2, 4, 2))
     yield call("mul", {"X": CUBE, "Y": X}, CUBE @ X, x_num_col_dims=2)
     yield call("mv", {"X": y, "Vec": vector}, y @ vector)
@@ -245,6 +247,18 @@ def layers():
     yield call("softmax", X, special.softmax(X, 0), axis=0, use_cudnn=False, is_test=True)
     yield call("softmax", SCALAR, np.ones(()), axis=-1)
     yield call("log_softmax", X, special.log_softmax(X, -1))
+
+
+def losses():
+    op, chances = "softmax_with_cross_entropy", special.softmax(CUBE, 1)
+    labels = np.array([[[0, 2, 1, 1]], [[2, 0, 0, 1]]])
+    loss = -np.log(np.take_along_axis(chances, labels, 1)) * (labels != 1)
+    outputs, attrs = {"Loss": loss, "Softmax": chances}, {"axis": 1, "ignore_index": 1}
+    yield call(op, {"Logits": CUBE, "Label": labels}, outputs, **attrs)
+    yield call(op, {"Logits": chances, "Label": labels}, outputs, **attrs, use_softmax=False)
+    soft = special.softmax(-X, 1)
+    loss = -(soft * special.log_softmax(X, 1)).sum(1, keepdims=True)
+    yield call(op, {"Logits": X, "Label": soft}, {"Loss": loss}, soft_label=True)
 
 
 def norms():
@@ -359,6 +373,6 @@ def interpolations():
     yield call("nearest_interp_v2", x, y, **size, **loose, **nearest, data_layout="NHWC")
 
 
-FAMILIES = [activations, elementwise, reductions, shapes, indexing, layers, norms]
+FAMILIES = [activations, elementwise, reductions, shapes, indexing, layers, losses, norms]
 FAMILIES += [convolutions, pools, interpolations]
 CALLS = [each for family in FAMILIES for each in family()]

@@ -16,7 +16,7 @@ from opwire_kernels.program import Spec
 
 from .closeness import beyond, off_reference, over_budget, size_of, unlike
 from .op_call import OpCall
-from .oracle import Oracle
+from .oracle import CallOracle
 from .reference import Tensors
 from .tensors import as_test_tensor, is_float
 from .tolerance import GradientTolerance
@@ -79,7 +79,7 @@ class GradientCheck:
 
     def _faults(self, upstream: Tensors, is_paddles: bool) -> Iterator[tuple[int, str]]:
         grads = self.call.gradients(self.place, upstream)
-        oracle = Oracle(self.call, upstream)
+        oracle = CallOracle(self.call, upstream)
         for at, given in self.checked:
             if (got := grads[at]) is None:
                 yield at, "there is none, since the input is not floating point"
@@ -88,7 +88,7 @@ class GradientCheck:
 
     @np.errstate(all="ignore")
     def _fault(
-        self, oracle: Oracle, at: int, got: Array, given: Array | None, is_paddles: bool
+        self, oracle: CallOracle, at: int, got: Array, given: Array | None, is_paddles: bool
     ) -> str | None:
         right = oracle.right(at)
         wanted = right.values if given is None else given

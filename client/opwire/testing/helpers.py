@@ -10,7 +10,7 @@ from opwire_kernels.dtypes import Array
 from opwire_kernels.errors import InvalidArgument, brief
 
 from .gradient_check import upstream_of_mean
-from .oracle import Oracle
+from .oracle import CallOracle
 from .reading import Wording, read
 from .tensors import is_float, named_tensors, names_in, require
 
@@ -113,4 +113,4 @@ def get_numeric_gradient(
     at, *others = call.positions([input_to_check])
     if others or not is_float(call.feeds[at]):
         raise InvalidArgument(f"expected {input_to_check!r} to name one floating-point tensor")
-    return Oracle(call, upstream_of_mean(call.specs)).right(at).values
+    return CallOracle(call, upstream_of_mean(call.specs)).right(at).values

@@ -17,7 +17,7 @@ from opwire_kernels.errors import InvalidArgument
 from .closeness import over_budget
 from .gradient_check import GradientCheck, given_upstream
 from .op_call import OpCall
-from .oracle import Oracle
+from .oracle import CallOracle
 from .output_check import output_faults
 from .paddle_ops import PADDLE_OPS
 from .paddle_state import PaddleState
@@ -170,7 +170,7 @@ class OpTest(PaddleState, unittest.TestCase):
         _refuse_unknown(options)
         place = custom_place or self._default_place()
         call = self._call(self._outputs(), lambda _: True)
-        results, oracle = call.results(place), Oracle(call)
+        results, oracle = call.results(place), CallOracle(call)
         for at, (output, got) in enumerate(zip(call.outputs, results, strict=True)):
             self._fail_on(over_budget(got, oracle.right(at)), f"output {output.name!r}", place)
         checker(sorted(map(as_test_array, results), key=lambda each: each.shape[:1]))

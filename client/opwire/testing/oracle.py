@@ -22,7 +22,7 @@ _RANDOM_NUDGES = 16
 _ADVICE = "The result agrees with opwire's reference: check the expected value"
 
 
-class Oracle:
+class CallOracle:
     """The references' answers for a call's outputs or, given `upstream`, for its gradients."""
 
     def __init__(self, call: OpCall, upstream: Tensors | None = None) -> None:

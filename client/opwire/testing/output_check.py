@@ -10,7 +10,7 @@ from opwire_kernels.dtypes import Array, is_half
 
 from .closeness import beyond, off_reference, over_budget, size_of, unlike
 from .op_call import OpCall
-from .oracle import Oracle
+from .oracle import CallOracle
 from .tensors import as_test_tensor
 from .tolerance import OutputTolerance
 
@@ -19,7 +19,7 @@ def output_faults(
     call: OpCall, place: Place, tolerance: OutputTolerance, any_shape: Collection[str]
 ) -> Iterator[tuple[str, str]]:
     """The name of each output that is wrong, and why."""
-    oracle = Oracle(call)
+    oracle = CallOracle(call)
     for at, (output, got) in enumerate(zip(call.outputs, call.results(place), strict=True)):
         given = as_test_tensor(output.value)
         # Before Paddle had 0-d tensors, its tests wrote a scalar as shape (1,).
@@ -33,7 +33,7 @@ def output_faults(
 
 @np.errstate(all="ignore")
 def _value_fault(
-    got: Array, given: Array, oracle: Oracle, at: int, tolerance: OutputTolerance
+    got: Array, given: Array, oracle: CallOracle, at: int, tolerance: OutputTolerance
 ) -> str | None:
     allowed = tolerance.allowed(size_of(given), got.dtype, given.dtype)
     if not tolerance.is_explicit:

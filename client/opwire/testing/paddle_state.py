@@ -7,7 +7,8 @@ import numpy as np
 
 from opwire_kernels.dtypes import Array
 
-from .tensors import means_bfloat16, named_tensors
+from .switches import DATA_TYPES
+from .tensors import named_tensors
 
 
 class _AbsentUntilSet:
@@ -51,7 +52,7 @@ class PaddleState:
             >>> test.is_bfloat16_op()
             True
         """
-        return "bfloat16" in self._dtype_names()
+        return self._asks_for(np.uint16, "uint16", "bfloat16")
 
     def is_float16_op(self) -> bool:
         """Whether `self.dtype` is float16, or the test asks oneDNN for it.
@@ -62,17 +63,12 @@ class PaddleState:
             >>> test.is_float16_op()
             True
         """
-        return "float16" in self._dtype_names()
+        return self._asks_for(np.float16, "float16")
 
-    def _dtype_names(self) -> list[str]:
-        settings = {**(getattr(self, "attrs", None) or {})}
-        keys = ["mkldnn_data_type", "onednn_data_type"]
-        dtypes = [getattr(self, key, None) for key in ["dtype", "output_dtype", *keys]]
-        return [
-            "bfloat16" if means_bfloat16(each) else np.dtype(each).name
-            for each in [*dtypes, *map(settings.get, keys)]
-            if each is not None
-        ]
+    def _asks_for(self, *spellings: object) -> bool:
+        attrs = getattr(self, "attrs", None) or {}
+        own = [getattr(self, name, None) for name in ("dtype", "output_dtype", *DATA_TYPES)]
+        return any(each in spellings for each in [*own, *map(attrs.get, DATA_TYPES)])
 
     def _check_grad_helper(self) -> None:
         """Sets `dtype`, if the test has not, to that of its first input."""

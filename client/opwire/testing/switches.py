@@ -19,11 +19,11 @@ _OFF: dict[str, Any] = {
     "fuse_activation": "",
 }
 # These say in which dtype oneDNN computes.
-_DATA_TYPES = ("mkldnn_data_type", "onednn_data_type")
+DATA_TYPES = ("mkldnn_data_type", "onednn_data_type")
 
 
 def is_idle(name: str, value: Any, input_dtypes: Collection[str]) -> bool:
     """Whether this attribute, at this value, leaves every result as it is."""
-    if name in _DATA_TYPES:
+    if name in DATA_TYPES:
         return isinstance(value, str) and value in ("", "float32", *input_dtypes)
     return name in _WITHOUT_EFFECT or (name in _OFF and np.array_equal(value, _OFF[name]))

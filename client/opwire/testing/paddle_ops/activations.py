@@ -202,7 +202,7 @@ def _wrapped(number: float, dtype: DType) -> int:
 
 
 @paddle_op("cast", dtypes=ALL)
-def cast_(x: Operand, *, out_dtype: DType, in_dtype: DType | None = None) -> Operand:
+def cast_(x: Operand, *, out_dtype: DType, in_dtype: object = None) -> Operand:
     """The tensor's own dtype counts, as in Paddle, whatever `in_dtype` says."""
     if out_dtype is None:
         raise InvalidArgument("expected 'out_dtype' to name a dtype, got -1")

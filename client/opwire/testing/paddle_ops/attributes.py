@@ -92,5 +92,6 @@ _READERS: dict[Any, tuple[str, Callable[[Any], Any]]] = {
     str: ("a string", _text),
     Ints: ("a list of integers", lambda value: tuple(map(operator.index, _numbers(value)))),
     Floats: ("a list of numbers", lambda value: tuple(_numbers(value))),
+    object: ("anything", lambda value: value),
     DType: ("a dtype or Paddle's number for one", _dtype),
 }

@@ -2,9 +2,10 @@
 
 import math
 
-from opwire_kernels.dtypes import compute_dtype
+from opwire_kernels.dtypes import INT64, compute_dtype
 from opwire_kernels.errors import InvalidArgument
 
+from .shapes import assign
 from .table import Operand, at_least_1d, axis_of, cast, choice, ops, paddle_op, reshaped, widened
 
 
@@ -34,6 +35,9 @@ def matmul(
     transpose_y: bool = False,
     alpha: float = 1.0,
 ) -> Operand:
+    """Unlike `matmul_v2`, this transposes a vector: `x` into a column, and `y` into a row."""
+    x = reshaped(x, [1, x.size]) if transpose_x and x.ndim == 1 else x
+    y = reshaped(y, [y.size, 1]) if transpose_y and y.ndim == 1 else y
     if alpha == 1:
         return matmul_v2(x, y, trans_x=transpose_x, trans_y=transpose_y)
     product = matmul_v2(widened(x), widened(y), trans_x=transpose_x, trans_y=transpose_y)
@@ -72,6 +76,39 @@ def softmax(x: Operand, *, axis: int = -1, data_format: str = "AnyLayout") -> Op
 @paddle_op()
 def log_softmax(x: Operand, *, axis: int = -1) -> Operand:
     return reshaped(ops.log_softmax(at_least_1d(x), axis), x.shape)
+
+
+@paddle_op(loose_in_float64=True)
+def softmax_with_cross_entropy(
+    logits: Operand,
+    label: Operand,
+    *,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    axis: int = -1,
+    use_softmax: bool = True,
+    numeric_stable_mode: bool = True,
+) -> dict[str, Operand]:
+    """Without `use_softmax`, `logits` are probabilities. The sum here is always the stable one."""
+    axis = axis_of(axis, logits.ndim)
+    if soft_label:
+        logs = ops.log_softmax(widened(logits), axis) if use_softmax else ops.log(widened(logits))
+        loss = cast(-ops.sum(logs * cast(label, logs.dtype), axis, True), logits.dtype)
+    else:
+        loss = _hard_loss(logits, cast(label, INT64), axis, ignore_index, use_softmax)
+    return {"Softmax": ops.softmax(logits, axis) if use_softmax else assign(logits), "Loss": loss}
+
+
+def _hard_loss(x: Operand, label: Operand, axis: int, ignored: int, are_logits: bool) -> Operand:
+    shape = [1 if at == axis else size for at, size in enumerate(x.shape)]
+    order = [*range(axis), *range(axis + 1, x.ndim), axis]
+    rows = _folded(x if axis == x.ndim - 1 else ops.transpose(x, order), -1)
+    labels = reshaped(label, [len(rows)])
+    if are_logits:
+        return reshaped(ops.cross_entropy(rows, labels, "none", ignored), shape)
+    is_ignored = labels[:, None] == ignored
+    chosen = ops.take_along_axis(rows, ops.where(is_ignored, 0, labels[:, None]))
+    return reshaped(ops.where(is_ignored, 0, -ops.log(chosen)), shape)
 
 
 def _weights(x: Operand, *tensors: Operand) -> list[Operand]:

@@ -24,9 +24,10 @@ def _reduce(function: Reduction) -> Callable[..., Operand]:
         dim: Ints = (0,),
         keep_dim: bool = False,
         reduce_all: bool = False,
-        in_dtype: DType | None = None,
+        in_dtype: object = None,
         out_dtype: DType | None = None,
     ) -> Operand:
+        """The tensor's own dtype counts, as in Paddle, whatever `in_dtype` says."""
         result = function(cast(x, out_dtype), _axes(x, dim, reduce_all), keep_dim)
         return cast(result, out_dtype)
 
