@@ -153,3 +153,10 @@ def test_created_classes_are_named_typed_and_never_lost():
 def test_adapt_names_the_frameworks_it_knows():
     with pytest.raises(ow.InvalidArgument, match="did you mean 'torch'"):
         ow.adapt(np.sin, "pytorch")
+
+
+def test_attrs_that_are_not_set_read_as_none_for_opwires_own_ops():
+    test = ow.testing.OpTest()
+    assert ow.testing.OpTest.attrs is None and test.attrs is None
+    test.op_type = "sin"
+    assert test.attrs is None

@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 
 from opwire_kernels.dtypes import Array
+from opwire_kernels.ops import OPS
 
+from .paddle_ops import PADDLE_OPS
 from .switches import DATA_TYPES
 from .tensors import named_tensors
 
 
 class _AbsentUntilSet:
-    """Paddle's tests ask `hasattr(self, "attrs")` to learn whether they have attributes."""
+    """Paddle's tests ask `hasattr(self, "attrs")` to learn whether they have attributes.
+
+    A test of an op that has opwire's own name may count on reading None instead.
+    """
 
     def __get__(self, test: object, _: type) -> Any:
-        if test is not None:
+        if getattr(test, "op_type", None) in PADDLE_OPS.keys() - OPS.keys():
             raise AttributeError(f"{type(test).__name__} has not set self.attrs")
 
 
