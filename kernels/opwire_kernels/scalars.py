@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
-from .dtypes import ALL_FLOATS, BOOL, INT64, NAMES, Array, DType
+from .dtypes import ALL_FLOATS, BOOL, INT64, NAMES, RECORDS, Array, DType
 from .errors import InvalidArgument
 from .primitives.casting import cast
 
 
 def scalar_tensor(number: bool | int | float, dtype: DType) -> Array:
     """`number` as a 0-d tensor of `dtype`. Only floats may lose anything on the way."""
+    if RECORDS[dtype].has_infinity and number in (math.inf, -math.inf):
+        return np.array(number, dtype)  # A cast to float8 would saturate it.
     if dtype in ALL_FLOATS:
         rounded = np.empty(1, dtype)
         with np.errstate(all="ignore"):

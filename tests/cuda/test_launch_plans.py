@@ -36,7 +36,7 @@ def test_the_samples_reach_every_template():
     assert reached == {
         *("vector", "strided", "tiled", "rows", "long_rows", "columns"),
         *("pad", "fold", "check_index", "gather", "merge", "sum_chunks", "sum_segments"),
-        *("scan", "row_scan"),
+        *("scan", "row_scan", "sort_tiles", "merge_runs", "unranked", "ranks"),
     }
 
 

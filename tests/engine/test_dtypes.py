@@ -36,6 +36,11 @@ def test_a_program_rounds_to_float8_where_it_says_so(device, fuse):
     assert outputs["again"].astype(np.float64).tolist() == [57344]
 
 
+def test_an_infinite_scalar_stays_infinite_where_float8_can_hold_it():
+    padded = [ow.pad(np.ones(0, dtype), [(1, 0)], -np.inf) for dtype in FLOAT8S]
+    assert [float(each[0]) for each in padded] == [-448, -np.inf]
+
+
 def test_float8_is_not_computed_on():
     with pytest.raises(ow.UnsupportedDtype, match=r"add: .* got float8_e5m2"):
         ow.add(np.ones(2, FLOAT8_E5M2), 1)

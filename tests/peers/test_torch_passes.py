@@ -8,6 +8,7 @@ import pytest
 from opwire_judge import catalogue
 from opwire_judge.catalogue.precision import Precision, format_of, widen
 from opwire_judge.compare import error_ratios
+from opwire_kernels.dtypes import is_narrow
 from tests.peers.torch_ops import TORCH_OPS, run
 from tests.reference.judge import mismatches
 from tests.support import FULL
@@ -39,23 +40,30 @@ DEFECTS = {
 }
 
 
-# Op: the number of terms, given the inputs, that PyTorch may accumulate in a half type.
+def _most_repeats(x, indices, *_):
+    """A negative index may name the same entry as one that is not."""
+    halves = indices[indices < 0], indices[indices >= 0]
+    return sum(np.unique(each, return_counts=True)[1].max(initial=0) for each in halves)
+
+
+# Op: the number of terms, given the inputs, that PyTorch may accumulate in a half type, or float8.
 HALF_ACCUMULATORS = {
     "prod": lambda x: np.count_nonzero(np.abs(x) != 1),
-    "take": lambda x, indices: np.unique(indices, return_counts=True)[1].max(),
+    "take": _most_repeats,
+    "index_add": _most_repeats,
     "layer_norm": lambda x, *affine: x.size // x.shape[-1] if affine else 0,
 }
 
 
 def _accumulator_stalls(case):
     dtype, terms = case.inputs[0].dtype, HALF_ACCUMULATORS.get(case.op)
-    return dtype.name in HALVES and terms and terms(*case.inputs) >= 2 ** format_of(dtype).digits
+    return is_narrow(dtype) and terms and terms(*case.inputs) >= 2 ** format_of(dtype).digits
 
 
 def _is_known(case, what):
     """Whether all that is wrong with this result lies within a known defect."""
     if _accumulator_stalls(case):
-        return what == "gradient" or case.op == "prod"
+        return what == "gradient" or case.op in ("prod", "index_add")
     dtype = case.inputs[0].dtype
     dtypes, region = DEFECTS.get(case.op, ((), None))
     if dtypes is not None and dtype.name not in dtypes:
@@ -83,9 +91,12 @@ def test_torch_passes(op, seed):
     def kernel(case):
         try:
             return run(op, case.inputs, case.attrs, case.grad_output)
-        except NotImplementedError as error:
+        except RuntimeError as error:
             # PyTorch has few kernels for these dtypes.
-            assert re.search("not implemented for '(UInt(16|32|64)|Float8)", str(error))
+            if not re.search(
+                "not implemented for '(UInt[136]|Float8)|Promotion for uint16", str(error)
+            ):
+                raise
             return None, None
 
     failures = [

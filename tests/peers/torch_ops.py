@@ -111,7 +111,8 @@ def _group_norm(x, weight=None, bias=None, groups=1, eps=1e-5):
     """With the channels last in memory, PyTorch's variance cancels: see docs/validation.md."""
     # Its backward pass has no case for a bias without a weight.
     weight = torch.ones_like(bias) if weight is None and bias is not None else weight
-    return functional.group_norm(x.contiguous(), groups, weight, bias, eps)
+    dense = x.clone(memory_format=torch.contiguous_format)
+    return functional.group_norm(dense, groups, weight, bias, eps)
 
 
 def _batch_norm_train(x, weight=None, bias=None, eps=1e-5, data_format="NCHW"):

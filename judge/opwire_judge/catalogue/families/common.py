@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from opwire_kernels.dtypes import FLOAT8S, UINT16, UINT32, UINT64, Array, DType
+from opwire_kernels.dtypes import FLOAT8S, RECORDS, UINT16, UINT32, UINT64, Array, DType
 
 from ..inexact import Inexact
 from ..precision import Precision, nearest, saturated
@@ -63,7 +63,8 @@ def moved(values: Array) -> Estimate:
 def scalar(precision: Precision, value: float) -> Array:
     """A Python scalar, rounded to the tensor's dtype and widened like the tensor."""
     if precision.is_float:
-        return nearest(saturated(np.asarray(value, np.float64), precision.dtype), precision.dtype)
+        wide, dtype = np.asarray(value, np.float64), precision.dtype
+        return nearest(wide if RECORDS[dtype].has_infinity else saturated(wide, dtype), dtype)
     return np.asarray(value, precision.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -196,10 +197,12 @@ class _Pooled:
         scale = self._scale.void((cube < precision.wide.normal) | (cube > precision.wide.largest))
         return (inner * scale).moved(lambda each: each.reshape(self._shape))
 
-    def by_parameters(self, g: Array, axis: int, *affine: Array | None) -> list[Estimate | None]:
+    def by_parameters(
+        self, g: Array, axis: int, affine: Sequence[Array | None], accumulator: DType | None = None
+    ) -> list[Estimate | None]:
         grad = Inexact(self._precision, g)
         pairs = zip(affine, (grad * self.normal, grad), strict=False)
-        return [None if given is None else _per_channel(terms, axis) for given, terms in pairs]
+        return [None if x is None else _per_channel(terms, axis, accumulator) for x, terms in pairs]
 
 
 def _groups(precision: Precision, x: Array, groups: int, eps: float, axis: int) -> _Pooled:
@@ -235,7 +238,7 @@ def _group_norm_gradient(
     axis = channel_axis(x, data_format)
     pooled = _groups(precision, x, groups, eps, axis)
     by_x = pooled.by_input(g, next(iter(affine), None), axis)
-    return [by_x.estimate(), *pooled.by_parameters(g, axis, *affine)]
+    return [by_x.estimate(), *pooled.by_parameters(g, axis, affine)]
 
 
 def _batch_norm_train(
@@ -268,13 +271,13 @@ def _batch_norm_train_gradient(
     pooled, count = _Pooled(precision, x, x.shape, axes, eps), x.size / max(x.shape[axis], 1)
     (by_var,) = variance_gradient(precision, g[2], x, axis=axes, correction=0)
     by_x = pooled.by_input(g[0], next(iter(affine), None), axis)
-    # PyTorch stores a channel's two sums in the half type.
+    # PyTorch adds up a channel's two sums in the half type.
     grad = Inexact(precision, g[0])
-    for sums in (grad.sum(axes), (grad * (x - Inexact(precision, x).mean(axes))).sum(axes)):
-        by_x = by_x.void(~np.isfinite(sums.error))
+    for terms in (grad, grad * (x - Inexact(precision, x).mean(axes))):
+        by_x = by_x.void(~np.isfinite(terms.sum(axes, precision.working).error))
     by_x = by_x + Inexact(precision, along(g[1], x, axis)) / count
     by_x = by_x + Inexact(precision, by_var.values, by_var.budget)
-    return [by_x.estimate(), *pooled.by_parameters(g[0], axis, *affine)]
+    return [by_x.estimate(), *pooled.by_parameters(g[0], axis, affine, precision.working)]
 
 
 def _wide_parameters(x: Array, *others: Array | None, **_: Any) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_kernels.dtypes import BOOL, INT32, INT64, Array
+from opwire_kernels.dtypes import BOOL, INT32, INT64, RECORDS, Array
 from opwire_kernels.program import Shape
 
 from . import models, rows
@@ -268,7 +268,7 @@ def slice_(draw: Draw) -> Iterator[Sample]:
 def pad(draw: Draw) -> Iterator[Sample]:
     values: list[Any] = [True] if draw.dtype == BOOL else [7]
     if draw.is_float:
-        values = [-1.5, 0.1, -math.inf]
+        values = [-1.5, 0.1, -math.inf if RECORDS[draw.dtype].has_infinity else -300]
     elif draw.dtype != BOOL:
         values.append(int(np.iinfo(draw.dtype).max) - 2)
     geometries = [
