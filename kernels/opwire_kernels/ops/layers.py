@@ -225,13 +225,15 @@ def cross_entropy(
         raise InvalidArgument(
             f"expected logits (N, C) and labels (N,), got {logits.shape} and {labels.shape}"
         )
-    count: Value | int = labels.size
     if ignore_index is None:
         losses = _row_losses(logits, labels, label_smoothing)
     else:
         kept = NOT_EQUAL(labels.astype(INT64), ignore_index)
         losses = WHERE(kept, _row_losses(logits, WHERE(kept, labels, 0), label_smoothing), 0)
-        count = reductions.sum_(kept).astype(logits.dtype)
-    if reduction == "none":
-        return losses
-    return reductions.sum_(losses) / count if reduction == "mean" else reductions.sum_(losses)
+    if reduction != "mean":
+        return losses if reduction == "none" else reductions.sum_(losses)
+    if ignore_index is None:
+        return reductions.mean(losses)
+    # The mean of no rows is NaN, but its gradients of both orders are 0.
+    count = reductions.sum_(kept).astype(logits.dtype)
+    return WHERE(count > 0, reductions.sum_(losses) / MAXIMUM(count, 1), math.nan)
