@@ -14,7 +14,8 @@ __all__ = ["device_fault", "limit_host_memory", "preload", "received_examples"]
 
 def preload() -> None:
     """Does a validation's slow imports. It computes nothing and opens no GPU, so a fork is safe."""
-    for name in (f"{__package__}.runs", "torch._dynamo", "torch.utils.cpp_extension"):
+    # Not torch.utils.cpp_extension: it asks for a GPU, which starts CUDA where NVML cannot answer.
+    for name in (f"{__package__}.runs", "torch._dynamo"):
         importlib.import_module(name)
     if importlib.util.find_spec("triton"):
         importlib.import_module(f"{__package__}.interpreter.launches")
