@@ -1,5 +1,6 @@
 # docker build -t opwire .                        NVIDIA GPUs, CUDA 12 or later
 # docker build -t opwire --build-arg CUDA=13 .    NVIDIA GPUs, CUDA 13
+# docker build -t opwire --target gpu-torch .     NVIDIA GPUs, CUDA 13, and PyTorch candidates
 # docker build -t opwire --target cpu .           NumPy only
 # See docs/deployment.md.
 
@@ -27,6 +28,20 @@ FROM cpu-libraries AS gpu-libraries
 ARG CUDA=12
 RUN python requirements.py "cuda${CUDA}" > requirements.txt \
     && pip --python /opt/opwire install --only-binary :all: -c constraints.txt -r requirements.txt
+
+
+# PyTorch is built for CUDA 13, so CuPy and nvcc are too. Of two pins of a package, the first wins.
+FROM cpu-libraries AS torch-libraries
+COPY deploy/torch-constraints.txt ./
+RUN awk -F = '!seen[$1]++' torch-constraints.txt constraints.txt > pins.txt \
+    && python requirements.py torch > requirements.txt \
+    && python requirements.py cuda13 >> requirements.txt \
+    && echo 'cuda-toolkit[nvcc,cccl]' >> requirements.txt \
+    && pip --python /opt/opwire install --only-binary :all: -c pins.txt -r requirements.txt
+# The wheels make up a toolkit, but for the names that a linker looks for, as in -lcudart.
+RUN ln -s /opt/opwire/lib/python3.11/site-packages/nvidia/cu13 /opt/opwire/cuda \
+    && ln -s lib /opt/opwire/cuda/lib64 \
+    && for file in /opt/opwire/cuda/lib/*.so.*; do ln -s "$file" "${file%.so.*}.so"; done
 
 
 FROM builder AS project
@@ -62,6 +77,36 @@ COPY --from=cpu-libraries /opt/opwire /opt/opwire
 COPY --from=project /opt/opwire/lib /opt/opwire/lib
 COPY --from=project /opt/opwire/bin/opwire /opt/opwire/bin/opwire
 ENTRYPOINT ["opwire", "serve", "--device", "cpu"]
+
+
+# Triton, load_inline and torch.compile build C and C++ while they run. Python's headers are in the
+# base image. Debian keeps only a package's latest revision, so these pins leave that open.
+FROM runtime AS compilers
+USER 0
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends 'g++=4:14.2.*' 'tini=0.19.*' \
+    && rm -rf /var/lib/apt/lists/*
+USER 10001:10001
+
+
+# It runs candidates only with --allow-kernels. They load what they build, so /tmp and the kernel
+# cache must not be mounted noexec.
+FROM compilers AS gpu-torch
+COPY --from=torch-libraries /opt/opwire /opt/opwire
+COPY --from=project /opt/opwire/lib /opt/opwire/lib
+COPY --from=project /opt/opwire/bin/opwire /opt/opwire/bin/opwire
+# PyTorch asks for the user's name, and would start a compiling process for each of the node's cores.
+# GKE mounts the driver in /usr/local/nvidia, and does not tell the loader.
+ENV CUDA_HOME=/opt/opwire/cuda \
+    PATH=/opt/opwire/cuda/bin:$PATH \
+    USER=opwire \
+    HOME=/tmp \
+    TORCHINDUCTOR_COMPILE_THREADS=1 \
+    MAX_JOBS=2 \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# A candidate can leave processes behind that only an init would reap.
+ENTRYPOINT ["tini", "--", "opwire", "serve", "--device", "cuda"]
 
 
 # The last stage is the default target.

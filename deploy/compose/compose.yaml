@@ -16,7 +16,8 @@ services:
       OPWIRE_TOKEN_FILE: /run/secrets/token
       OPWIRE_DRAIN_TIMEOUT: "60"
     env_file:
-      # Further settings, such as OPWIRE_ALLOW_KERNELS=1.
+      - runners.env
+      # Further settings, such as OPWIRE_ALLOW_KERNELS=1. They win over runners.env.
       - path: ../secrets/opwire.env
         required: false
     secrets: [token]

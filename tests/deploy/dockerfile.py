@@ -6,6 +6,8 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -51,11 +53,13 @@ class Image:
 
 
 def image(target):
+    """`$PATH` in its environment stands for the base image's."""
     last = dict(instructions(target))
     environment = {}
     for keyword, argument in instructions(target):
         if keyword == "ENV":
-            environment |= assignments(argument)
+            path = environment.get("PATH", "$PATH")
+            environment |= assignments(argument.replace("$PATH", path))
     return Image(
         environment,
         last["USER"],
@@ -63,6 +67,19 @@ def image(target):
         json.loads(last["ENTRYPOINT"]),
         json.loads(last["HEALTHCHECK"].partition("CMD")[2]),
     )
+
+
+def pins(target):
+    """The pairs of a package and a version that a target is held to."""
+
+    def read(*files):
+        text = "\n".join((ROOT / file).read_text() for file in files)
+        found = re.findall(r"(?m)^([\w.-]+)===?(\S+)", text)
+        return [(canonicalize_name(name), version) for name, version in found]
+
+    own = dict(read("deploy/torch-constraints.txt")) if target == "gpu-torch" else {}
+    shared = read("constraints.txt", "deploy/constraints.txt")
+    return [*own.items(), *(pin for pin in shared if pin[0] not in own)]
 
 
 def context():

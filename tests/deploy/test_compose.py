@@ -1,5 +1,6 @@
 """What Compose makes of our files agrees with the image."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -27,9 +28,9 @@ def test_it_builds_a_target_with_arguments_that_exist(target):
     assert build["args"] == declared
 
 
-def test_only_the_gpu_service_reserves_gpus(target):
+def test_only_the_gpu_services_reserve_gpus(target):
     reserved = service(target).get("deploy", {}).get("resources", {}).get("reservations", {})
-    wanted = [["gpu"]] if target == "gpu" else []
+    wanted = [] if target == "cpu" else [["gpu"]]
     assert [device["capabilities"] for device in reserved.get("devices", [])] == wanted
 
 
@@ -42,8 +43,27 @@ def test_ports_and_paths_are_the_images(target):
         opwire["environment"]["OPWIRE_TOKEN_FILE"]
     ]
     assert opwire["read_only"]
-    writable = {volume["target"] for volume in opwire["volumes"]} | set(opwire["tmpfs"])
+    (tmp,) = opwire["tmpfs"]
+    writable = {volume["target"] for volume in opwire["volumes"]} | {tmp.partition(":")[0]}
     assert writable == {image.environment[name] for name in ("OPWIRE_CACHE_DIR", "CUPY_CACHE_DIR")}
+
+
+def test_the_runners_limits_fit_and_can_be_changed(target, monkeypatch):
+    opwire = service(target)
+    ours, operators = (Path(entry["path"]) for entry in opwire["env_file"])
+    assert operators == tools.DEPLOY / "secrets" / "opwire.env"
+    given = dict(re.findall(r"(?m)^(\w+)=(.*)", ours.read_text()))
+    # What is under `environment` would win over the operator's file.
+    assert not given.keys() & opwire["environment"].keys()
+    settings = tools.settings_from(given, monkeypatch)
+    memory = tools.most_memory(settings)
+    assert settings.allow_kernels == (target == "gpu-torch")
+    if settings.allow_kernels:
+        size = int(re.fullmatch(r"/tmp:exec,.*size=(\d+)g", opwire["tmpfs"][0])[1]) << 30
+        assert size > settings.runners * settings.max_runner_file_bytes
+        limits = opwire["deploy"]["resources"]["limits"]
+        assert int(limits["memory"]) > memory + size
+        assert limits["pids"] > 0
 
 
 def test_the_server_has_time_to_drain(target):

@@ -36,7 +36,7 @@ def test_the_default_target_needs_a_gpu():
     assert dockerfile.image("gpu").entrypoint == ["opwire", "serve", "--device", "cuda"]
 
 
-@pytest.mark.parametrize("target", ["gpu", "cpu"])
+@pytest.mark.parametrize("target", ["gpu", "cpu", "gpu-torch"])
 def test_an_image_is_not_root_and_exposes_the_servers_port(target):
     image = dockerfile.image(target)
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", image.user)
@@ -70,17 +70,36 @@ def test_the_image_is_built_from_every_package_of_the_wheel():
     assert [each for each in packages if not any(p.is_relative_to(each) for p in context)] == []
 
 
-@pytest.mark.parametrize("extra", ["server", "cuda12", "cuda13"])
-def test_every_requirement_is_pinned_once_and_within_its_range(extra):
-    text = "\n".join((ROOT / folder / "constraints.txt").read_text() for folder in (".", "deploy"))
-    pins = re.findall(r"(?m)^([\w.-]+)==(\S+)", text)
+@pytest.mark.parametrize(
+    ("target", "extra"),
+    [
+        ("cpu", "server"),
+        ("gpu", "cuda12"),
+        ("gpu", "cuda13"),
+        ("gpu-torch", "cuda13"),
+        ("gpu-torch", "torch"),
+    ],
+)
+def test_every_requirement_is_pinned_once_and_within_its_range(target, extra):
+    pins = dockerfile.pins(target)
     wanted = script("requirements.py", extra).stdout.splitlines()
     assert wanted
     for requirement in map(Requirement, wanted):
         name = canonicalize_name(requirement.name)
-        versions = [version for pinned, version in pins if canonicalize_name(pinned) == name]
+        versions = [version for pinned, version in pins if pinned == name]
         assert len(versions) == 1, name
         assert versions[0] in requirement.specifier, name
+
+
+def test_the_image_has_the_pytorch_that_the_tests_have():
+    assert dict(dockerfile.pins("gpu-torch"))["torch"] == dict(dockerfile.pins("gpu"))["torch"]
+
+
+def test_the_image_with_pytorch_has_the_settings_of_the_one_without():
+    plain, with_torch = dockerfile.image("gpu"), dockerfile.image("gpu-torch")
+    assert with_torch.entrypoint == ["tini", "--", *plain.entrypoint]
+    assert with_torch.environment["PATH"].endswith(plain.environment.pop("PATH"))
+    assert plain.environment.items() <= with_torch.environment.items()
 
 
 def test_an_unknown_cuda_version_is_named():

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from opwire_server import Settings
+from opwire_kernels.backends.cuda.cache import DISK_BYTES
 from tests.deploy import dockerfile, tools
 
 pytestmark = pytest.mark.parametrize("overlay", tools.OVERLAYS)
@@ -35,9 +35,11 @@ def image(container):
 def settings(container, image, monkeypatch):
     """As the server in the pod would read them."""
     given = image.environment | {entry["name"]: entry["value"] for entry in container["env"]}
-    for name in (f"OPWIRE_{field.upper()}" for field in Settings.model_fields):
-        monkeypatch.setenv(name, given.get(name, ""))
-    return Settings()
+    return tools.settings_from(given, monkeypatch)
+
+
+def in_bytes(quantity):
+    return int(quantity.removesuffix("Gi")) << 30
 
 
 def test_every_resource_fits_the_schema(overlay, tmp_path):
@@ -98,5 +100,19 @@ def test_the_server_has_time_to_drain(pod, container, settings):
 
 
 def test_the_servers_limits_fit_in_the_pods_memory(container, settings):
-    limit = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
-    assert limit > 2 * settings.max_buffered_bytes + settings.max_job_memory_bytes
+    assert in_bytes(container["resources"]["limits"]["memory"]) > tools.most_memory(settings)
+
+
+def test_only_the_image_with_pytorch_runs_clients_code(container, settings):
+    assert settings.allow_kernels == (container["image"] == "opwire:gpu-torch")
+
+
+def test_the_servers_files_fit_in_the_pods_volumes(pod, settings):
+    """A pod that passes a volume's limit is evicted."""
+    sizes = {
+        x["name"]: in_bytes(x["emptyDir"]["sizeLimit"]) for x in pod["volumes"] if "emptyDir" in x
+    }
+    running = settings.allow_kernels * settings.runners * settings.max_runner_file_bytes
+    kept = settings.allow_kernels * settings.max_build_cache_bytes
+    assert sizes["tmp"] > running
+    assert sizes["kernel-cache"] > DISK_BYTES + kept + running

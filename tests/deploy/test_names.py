@@ -58,7 +58,7 @@ def test_variables():
 
 
 def test_flags_of_serve():
-    used = mentions(r"--(?:max-[a-z-]+|[a-z-]+-timeout|tls-[a-z]+|allow-[a-z]+|no-auth)")
+    used = mentions(r"--(?:max-[a-z-]+|[a-z-]+-timeout|tls-[a-z]+|allow-[a-z]+|no-auth|runners)")
     for target in ("gpu", "cpu"):
         used |= {word for word in dockerfile.image(target).entrypoint if word.startswith("--")}
     dockers_own = {"--stop-timeout"}
@@ -90,5 +90,6 @@ def test_probe_paths_answer_without_a_token(server):
 
 def test_metrics(server):
     text = httpx.get(f"{server.url}/metrics", trust_env=False).text
-    exported = set(re.findall(r"(?m)^opwire_\w+", text))
+    # A counter with labels has no sample until it has counted something.
+    exported = set(re.findall(r"(?m)^(?:# TYPE )?(opwire_\w+)", text))
     assert mentions(r"\bopwire_(?!server\b|kernels\b)[a-z_]+") - exported == set()

@@ -9,6 +9,7 @@ import pytest
 
 from tests.deploy import tools
 
+FLAGS = {"gpu": [], "cpu": ["--cpu"], "gpu-torch": ["--torch"]}
 STAND_IN = """#!/bin/sh
 echo "$(basename "$0") $*" >> "$WORK/calls"
 case "$*" in
@@ -40,7 +41,7 @@ def up(tmp_path):
 
 @pytest.mark.parametrize("target", tools.COMPOSE_FILES)
 def test_compose_gets_the_targets_files(up, target):
-    done, calls = up(*["--cpu"] * (target == "cpu"))
+    done, calls = up(*FLAGS[target])
     files = " ".join(f"--file compose/{name}" for name in tools.COMPOSE_FILES[target])
     assert (done.returncode, calls) == (0, f"docker compose {files} up --build --detach --wait\n")
 
@@ -63,10 +64,10 @@ def test_a_failed_start_shows_the_servers_log(up):
     assert calls.endswith("logs --tail 20 opwire\n")
 
 
-@pytest.mark.parametrize("target", ["gpu", "cpu"])
+@pytest.mark.parametrize("target", FLAGS)
 def test_kubernetes_runs_the_image_that_was_pushed(up, tmp_path, target):
     image = "example.test:5000/team/opwire:1"
-    arguments = ["--kubernetes", image, *["--cpu"] * (target == "cpu")]
+    arguments = ["--kubernetes", image, *FLAGS[target]]
     done, calls = up(*arguments, KUSTOMIZE=tools.find("kustomize"), CUDA="13")
     assert done.returncode == 0, done.stderr
     assert f"build --target {target} --build-arg CUDA=13 --tag {image} ..\n" in calls
@@ -82,7 +83,9 @@ def test_kubernetes_keeps_its_token(up):
     assert "create secret" not in calls
 
 
-@pytest.mark.parametrize("arguments", [["--gpu"], ["--kubernetes"], ["--kubernetes", "--cpu"]])
+@pytest.mark.parametrize(
+    "arguments", [["--gpu"], ["--kubernetes"], ["--kubernetes", "--cpu"], ["--cpu", "--torch"]]
+)
 def test_bad_arguments_start_nothing(up, arguments):
     done, calls = up(*arguments)
     assert (done.returncode, calls) == (2, "")

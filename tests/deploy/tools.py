@@ -9,11 +9,16 @@ import subprocess
 import pytest
 import yaml
 
+from opwire_server import Settings
 from tests.deploy.dockerfile import ROOT
 
 DEPLOY = ROOT / "deploy"
 OVERLAYS = sorted(path.name for path in (DEPLOY / "kubernetes").iterdir())
-COMPOSE_FILES = {"gpu": ["compose.yaml"], "cpu": ["compose.yaml", "cpu.yaml"]}
+COMPOSE_FILES = {
+    "gpu": ["compose.yaml"],
+    "cpu": ["compose.yaml", "cpu.yaml"],
+    "gpu-torch": ["compose.yaml", "gpu-torch.yaml"],
+}
 
 
 def find(tool):
@@ -51,3 +56,18 @@ def manifests(overlay):
 def resources(overlay):
     """By kind."""
     return {resource["kind"]: resource for resource in yaml.safe_load_all(manifests(overlay))}
+
+
+def settings_from(environment, monkeypatch):
+    """As a server with just this environment would read them."""
+    for name in (f"OPWIRE_{field.upper()}" for field in Settings.model_fields):
+        monkeypatch.setenv(name, environment.get(name, ""))
+    return Settings()
+
+
+def most_memory(settings):
+    """The bytes that a server with one worker may hold, by its limits."""
+    assert settings.runners, "the default counts the cores of the whole machine"
+    kinds = 2 if settings.allow_kernels else 1
+    runners = kinds * settings.runners * settings.max_runner_memory_bytes
+    return 2 * settings.max_buffered_bytes + settings.max_job_memory_bytes + runners

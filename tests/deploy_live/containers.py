@@ -1,7 +1,8 @@
 """Carries out the Dockerfile with bubblewrap, for machines that have no container engine.
 
 Each stage is a folder that becomes the root, so commands run word for word at their own paths.
-This machine's /usr, /etc and Python stand in for the base image, read-only.
+This machine's /usr, /etc and Python stand in for the base image, read-only. Its compiler
+and init therefore stand in for those of the one command that is left out, which is apt-get's.
 """
 
 import hashlib
@@ -19,6 +20,7 @@ IMAGES = {
     "cpu": ("cpu", {}),
     "cuda12": ("gpu", {}),
     "cuda13": ("gpu", {"CUDA": "13"}),
+    "gpu-torch": ("gpu-torch", {}),
 }
 PATH = f"{sys.base_prefix}/bin:/usr/local/bin:/usr/bin:/bin"
 _BASE = ("/usr", "/etc", "/bin", "/lib", "/lib64", sys.base_prefix)
@@ -132,7 +134,7 @@ def _build(name, build_args):
     for keyword, argument in stage.instructions:
         if keyword == "COPY":
             _copy(argument, root, workdir, built)
-        elif keyword == "RUN":
+        elif keyword == "RUN" and not argument.startswith("apt-get "):
             _make_private(root / workdir.lstrip("/"))
             _run(argument, root, workdir, environment)
     return root.rename(layer)

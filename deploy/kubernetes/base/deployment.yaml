@@ -50,14 +50,19 @@ spec:
               value: /run/secrets/opwire/token
             - name: OPWIRE_DRAIN_TIMEOUT
               value: "60"
+            # The default counts the node's cores, not the pod's share.
+            - name: OPWIRE_RUNNERS
+              value: "2"
+            - name: OPWIRE_MAX_RUNNER_MEMORY_BYTES
+              value: "4294967296"
           resources:
             requests:
               cpu: "2"
               memory: 14Gi
             limits:
               nvidia.com/gpu: 1
-              # --max-buffered-bytes each way, --max-job-memory-bytes, and the processes.
-              memory: 14Gi
+              # --max-buffered-bytes each way, --max-job-memory-bytes, the runners, and the rest.
+              memory: 22Gi
           # The port opens only once the GPU has passed its self-test.
           startupProbe:
             httpGet: {path: /readyz, port: http}

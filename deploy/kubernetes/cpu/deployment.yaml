@@ -22,9 +22,11 @@ spec:
               value: "536870912"
             - name: OPWIRE_MAX_JOB_MEMORY_BYTES
               value: "1073741824"
+            - name: OPWIRE_MAX_RUNNER_MEMORY_BYTES
+              value: "2147483648"
           resources:
             requests:
               memory: 3Gi
             limits:
               nvidia.com/gpu: null
-              memory: 3Gi
+              memory: 7Gi
