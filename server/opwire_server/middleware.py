@@ -1,5 +1,6 @@
 """What every request passes through, whatever its route."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
@@ -44,6 +45,10 @@ class ExchangeMiddleware:
         except ClientGone:
             exchange.status = _CLIENT_GONE
             exchange.hang_up()
+        except asyncio.CancelledError:
+            # This is how Ray Serve tells of a client that has left.
+            exchange.status = _CLIENT_GONE
+            raise
         except OpwireError as error:
             await self._refuse(exchange, error)
         except Exception:
