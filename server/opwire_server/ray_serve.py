@@ -32,8 +32,9 @@ _RAYS_OWN = {
     "keep_alive_timeout",
     "drain_timeout",
 }
-# This many overlap transfers with a running job. Other requests wait in Ray, for any replica.
-_REQUESTS_PER_REPLICA = 4
+# A client sends a validation as eight requests at once, which may last minutes. Four more overlap
+# transfers with a running job. Other requests wait in Ray, for any replica, and get no heartbeats.
+_REQUESTS_PER_REPLICA = 8 + 4
 _EXPORT_SECONDS = 5
 
 
@@ -79,12 +80,19 @@ def _check(options: dict[str, Any]) -> None:
         )
 
 
+def _replicas_settings(options: dict[str, Any]) -> Settings:
+    """Replicas share their node's cores, so each has a runner for each CPU that Ray gave it."""
+    cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+    runners = Settings(**options).runners or max(int(cpus), 1)
+    return Settings(**{**options, "runners": runners})
+
+
 class Replica:
     """Starts its workers in the constructor, so that `serve status` shows why they could not."""
 
     async def __init__(self, options: dict[str, Any]) -> None:  # type: ignore[misc]
         self._running = contextlib.AsyncExitStack()
-        settings = Settings(**options)
+        settings = _replicas_settings(options)
         self._service = Service(settings)
         # A replica cannot see which address the proxy listens on.
         if not (self._service.admission.token.is_needed or settings.no_auth):
