@@ -23,7 +23,7 @@ IMAGES = {
     "gpu-torch": ("gpu-torch", {}),
 }
 PATH = f"{sys.base_prefix}/bin:/usr/local/bin:/usr/bin:/bin"
-_BASE = ("/usr", "/etc", "/bin", "/lib", "/lib64", sys.base_prefix)
+_BASE = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", sys.base_prefix)
 _CONTEXT = STORE / "context"
 _used = {_CONTEXT}
 

@@ -19,7 +19,8 @@ from tests.deploy import dockerfile
 from tests.deploy_live import common, containers
 from tests.servers import eventually, running
 
-GPU_IMAGES = ["cuda12", "cuda13"]
+GPU_IMAGES = {"cuda12": 12, "cuda13": 13, "gpu-torch": 13}
+"""With their versions of CUDA."""
 IMAGE = dockerfile.image("cpu")
 URL = f"http://127.0.0.1:{IMAGE.port}"
 
@@ -69,9 +70,7 @@ def test_the_sandbox_is_as_strict_as_the_deployments():
 
 @pytest.mark.parametrize("name", containers.IMAGES)
 def test_all_that_is_installed_is_pinned_and_readable(name):
-    folders = (dockerfile.ROOT, dockerfile.ROOT / "deploy")
-    text = "\n".join((folder / "constraints.txt").read_text() for folder in folders)
-    pins = {(canonicalize_name(n), v) for n, v in re.findall(r"(?m)^([\w.-]+)==(\S+)", text)}
+    pins = set(dockerfile.pins(containers.IMAGES[name][0]))
     paths = list((containers.STORE / name / "opt").rglob("*"))
     found = [path.stem.split("-") for path in paths if path.suffix == ".dist-info"]
     installed = {(canonicalize_name(package), version) for package, version in found}
@@ -83,7 +82,8 @@ def test_the_cpu_image_passes_a_validation(token_file):
     with serving(token_file) as server:
         assert server.url == f"http://0.0.0.0:{IMAGE.port}"
         assert run("cpu", IMAGE.healthcheck).returncode == 0
-        common.validate(URL)
+        common.validate(URL, "client")
+        common.validate(URL, "server")
         common.check_a_large_tensor(URL)
         common.check_a_wrong_token(URL)
     eventually(lambda: run("cpu", IMAGE.healthcheck).returncode == 1)
@@ -124,8 +124,9 @@ def test_it_does_not_start_without_a_token():
 
 @pytest.mark.parametrize("name", GPU_IMAGES)
 def test_the_gpu_image_does_not_start_without_a_gpu(name):
+    entrypoint = dockerfile.image(containers.IMAGES[name][0]).entrypoint
     # The sandbox has no /dev/nvidia*, even where this machine does.
-    done = run(name, dockerfile.image("gpu").entrypoint, {"OPWIRE_TOKEN": common.TOKEN})
+    done = run(name, entrypoint, {"OPWIRE_TOKEN": common.TOKEN})
     assert done.returncode == 2
     assert "NVIDIA driver" in done.stderr
     assert "Traceback" not in done.stderr
@@ -136,5 +137,5 @@ def test_the_gpu_image_has_its_compiler_headers_and_cublas_from_wheels(name):
     done = run(name, ["python", "-c", COMPILE])
     assert done.returncode == 0, done.stderr
     version, *paths = done.stdout.split()
-    assert version.startswith(name.removeprefix("cuda") + ".")
+    assert version.startswith(f"{GPU_IMAGES[name]}.")
     assert [path.startswith("/opt/opwire/") for path in paths] == [True] * 3, paths

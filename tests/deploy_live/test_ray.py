@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,12 +18,13 @@ import opwire as ow
 from opwire_server.ray_serve import application
 from tests.deploy.tools import DEPLOY
 from tests.deploy_live import common
-from tests.servers import eventually
+from tests.servers import eventually, is_running
 
 BIN = Path(sys.executable).parent
 URL = "http://127.0.0.1:8000"
 STATUS = "http://127.0.0.1:8265/api/serve/applications/"
 METRICS_PORT = 8090
+SILENCE_SECONDS = 20
 RAY_TOKEN = secrets.token_hex()
 
 
@@ -33,6 +36,7 @@ def cluster():
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("RAY_AUTH_TOKEN", RAY_TOKEN)
+        patch.setenv("PYTHONPATH", str(common.TORCH_PACKAGES))
         command = [
             *(BIN / "ray", "start", "--head", "--block", "--disable-usage-stats"),
             # Ray's resources are only counts, so it hands out GPUs that are not there.
@@ -79,31 +83,76 @@ def settled():
     return None
 
 
-def workers():
-    """The processes that a replica has spawned."""
+def spawned(package):
+    """The processes that a replica has spawned, from one package of the server."""
     lines = subprocess.check_output(["ps", "-ewwo", "args"], text=True).splitlines()
-    return [line for line in lines if "opwire_server.workers" in line]
+    return [line for line in lines if f"opwire_server.{package}" in line]
 
 
-def replicas_that_ran_jobs():
-    text = ask_ray(f"http://127.0.0.1:{METRICS_PORT}/metrics") or ""
-    return set(re.findall(r'(?m)^ray_opwire_jobs_total{.*\breplica="(\w+)"', text))
+def exported(name, **labels):
+    """The values of one of our metrics among Ray's, by replica."""
+    values = Counter()
+    for line in (ask_ray(f"http://127.0.0.1:{METRICS_PORT}/metrics") or "").splitlines():
+        found = dict(re.findall(r'(\w+)="(.*?)"', line))
+        if line.startswith(f"ray_opwire_{name}{{") and labels.items() <= found.items():
+            values[found["replica"]] += float(line.split()[-1])
+    return values
+
+
+def replicas_of(status):
+    assert status["status"] == "RUNNING", status
+    eventually(lambda: common.get(f"{URL}/readyz"))
+    return {replica["replica_id"] for replica in status["deployments"]["opwire"]["replicas"]}
 
 
 def test_a_validation_through_two_replicas(deploy, cluster):
-    status = deploy(device="cpu", max_jobs=common.MAX_JOBS)
-    assert status["status"] == "RUNNING", status
-    replicas = {r["replica_id"] for r in status["deployments"]["opwire"]["replicas"]}
-    assert len(replicas) == len(workers()) == 2
-    eventually(lambda: common.get(f"{URL}/readyz"))
-    common.validate(URL)
+    replicas = replicas_of(deploy(device="cpu", max_jobs=common.MAX_JOBS))
+    assert len(replicas) == len(spawned("workers")) == 2
+    assert common.validate(URL, "client") == common.validate(URL, "server")
+    eventually(lambda: set(exported("validations_total", outcome="ok")) == replicas, 60)
     common.check_a_large_tensor(URL)
-    eventually(lambda: replicas_that_ran_jobs() == replicas, 60)
+    eventually(lambda: set(exported("jobs_total")) == replicas, 60)
     logged = f'"request_id": "{common.check_a_wrong_token(URL)}"'
     logs = cluster / "session_latest" / "logs"
     eventually(lambda: any(logged in path.read_text() for path in logs.glob("worker-*.err")))
     subprocess.run([BIN / "serve", "shutdown", "--yes"], check=True)
-    eventually(lambda: not workers(), 120)
+    eventually(lambda: not spawned("workers") + spawned("runners"), 120)
+
+
+def test_candidates_wait_in_the_replicas_and_end_with_their_clients(deploy, tmp_path, token_file):
+    replicas = replicas_of(deploy({"ray_actor_options": {}}, device="cpu", allow_kernels=True))
+    candidate = common.HeldCandidate(tmp_path)
+
+    def total(name, **labels):
+        values = exported(name, kind="pytorch", **labels)
+        return sum(values[replica] for replica in replicas)
+
+    command = [*candidate.command(URL), "--token-file", token_file]
+    with common.started(command, tmp_path / "client.log") as client:
+        runner = candidate.runner()
+        client.kill()
+    eventually(lambda: not is_running(runner), 60)
+    eventually(lambda: total("validations_total", outcome="abandoned") == 1, 60)
+
+    # As many as one client sends to each. A replica has one CPU here, and so one runner.
+    count = 16
+    with ThreadPoolExecutor(count) as threads:
+        try:
+            validations = [
+                threads.submit(candidate.validate, URL, timeout=SILENCE_SECONDS)
+                for _ in range(count)
+            ]
+            eventually(lambda: total("validation_queue_depth") == count - 2, 120)
+            assert total("runners_busy") == 2
+            # Only heartbeats that Ray passes on at once keep the clients waiting.
+            time.sleep(SILENCE_SECONDS + 1)
+            with ow.connect(URL, token=common.TOKEN, timeout=60) as place:
+                assert place.neg([1.0]).tolist() == [-1.0]
+        finally:
+            candidate.release()
+        for validation in validations:
+            validation.result()
+    eventually(lambda: total("validations_total", outcome="ok") == count, 60)
 
 
 @pytest.mark.parametrize(
