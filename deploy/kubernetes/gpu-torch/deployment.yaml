@@ -15,6 +15,9 @@ spec:
             # It covers a candidate's compilers too.
             - name: OPWIRE_MAX_RUNNER_MEMORY_BYTES
               value: "8589934592"
+            # The first call of a load_inline candidate builds it, which can take minutes.
+            - name: OPWIRE_CASE_TIMEOUT
+              value: "600"
             # Both would count the node's cores, not the pod's share.
             - name: OMP_NUM_THREADS
               value: "2"
