@@ -72,7 +72,8 @@ def test_the_sandbox_is_as_strict_as_the_deployments():
 def test_all_that_is_installed_is_pinned_and_readable(name):
     pins = set(dockerfile.pins(containers.IMAGES[name][0]))
     paths = list((containers.STORE / name / "opt").rglob("*"))
-    found = [path.stem.split("-") for path in paths if path.suffix == ".dist-info"]
+    # Not those that a package carries within itself, as setuptools does.
+    found = [path.stem.split("-") for path in paths if path.match("site-packages/*.dist-info")]
     installed = {(canonicalize_name(package), version) for package, version in found}
     assert installed - pins == {("opwire", ow.__version__)}
     assert [path for path in paths if not path.lstat().st_mode & stat.S_IROTH] == []
