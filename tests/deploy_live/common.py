@@ -84,7 +84,7 @@ class HeldCandidate:
 
     def runner(self):
         """Waits until the candidate has been called, and gives its process's id."""
-        (file,) = eventually(lambda: list(self._folder.glob("*.pid")), 240)
+        (file,) = eventually(lambda: list(self._folder.glob("*.runner")), 240)
         return int(file.stem)
 
     def release(self):

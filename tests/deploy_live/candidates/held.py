@@ -18,7 +18,7 @@ def make():
 
 
 def held(x):
-    (FOLDER / f"{os.getpid()}.pid").touch()
+    (FOLDER / f"{os.getpid()}.runner").touch()
     while not (FOLDER / "release").exists():
         time.sleep(0.1)
     return x + x
