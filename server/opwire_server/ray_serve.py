@@ -12,6 +12,7 @@ from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
 from ray import serve
 from ray.util.metrics import Gauge
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opwire_kernels.errors import DeviceUnavailable, InvalidArgument
 
@@ -106,6 +107,7 @@ class Replica:
                 "Ray gave this replica no GPU; ray_actor_options needs num_gpus"
             )
         self._app = build_app(self._service)
+        self._app.add_middleware(_WithoutRequestId)
         # This constructor starts the workers, so the lifespan must not.
         self._app.router.lifespan_context = lambda _: contextlib.nullcontext()
         self._running.enter_context(json_logs(settings.log_level))
@@ -123,6 +125,21 @@ class Replica:
 
     async def __del__(self) -> None:
         await self._running.aclose()
+
+
+class _WithoutRequestId:
+    """Ray's proxy puts the same id on each response, and a client would read the two as one."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def filtered(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [x for x in message["headers"] if x[0] != b"x-request-id"]
+            await send(message)
+
+        await self._app(scope, receive, filtered)
 
 
 async def _export(registry: CollectorRegistry) -> None:
