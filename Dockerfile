@@ -39,7 +39,7 @@ RUN awk -F = '!seen[$1]++' torch-constraints.txt constraints.txt > pins.txt \
     && echo 'cuda-toolkit[nvcc,cccl]' >> requirements.txt \
     && pip --python /opt/opwire install --only-binary :all: -c pins.txt -r requirements.txt
 # The wheels make up a toolkit, but for the names that a linker looks for, as in -lcudart.
-RUN ln -s /opt/opwire/lib/python3.11/site-packages/nvidia/cu13 /opt/opwire/cuda \
+RUN ln -s /opt/opwire/lib/python3.*/site-packages/nvidia/cu13 /opt/opwire/cuda \
     && ln -s lib /opt/opwire/cuda/lib64 \
     && for file in /opt/opwire/cuda/lib/*.so.*; do ln -s "$file" "${file%.so.*}.so"; done
 

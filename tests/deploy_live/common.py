@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import httpx
@@ -17,7 +18,9 @@ TOKEN = "secret"
 MAX_JOBS = 200
 """A limit that turns a validation's few large requests into enough to reach every server."""
 CANDIDATES = Path(__file__).with_name("candidates")
-TORCH_PACKAGES = containers.STORE / "gpu-torch/opt/opwire/lib/python3.11/site-packages"
+TORCH_PACKAGES = sysconfig.get_path(
+    "purelib", "venv", {"base": containers.STORE / "gpu-torch" / "opt" / "opwire"}
+)
 """On its PYTHONPATH, this gives a server PyTorch. The tests, as its clients, have none."""
 
 

@@ -100,7 +100,7 @@ def test_a_validation_outlasts_the_default_timeout(tmp_path):
     """A job that starts later, and is held up too, shows that the 60 s have passed."""
     defaults, count = re.subn(r"proxy_(read_timeout|buffering) .*", "", OURS)
     assert count == 2
-    candidate, env = common.HeldCandidate(tmp_path), {"PYTHONPATH": str(common.TORCH_PACKAGES)}
+    candidate, env = common.HeldCandidate(tmp_path), {"PYTHONPATH": common.TORCH_PACKAGES}
     with (
         ThreadPoolExecutor() as threads,
         behind_nginx(tmp_path, defaults, "--allow-kernels", env=env) as servers,

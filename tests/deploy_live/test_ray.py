@@ -36,7 +36,7 @@ def cluster():
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("RAY_AUTH_TOKEN", RAY_TOKEN)
-        patch.setenv("PYTHONPATH", str(common.TORCH_PACKAGES))
+        patch.setenv("PYTHONPATH", common.TORCH_PACKAGES)
         command = [
             *(BIN / "ray", "start", "--head", "--block", "--disable-usage-stats"),
             # Ray's resources are only counts, so it hands out GPUs that are not there.
