@@ -12,6 +12,7 @@ from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
 from ray import serve
 from ray.util.metrics import Gauge
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opwire_kernels.errors import DeviceUnavailable, InvalidArgument
 
@@ -32,8 +33,9 @@ _RAYS_OWN = {
     "keep_alive_timeout",
     "drain_timeout",
 }
-# This many overlap transfers with a running job. Other requests wait in Ray, for any replica.
-_REQUESTS_PER_REPLICA = 4
+# A client sends a validation as eight requests at once, which may last minutes. Four more overlap
+# transfers with a running job. Other requests wait in Ray, for any replica, and get no heartbeats.
+_REQUESTS_PER_REPLICA = 8 + 4
 _EXPORT_SECONDS = 5
 
 
@@ -79,12 +81,19 @@ def _check(options: dict[str, Any]) -> None:
         )
 
 
+def _replicas_settings(options: dict[str, Any]) -> Settings:
+    """Replicas share their node's cores, so each has a runner for each CPU that Ray gave it."""
+    cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+    runners = Settings(**options).runners or max(int(cpus), 1)
+    return Settings(**{**options, "runners": runners})
+
+
 class Replica:
     """Starts its workers in the constructor, so that `serve status` shows why they could not."""
 
     async def __init__(self, options: dict[str, Any]) -> None:  # type: ignore[misc]
         self._running = contextlib.AsyncExitStack()
-        settings = Settings(**options)
+        settings = _replicas_settings(options)
         self._service = Service(settings)
         # A replica cannot see which address the proxy listens on.
         if not (self._service.admission.token.is_needed or settings.no_auth):
@@ -98,6 +107,7 @@ class Replica:
                 "Ray gave this replica no GPU; ray_actor_options needs num_gpus"
             )
         self._app = build_app(self._service)
+        self._app.add_middleware(_WithoutRequestId)
         # This constructor starts the workers, so the lifespan must not.
         self._app.router.lifespan_context = lambda _: contextlib.nullcontext()
         self._running.enter_context(json_logs(settings.log_level))
@@ -115,6 +125,21 @@ class Replica:
 
     async def __del__(self) -> None:
         await self._running.aclose()
+
+
+class _WithoutRequestId:
+    """Ray's proxy puts the same id on each response, and a client would read the two as one."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def filtered(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [x for x in message["headers"] if x[0] != b"x-request-id"]
+            await send(message)
+
+        await self._app(scope, receive, filtered)
 
 
 async def _export(registry: CollectorRegistry) -> None:
