@@ -197,7 +197,7 @@ def test_progress_and_colour_show_only_on_a_terminal():
     command = [sys.executable, "-m", "opwire", "validate", "neg", "--seed", "1"]
     command += ["--candidate", "numpy:negative"]
     command += ["--level", "quick"]
-    environment = {"TERM": "xterm", "PATH": os.environ["PATH"]}
+    environment = {"TERM": "xterm", "PATH": os.environ["PATH"], "PYTHONPATH": ":".join(sys.path)}
     piped = subprocess.run(command, capture_output=True, env=environment, check=True)
     assert b"\x1b" not in piped.stdout and piped.stderr == b""
     ours, theirs = pty.openpty()
@@ -207,7 +207,8 @@ def test_progress_and_colour_show_only_on_a_terminal():
         while b"PASSED" not in shown:
             shown += os.read(ours, 65536)
     os.close(ours)
-    assert b"/9" in shown and b"\x1b[32mpass" in shown
+    total = len(ow.place("cpu").supported_dtypes("neg"))
+    assert b"/%d" % total in shown and b"\x1b[32mpass" in shown
 
 
 @pytest.mark.parametrize("answers", [[None], []])

@@ -18,7 +18,7 @@ from tests.support import FULL
 
 pytestmark = pytest.mark.nvrtc
 
-ARCHS = (80, 90)
+ARCHS = (80, 90) if FULL else (90,)
 PARTS = 10 if FULL else 1
 HUGE = [
     sample(lambda x: ow.softmax(x), (2**19 + 1, 4096)),
@@ -106,7 +106,7 @@ def _op_launches(op):
     return list(found.values())
 
 
-@pytest.mark.parametrize("arch", ARCHS if FULL else ARCHS[-1:])
+@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("part", range(PARTS))
 def test_every_op_compiles(part, arch):
     """Between them, the ops use every primitive's expression."""

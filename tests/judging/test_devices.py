@@ -16,6 +16,7 @@ import pytest
 
 import opwire as ow
 from opwire.remote import judging
+from opwire_judge.tasks import op_tasks
 from opwire_kernels.executor import LocalExecutor
 from tests.judging import faulty
 from tests.judging.helpers import TOKEN, comparable, messages, post, python
@@ -69,14 +70,12 @@ def test_the_device_that_is_asked_for_is_judged(device):
 
 @pytest.mark.real_sizes
 def test_a_standard_validation_moves_under_5_mb(roomy):
-    """A sample of the ops gets its share of that, unless the whole matrix is asked for."""
-    ops, before = (
-        ow.list_ops() if FULL else ["neg", "sin"],
-        metric(roomy, "opwire_body_bytes_total"),
-    )
-    assert ow.validate(ops, place=roomy.place, seed=1).ok
+    """A sample of the cells gets its share of that, unless the whole matrix is asked for."""
+    sample = {} if FULL else {"ops": "sin", "dtypes": ["float32", "int8"]}
+    before = metric(roomy, "opwire_body_bytes_total")
+    report = ow.validate(place=roomy.place, seed=1, **sample)
     moved = metric(roomy, "opwire_body_bytes_total") - before
-    assert moved < 5e6 * len(ops) / len(ow.list_ops())
+    assert report.ok and moved < 5e6 * len(report.cells) / len(op_tasks([], None))
 
 
 def test_failures_come_back_whole_and_a_crash_is_left_to_the_client(monkeypatch, tmp_path):

@@ -76,9 +76,9 @@ def test_type_checkers_see_the_ops(tmp_path):
         "with ow.place().batch() as batch:\n"
         "    batch.neg(1).result().shape\n"
     )
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "user.py"]
-    command += ["--cache-dir", ROOT / ".mypy_cache" / "user"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    # With the project's own settings, mypy can use the cache that `make lint` has left.
+    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert re.findall(r"user.py:(\d+): error", report) == ["3", "4"], report
 
 

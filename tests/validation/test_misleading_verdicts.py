@@ -66,3 +66,13 @@ def test_a_forward_only_kernel_has_no_gradients_and_the_report_says_so(way):
 def test_a_kernel_that_loses_one_inputs_gradient_still_fails():
     report = check("mul", ow.adapt(lambda a, b: a * b.detach(), "torch"), level="quick")
     assert {(x.stage, x.gradient_of) for x in report.failures} == {("gradient", "b")}
+
+
+@pytest.mark.torch
+def test_adapt_converts_float8_and_tensors_that_go_by_name():
+    x, mask = np.float32([1, 2]), np.float32([10, 20])
+    masked = ow.adapt(lambda x, mask, scale: x * mask.clone() * scale, "torch")
+    assert masked(x, mask=mask, scale=2).tolist() == [20, 80]
+    assert [g.tolist() for g in masked.vjp(x, x, mask=mask, scale=1)] == [[10, 40], [1, 4]]
+    narrow = ow.place("cpu").cast(x, "float8_e4m3fn")
+    assert ow.adapt(lambda x: x.float(), "torch")(narrow).tolist() == [1, 2]

@@ -100,6 +100,8 @@ def _tensor(path: Path, wanted: DType | None, op: Op, position: int) -> Array:
     if array.dtype.name == "uint16" and to_bfloat16 and is_data:
         raise _numbers_or_bits(path)
     array = _supported(path, array, may_convert=wanted is not None)
+    if wanted is not None and not is_data and array.dtype.kind == "u":
+        return array.astype(np.int64)  # Indices are signed.
     if is_data and array.dtype != wanted:
         return opwire.place("cpu").call("cast", array, dtype=wanted)
     return array

@@ -11,7 +11,7 @@ import numpy as np
 
 from opwire_judge.catalogue import Upstream, map_tensors, per_result
 from opwire_judge.verdicts import NoGradient
-from opwire_kernels.dtypes import BFLOAT16, FLOATS, Array
+from opwire_kernels.dtypes import ALL_FLOATS, BFLOAT16, FLOAT8S, Array
 from opwire_kernels.errors import InvalidArgument, brief, suggestion
 from opwire_kernels.frameworks import to_numpy
 
@@ -48,8 +48,9 @@ class _Torch(_Framework):
         # Sharing memory lets the function meet the real strides, and shows a changed input.
         if not array.flags.writeable or min(array.strides, default=0) < 0:
             array = array.copy()
-        if array.dtype == BFLOAT16:
-            return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
+        if array.dtype == BFLOAT16 or array.dtype in FLOAT8S:
+            bits = self.module.from_numpy(array.view(f"i{array.itemsize}"))
+            return bits.view(getattr(self.module, array.dtype.name))
         return self.module.from_numpy(array)
 
     def array(self, tensor: Any) -> Array:
@@ -138,7 +139,7 @@ class Adapted:
 
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         with self._missing_kernels_as_unsupported():
-            tensors = map(self._framework.tensor, _arrays(inputs))
+            tensors = map(self._framework.tensor, _arrays([*inputs, *_by_name(attrs).values()]))
             return map_tensors(self._framework.array, self._results(inputs, tensors, attrs))
 
     def vjp(self, grad_output: Upstream, /, *inputs: Any, **attrs: Any) -> tuple[Array | None, ...]:
@@ -146,8 +147,9 @@ class Adapted:
 
         It raises `NotImplementedError` if no input has one, as for a forward-only kernel.
         """
-        arrays = list(_arrays(inputs))
-        floats = [index for index, array in enumerate(arrays) if array.dtype in FLOATS]
+        every = [*inputs, *_by_name(attrs).values()]
+        arrays = list(_arrays(every))
+        floats = [index for index, array in enumerate(arrays) if array.dtype in ALL_FLOATS]
         seeds = {at: g for at, g in enumerate(per_result(grad_output)) if g is not None}
         with self._missing_kernels_as_unsupported():
             tensors = dict(enumerate(map(self._framework.tensor, arrays)))
@@ -166,11 +168,13 @@ class Adapted:
                 for index, grad in zip(floats, found, strict=True)
             }
         per_array = map(grads.get, range(len(arrays)))
-        return tuple(next(per_array) if _is_array(item) else None for item in _flat(inputs))
+        return tuple(next(per_array) if _is_array(item) else None for item in _flat(every))
 
     def _results(self, inputs: Sequence[Any], tensors: Iterator[Any], attrs: Any) -> Any:
         """Calls the function on `tensors`. Several results come back as a plain tuple."""
-        returned = self.__wrapped__(*_refill(inputs, tensors), **attrs)
+        positional = _refill(inputs, tensors)
+        named = dict(zip(_by_name(attrs), tensors, strict=True))
+        returned = self.__wrapped__(*positional, **attrs | named)
         return tuple(returned) if isinstance(returned, tuple | list) else returned
 
     @contextlib.contextmanager
@@ -186,6 +190,11 @@ class Adapted:
 
 def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic)
+
+
+def _by_name(keywords: dict[str, Any]) -> dict[str, Array]:
+    """The tensors among a call's keywords, such as attention's mask."""
+    return {name: each for name, each in keywords.items() if isinstance(each, np.ndarray)}
 
 
 def _flat(inputs: Sequence[Any]) -> Iterator[Any]:
