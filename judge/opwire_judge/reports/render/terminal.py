@@ -36,7 +36,7 @@ def _table(report: Findings) -> Text:
         return Text()
     rows = [[Text(name, "bold") for name in ("op", *dtypes)]]
     rows += [[Text(op), *map(_entry, row)] for op, row in cells.items()]
-    # All ten dtypes fit into 80 columns only with narrow gaps.
+    # Many dtypes make a wide table.
     lines = _aligned(rows, "  " if len(dtypes) < 9 else " ")
     if any(summary.PARTLY in line.plain for line in lines):
         lines.append(Text(summary.LEGEND, "dim"))
