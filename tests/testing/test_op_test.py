@@ -150,6 +150,16 @@ def test_created_classes_are_named_typed_and_never_lost():
     }
 
 
+@pytest.mark.parametrize("keyword", ["ignore_device_version", "test_device_version"])
+def test_classes_are_made_whatever_xpus_a_test_names(keyword):
+    class Wrapper(testing.OpTestWrapper):
+        class Case(testing.OpTest):
+            pass
+
+    testing.create_test_class(made := {}, Wrapper, "float32", **{keyword: ["XPU1"]})
+    assert list(made) == ["Case_float32"]
+
+
 def test_adapt_names_the_frameworks_it_knows():
     with pytest.raises(ow.InvalidArgument, match="did you mean 'torch'"):
         ow.adapt(np.sin, "pytorch")

@@ -1,7 +1,7 @@
 """Makes one test class per dtype from the classes nested in a wrapper."""
 
 import inspect
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Collection, Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,12 @@ def get_op_support_types(op: str, place: Place | None = None) -> list[str]:
 
 
 def create_test_class(
-    namespace: MutableMapping[str, Any], wrapper: type, dtype: object, test_grad: bool = True
+    namespace: MutableMapping[str, Any],
+    wrapper: type,
+    dtype: object,
+    test_grad: bool = True,
+    ignore_device_version: Collection[object] = (),
+    test_device_version: Collection[object] = (),
 ) -> None:
     """Adds `<Name>_<dtype>` to `namespace`, usually `globals()`, for each class in `wrapper`.
 
@@ -86,6 +91,8 @@ def create_test_class(
         wrapper: A subclass of `OpTestWrapper`, with `OpTest` classes nested in it.
         dtype: The dtype to test. `np.uint16` means bfloat16.
         test_grad: If false, the classes skip their gradient checks.
+        ignore_device_version: Accepted as in Paddle. No place is an XPU, so it has no effect.
+        test_device_version: The same: the classes are made whatever it lists.
 
     Example:
         >>> class NegTests(ow.testing.OpTestWrapper):
