@@ -347,8 +347,11 @@ def pools():
         yield call("pool2d", channels_last(IMAGES), y, adaptive=True, **attrs | {"ksize": [1, 3]})
     for paddings in [1, 1, 1, 1], [2, 1, 1, 0]:
         y = windows([paddings[:2], paddings[2:]], (3, 2), (2, 2)).mean((4, 5))
-        attrs = {"paddings": paddings, "exclusive": False}
+        attrs = {"paddings": paddings, "exclusive": False, "norm_type": 3.0}
         yield call("pool2d", IMAGES, y, pooling_type="avg", **sizes, **attrs)
+    y = (windows([(1, 1), (0, 1)], (3, 2), (2, 2)) ** 4).sum((4, 5)) ** 0.25
+    attrs = {"paddings": [1, 1, 0, 1], "norm_type": 4}
+    yield call("lp_pool2d", IMAGES, y, pooling_type="lp", **sizes, **attrs)
 
 
 def sampled(rows, columns):

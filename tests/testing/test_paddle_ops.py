@@ -205,7 +205,7 @@ PUT = {"Input": X, "Index": ints([0]), "Value": X[:1, :1]}
         (call("cast", X, X, out_dtype=7), "'out_dtype' as a dtype"),
         (call("reshape2", {"X": X, "Shape": ints(20), "ShapeTensor": ints(-1)}, X), "different"),
         (call("split", X, X, num=3), "'num' that divides 4"),
-        (call("pool2d", IMAGES, X, **POOL | {"pooling_type": "lp"}), "pooling_type='lp'"),
+        (call("pool2d", IMAGES, X, **POOL | {"pooling_type": "median"}), "pooling_type='median'"),
         (call("pool2d", IMAGES, X, **POOL, padding_algorithm="FULL"), "padding_algorithm"),
         (call("pool2d", IMAGES, X, **POOL, strides=[0, 1]), "'strides'"),
         (call("put_along_axis", PUT, X, Axis=0, Reduce="mul"), "Reduce='mul'"),

@@ -49,7 +49,7 @@ class PoolAxis(NamedTuple):
         return np.asarray(ends - np.maximum(self.starts, -margin))
 
 
-@paddle_op()
+@paddle_op("pool2d", "lp_pool2d")
 def pool2d(
     x: Operand,
     *,
@@ -63,9 +63,12 @@ def pool2d(
     exclusive: bool = True,
     ceil_mode: bool = False,
     data_format: str = "NCHW",
+    norm_type: float = 2.0,
 ) -> Operand:
+    """Only the `pooling_type` "lp" reads `norm_type`."""
     layout = ImageLayout.of(x, data_format)
-    is_max = choice("pooling_type", pooling_type, ["max", "avg"]) == "max"
+    kinds = ["max", "avg"] if adaptive else ["max", "avg", "lp"]
+    is_max = choice("pooling_type", pooling_type, kinds) == "max"
     if x.dtype not in FLOATS:
         raise UnsupportedDtype(f"expected floating-point images, got {x.dtype.name}")
     sizes = layout.sizes(x)
@@ -79,7 +82,18 @@ def pool2d(
         PoolAxis(size, width, stride, *pair, ceil_mode)
         for size, width, stride, pair in zip(sizes, window, strides, margins, strict=True)
     ]
+    if pooling_type == "lp":
+        return _norms(x, layout, axes, norm_type)
     return _windowed(x, layout, axes, is_max, exclusive)
+
+
+def _norms(x: Operand, layout: ImageLayout, axes: list[PoolAxis], power: float) -> Operand:
+    if not 0 < abs(power) < np.inf:
+        raise InvalidArgument(f"expected a finite 'norm_type' other than 0, got {power}")
+    window, strides = [each.window for each in axes], [each.stride for each in axes]
+    powers = layout.padded(widened(x) ** power, [(each.before, each.overhang) for each in axes])
+    sums = ops.avg_pool2d(powers, window, strides, 0, layout.name) * (window[0] * window[1])
+    return cast(sums ** (1 / power), x.dtype)
 
 
 def _windowed(
