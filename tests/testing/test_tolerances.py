@@ -168,6 +168,18 @@ def test_an_answer_from_before_the_inputs_were_rounded_is_near_enough(dtype):
     assert not passes(case("div", narrow(x), x / y * 1.1, narrow(y)).check_output)
 
 
+@pytest.mark.parametrize("options", [{}, {"atol": 1e-3}])
+def test_an_index_may_differ_only_where_rounding_to_a_half_made_a_tie(options):
+    x = np.float32([[1.0001, 0, 1.0002], [3, 2, 1]])
+    for narrow in bits, np.float16:
+        case("arg_max", narrow(x), np.array([2, 0]), axis=1).check_output(**options)
+        assert not passes(case("arg_max", narrow(x), np.array([2, 1]), axis=1).check_output)
+        case("less_than", narrow(x[:, 0]), x[:, 0] < x[:, 2], narrow(x[:, 2])).check_output()
+    assert not passes(case("arg_max", x.round(), np.array([2, 0]), axis=1).check_output)
+    wrong = case("arg_min", bits(x), np.array([1, 2]), place=scaling("outputs", 0), axis=1)
+    assert not passes(wrong.check_output, **options)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_a_plain_formula_may_cancel(dtype):
     x = dtype(data(2000, low=-0.01, high=1))

@@ -17,6 +17,7 @@ from .reference import Answers, ReferenceRun, Tensors
 from .tensors import is_float
 
 Item = TypeVar("Item")
+Direction = Callable[[Array], Array]
 
 _RANDOM_NUDGES = 16
 _ADVICE = "The result agrees with opwire's reference: check the expected value"
@@ -49,12 +50,30 @@ class CallOracle:
         """Why `given` is not the answer, even with the rounding in the test's own arithmetic."""
         right = self.right(position)
         fault = beyond(got, given, allowed, right.unspecified)
+        if fault and not is_float(got) and any(map(is_half, self.dtypes)):
+            fault = beyond(got, given, allowed, right.unspecified | self._close_calls(position))
         if fault and is_float(got):
             for allowance in self._allowances(position, _own_dtype(given, got.dtype)):
                 wider = np.where(np.isfinite(right.values), np.maximum(allowed, allowance), allowed)
                 if not (fault := beyond(got, given, wider, right.unspecified)):
                     break
         return fault and f"{fault}. {_ADVICE}"
+
+    def _close_calls(self, position: int) -> Array:
+        """Where an index or a comparison depends on how the inputs were rounded."""
+        values = self.right(position).values
+        is_close = np.zeros(values.shape, bool)
+        for direction in _partings(max(x.size for x in self._floats.values())):
+            for at in self._floats:
+                is_close |= self._nudged(position, at, direction) != values
+        return is_close
+
+    def _nudged(self, position: int, at: int, direction: Direction) -> Array:
+        """The answer after one input has moved by an ulp."""
+        values, dtype = widen(self._floats[at]), self._floats[at].dtype
+        moved = narrow(values + direction(values) * ulp(values, dtype), dtype)
+        tensors = [*self._tensors[:at], moved, *self._tensors[at + 1 :]]
+        return _present(self._run(tensors)[position]).values
 
     def _allowances(self, position: int, own: DType) -> Iterator[Array]:
         """Ever wider and costlier bounds for a test that works in the dtype `own`."""
@@ -84,16 +103,13 @@ class CallOracle:
         right = self.right(position)
         spreads = dict.fromkeys(self._floats, np.zeros(right.values.shape))
         for direction in _directions():
-            for at, tensor in self._floats.items():
-                values = widen(tensor)
-                moved = narrow(values + direction(values) * ulp(values, tensor.dtype), tensor.dtype)
-                tensors = [*self._tensors[:at], moved, *self._tensors[at + 1 :]]
-                other = _present(self._run(tensors)[position])
-                spreads[at] = np.fmax(spreads[at], np.abs(other.values - right.values))
+            for at in self._floats:
+                other = self._nudged(position, at, direction)
+                spreads[at] = np.fmax(spreads[at], np.abs(other - right.values))
             yield np.asarray(sum(spreads.values()))
 
 
-def _directions() -> list[Callable[[Array], Array]]:
+def _directions() -> list[Direction]:
     """Outwards, as against a truncation; inwards; upwards, the worst for a sum; and at random."""
     noise = Draw(FLOAT64, 0)
     return [
@@ -102,6 +118,15 @@ def _directions() -> list[Callable[[Array], Array]]:
         np.ones_like,
         *(lambda x: noise.signs(x.shape) for _ in range(_RANDOM_NUDGES)),
     ]
+
+
+def _partings(size: int) -> list[Direction]:
+    """Ways of moving that part any two elements in both senses: by each bit of their positions."""
+
+    def parting(bit: int, sign: int) -> Direction:
+        return lambda x: np.where(np.arange(x.size).reshape(x.shape) >> bit & 1, sign, -sign)
+
+    return [parting(bit, sign) for bit in range(size.bit_length()) for sign in (1, -1)]
 
 
 def _own_dtype(given: Array, dtype: DType) -> DType:
