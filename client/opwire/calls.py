@@ -257,7 +257,12 @@ def _bind(
 def _seeds(op: Op, grad_output: Any, result_specs: Callable[[], Sequence[Spec]]) -> list[Any]:
     """A tensor or None for each result. A Python scalar takes its result's dtype."""
     what = f"{op.name}: grad_output"
-    given = _listed(what, grad_output) if op.has_several_results else [grad_output]
+    given = grad_output if op.has_several_results else [grad_output]
+    if not isinstance(given, list | tuple):
+        raise InvalidArgument(
+            f"{what}: expected a tuple with a tensor for each result, or None for an integer one, "
+            f"got {type(grad_output).__name__}"
+        )
     specs = result_specs() if any(map(is_scalar, given)) else ()
     dtypes = dict(enumerate(spec.dtype for spec in specs))
     return [

@@ -92,6 +92,7 @@ def test_bad_runs_name_the_cause(place, arguments, words):
         (lambda x: x[[0, 1]], "take"),
         (lambda x: x @ x, "matmul"),
         (lambda x: ow.vjp("sin", x, grad_output=x.T), "sin: expected grad_output"),
+        (lambda x: ow.vjp("sort", x, grad_output=x), "sort: grad_output: expected a tuple"),
         (lambda x: CPU.run(ow.trace(lambda y: y, y=X), {"y": x}), "grad_outputs"),
         (lambda x, y: x, "one Spec per parameter"),
     ],
