@@ -187,6 +187,15 @@ def test_a_plain_formula_may_cancel(dtype):
     case("logsigmoid", x, np.log(1 / (1 + np.exp(-x)))).check_output_with_place(CPU)
 
 
+def test_numpy_may_round_each_partial_sum_to_float16_and_a_place_may_not():
+    x = np.float16(data(1000, 4, low=0, high=1))
+    for op, out, attrs in ("cumsum", x.cumsum(0), {"axis": 0}), ("reduce_sum", x.sum(0), {}):
+        case(op, x, out, **attrs).check_output()
+        assert not passes(case(op, x, out * 1.05, **attrs).check_output)
+        assert not passes(case(op, x, out, place=scaling("outputs", 1.002), **attrs).check_output)
+    assert not passes(case("cumsum", x, x.cumsum(1) * 1.01).check_output)
+
+
 def test_truncated_bfloat16_is_near_the_rounded_one():
     case("cast", np.float32(X), floats(bits(X)), out_dtype=22).check_output()
     case("clip", bits(X), bits(X.clip(0.3, 0.8)), min=0.3, max=0.8).check_output()

@@ -143,8 +143,7 @@ class OpTest(PaddleState, unittest.TestCase):
         unchecked = names_in(no_check_set)
         call = self._call(self._outputs(), lambda each: not each.is_among(unchecked))
         tolerance = OutputTolerance(atol, rtol, equal_nan, self._default_atol)
-        any_shape = PADDLE_OPS[self.op_type].any_shape if self.op_type in PADDLE_OPS else ()
-        for name, fault in output_faults(call, place, tolerance, any_shape):
+        for name, fault in output_faults(call, place, tolerance, PADDLE_OPS.get(self.op_type)):
             self._fail_on(fault, f"output {name!r}", place)
 
     def check_output_customized(

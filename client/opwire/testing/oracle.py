@@ -26,7 +26,10 @@ _ADVICE = "The result agrees with opwire's reference: check the expected value"
 class CallOracle:
     """The references' answers for a call's outputs or, given `upstream`, for its gradients."""
 
-    def __init__(self, call: OpCall, upstream: Tensors | None = None) -> None:
+    def __init__(
+        self, call: OpCall, upstream: Tensors | None = None, accumulates: bool = False
+    ) -> None:
+        self._accumulates = accumulates
         self._program, self._tensors = call.program, [*call.feeds, *(upstream or ())]
         self._floats = {
             at: x for at, x in enumerate(self._tensors) if x is not None and is_float(x)
@@ -84,11 +87,24 @@ class CallOracle:
             steps = 2 if own == FLOAT16 else 1
             allowed = allowed + ulp(right.values, right.dtype) / 2 + steps * ulp(right.values, own)
         allowed = allowed + (not right.exact) * self._cancellation(own)
+        if self._accumulates and own == FLOAT16:
+            allowed = allowed + self._running_error(right)
         yield allowed
         if any(_may_be_rounded(dtype, own) for dtype in self.dtypes):
             # Beside a result that overflows, the spread says nothing.
             spreads = self._spreads(position)
             yield from (allowed + 2 * np.nan_to_num(each, posinf=0) for each in spreads)
+
+    def _running_error(self, right: Expected) -> Array:
+        """A random walk, with one rounding to float16 for each partial result."""
+        shape, count = right.values.shape, max((x.size for x in self._floats.values()), default=0)
+        terms = count // max(right.values.size, 1)
+        axis = self._program.nodes[-1].attrs.get("axis", -1)
+        if terms == 1 and shape and isinstance(axis, int):
+            # A running sum keeps every partial result.
+            terms = shape[axis]
+        largest = np.asarray(size_of(right.values).max(initial=0.0))
+        return np.asarray(np.sqrt(max(terms - 1, 0)) * ulp(largest, FLOAT16))
 
     def _cancellation(self, own: DType) -> Array | float:
         """Plain formulas such as `exp(x) - 1` round terms that are larger than their result."""

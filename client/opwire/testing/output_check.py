@@ -1,6 +1,6 @@
 """Judges the results of a test's op."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from opwire_kernels.dtypes import Array, is_half
 from .closeness import beyond, off_reference, over_budget, size_of, unlike
 from .op_call import OpCall
 from .oracle import CallOracle
+from .paddle_ops import PaddleOp
 from .tensors import as_test_tensor
 from .tolerance import OutputTolerance
 
 
 def output_faults(
-    call: OpCall, place: Place, tolerance: OutputTolerance, any_shape: Collection[str]
+    call: OpCall, place: Place, tolerance: OutputTolerance, op: PaddleOp | None
 ) -> Iterator[tuple[str, str]]:
     """The name of each output that is wrong, and why."""
-    oracle = CallOracle(call)
+    oracle = CallOracle(call, accumulates=bool(op and op.accumulates))
+    any_shape = op.any_shape if op else ()
     for at, (output, got) in enumerate(zip(call.outputs, call.results(place), strict=True)):
         given = as_test_tensor(output.value)
         # Before Paddle had 0-d tensors, its tests wrote a scalar as shape (1,).

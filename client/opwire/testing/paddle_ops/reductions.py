@@ -43,7 +43,6 @@ def _of_truth(function: Reduction) -> Reduction:
 
 
 for _name, _function, _dtypes in [
-    ("reduce_sum", _sum, NUMBERS),
     ("reduce_mean", ops.mean, FLOATS),
     ("reduce_max", ops.max, NUMBERS),
     ("reduce_min", ops.min, NUMBERS),
@@ -54,7 +53,8 @@ for _name, _function, _dtypes in [
 ]:
     define(_name, _reduce(_function), _dtypes)
 
-define("reduce_prod", _reduce(ops.prod), NUMBERS, loose_in_float64=True)
+define("reduce_sum", _reduce(_sum), NUMBERS, accumulates=True)
+define("reduce_prod", _reduce(ops.prod), NUMBERS, loose_in_float64=True, accumulates=True)
 
 
 @paddle_op()
@@ -88,7 +88,7 @@ define("arg_max", _position(ops.argmax), NUMBERS)
 define("arg_min", _position(ops.argmin), NUMBERS)
 
 
-@paddle_op(dtypes=NUMBERS)
+@paddle_op(dtypes=NUMBERS, accumulates=True)
 def cumsum(
     x: Operand,
     *,

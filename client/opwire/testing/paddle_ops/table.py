@@ -45,6 +45,8 @@ class PaddleOp:
     """The outputs that Paddle's releases shape differently."""
     loose_in_float64: bool = False
     """Whether Paddle exempts it from the fixed tolerance of float64 gradients."""
+    accumulates: bool = False
+    """Whether NumPy's form of it rounds every partial result along its axes."""
 
     @functools.cached_property
     def inputs(self) -> dict[str, inspect.Parameter]:
