@@ -174,7 +174,7 @@ def test_an_index_may_differ_only_where_rounding_to_a_half_made_a_tie(options):
     for narrow in bits, np.float16:
         case("arg_max", narrow(x), np.array([2, 0]), axis=1).check_output(**options)
         assert not passes(case("arg_max", narrow(x), np.array([2, 1]), axis=1).check_output)
-        case("less_than", narrow(x[:, 0]), x[:, 0] < x[:, 2], narrow(x[:, 2])).check_output()
+        assert not passes(case("arg_max", narrow(x), np.array([1, 0]), axis=1).check_output)
     assert not passes(case("arg_max", x.round(), np.array([2, 0]), axis=1).check_output)
     wrong = case("arg_min", bits(x), np.array([1, 2]), place=scaling("outputs", 0), axis=1)
     assert not passes(wrong.check_output, **options)

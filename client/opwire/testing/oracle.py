@@ -9,7 +9,7 @@ from opwire_judge import catalogue
 from opwire_judge.catalogue import Expected
 from opwire_judge.catalogue.precision import format_of, narrow, nearest, ulp, widen
 from opwire_judge.catalogue.samples.draw import Draw
-from opwire_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT64, Array, DType, is_half
+from opwire_kernels.dtypes import BFLOAT16, FLOAT16, FLOAT64, INTEGERS, Array, DType, is_half
 
 from .closeness import beyond, size_of
 from .op_call import OpCall
@@ -53,8 +53,9 @@ class CallOracle:
         """Why `given` is not the answer, even with the rounding in the test's own arithmetic."""
         right = self.right(position)
         fault = beyond(got, given, allowed, right.unspecified)
-        if fault and not is_float(got) and any(map(is_half, self.dtypes)):
-            fault = beyond(got, given, allowed, right.unspecified | self._close_calls(position))
+        if fault and got.dtype in INTEGERS and any(map(is_half, self.dtypes)):
+            excused = right.unspecified | self._is_close_call(position, given)
+            fault = beyond(got, given, allowed, excused)
         if fault and is_float(got):
             for allowance in self._allowances(position, _own_dtype(given, got.dtype)):
                 wider = np.where(np.isfinite(right.values), np.maximum(allowed, allowance), allowed)
@@ -62,13 +63,12 @@ class CallOracle:
                     break
         return fault and f"{fault}. {_ADVICE}"
 
-    def _close_calls(self, position: int) -> Array:
-        """Where an index or a comparison depends on how the inputs were rounded."""
-        values = self.right(position).values
-        is_close = np.zeros(values.shape, bool)
-        for direction in _partings(max(x.size for x in self._floats.values())):
+    def _is_close_call(self, position: int, given: Array) -> Array:
+        """Where `given` is the answer for inputs that are an ulp away, as an index at a tie is."""
+        is_close = np.zeros(given.shape, bool)
+        for direction in *_partings(max(x.size for x in self._floats.values())), *_directions():
             for at in self._floats:
-                is_close |= self._nudged(position, at, direction) != values
+                is_close |= self._nudged(position, at, direction) == given
         return is_close
 
     def _nudged(self, position: int, at: int, direction: Direction) -> Array:
