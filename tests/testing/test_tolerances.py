@@ -168,11 +168,32 @@ def test_an_answer_from_before_the_inputs_were_rounded_is_near_enough(dtype):
     assert not passes(case("div", narrow(x), x / y * 1.1, narrow(y)).check_output)
 
 
+@pytest.mark.parametrize("options", [{}, {"atol": 1e-3}])
+def test_an_index_may_differ_only_where_rounding_to_a_half_made_a_tie(options):
+    x = np.float32([[1.0001, 0, 1.0002], [3, 2, 1]])
+    for narrow in bits, np.float16:
+        case("arg_max", narrow(x), np.array([2, 0]), axis=1).check_output(**options)
+        assert not passes(case("arg_max", narrow(x), np.array([2, 1]), axis=1).check_output)
+        assert not passes(case("arg_max", narrow(x), np.array([1, 0]), axis=1).check_output)
+    assert not passes(case("arg_max", x.round(), np.array([2, 0]), axis=1).check_output)
+    wrong = case("arg_min", bits(x), np.array([1, 2]), place=scaling("outputs", 0), axis=1)
+    assert not passes(wrong.check_output, **options)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_a_plain_formula_may_cancel(dtype):
     x = dtype(data(2000, low=-0.01, high=1))
     case("expm1", x, np.exp(x) - 1).check_output_with_place(CPU)
     case("logsigmoid", x, np.log(1 / (1 + np.exp(-x)))).check_output_with_place(CPU)
+
+
+def test_numpy_may_round_each_partial_sum_to_float16_and_a_place_may_not():
+    x = np.float16(data(1000, 4, low=0, high=1))
+    for op, out, attrs in ("cumsum", x.cumsum(0), {"axis": 0}), ("reduce_sum", x.sum(0), {}):
+        case(op, x, out, **attrs).check_output()
+        assert not passes(case(op, x, out * 1.05, **attrs).check_output)
+        assert not passes(case(op, x, out, place=scaling("outputs", 1.002), **attrs).check_output)
+    assert not passes(case("cumsum", x, x.cumsum(1) * 1.01).check_output)
 
 
 def test_truncated_bfloat16_is_near_the_rounded_one():
