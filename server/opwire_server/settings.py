@@ -80,7 +80,7 @@ class Settings(BaseSettings):
         description="Processes that judge at once. Default: one for each core, up to 8.",
     )
     case_timeout: float = Field(
-        default=180,
+        default=300,
         gt=0,
         le=_DAY,
         description="Seconds one call or import of a candidate may take.",

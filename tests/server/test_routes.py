@@ -204,7 +204,7 @@ def test_info_and_ops(plain):
         "max_runner_memory_bytes": 16 << 30,
         "max_runner_file_bytes": 2 << 30,
         "max_output_bytes": 16 << 10,
-        "case_timeout": 180,
+        "case_timeout": 300,
         "validation_timeout": 3600,
     }
     assert [op["name"] for op in c.get(plain, "/v1/ops").json()["ops"]] == list(OPS)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +36,7 @@ class Validator(ABC):
         self.launcher = LauncherHandle(runner_module)
         self.busy = 0
         """How many runners are at work."""
-        self.losses: Counter[str] = Counter()
+        self.losses = dict.fromkeys(("crash", "timeout", "memory"), 0)
         self._admitted = 0
         self._slots = asyncio.Semaphore(settings.runner_count)
 
