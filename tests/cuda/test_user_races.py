@@ -11,7 +11,19 @@ X = np.random.default_rng(5).uniform(1, 2, 128).astype(np.float32)
 T = np.arange(128)
 
 # Two blocks of 64 threads. x is an input, and y, z and n start as zeros. A line is a statement's.
+IN_STEP = (
+    "s[t] = x[t]; __syncthreads(); volatile float* v = s;\n"
+    "if (t < 32) for (int by = 32; by; by /= 2) v[t] += v[t + by];\n"
+    "if (i == 0) y[0] = s[0];"
+)
+PAST_AN_ARRAY = "s[t] = x[i]; __syncthreads();\ny[i] = s[t + 1];"
+WRITES_PAST = ["s[t + 1] = x[i];", "s[t] = 0; __syncthreads(); s[t + 1] += x[i];"]
+FROM_ABSENT_LANES = "if (t < 8) y[i] = x[i] + __shfl_down_sync(0xff, x[i], 8);"
 FAULTS = {
+    **dict.fromkeys(WRITES_PAST, "{0}: .*out of bounds"),
+    FROM_ABSENT_LANES: "undefined value: {0}: lane 0 shuffles from lane 8",
+    IN_STEP: "missing barrier.* on {1}",
+    PAST_AN_ARRAY: "{1}: index 64 is out of bounds",
     "y[0] += x[i];": r"race in global memory: thread 1 on {0} and thread 0 on {0} both .*atomic",
     "if (t == 0) y[0] += x[i];": "thread 0 of another block on {0} both update",
     "y[0] = fmaxf(y[0], x[i]);": "both update one value",
@@ -61,6 +73,7 @@ SOUND = {
     "volatile int* flag = n; if (i == 0) { z[0] = 4; __threadfence(); *flag = 1; }"
     "if (i == 64) { while (!*flag) {} y[0] = z[0]; }": 4 * (T < 1),
     "if (i < 127) y[i] = x[i + 1];": [*X[1:], 0],
+    "float* own = &s[2 * t]; if (t < 32) *own = 1, y[i] = *own;": 1 * (T % 64 < 32),
 }
 FAR = "y[i] = 1 + 0 * (int)x[i + 100000];z[i] = x[i + 100000];"
 BODIES = [*FAULTS, *SOUND, FAR]
@@ -110,7 +123,10 @@ def test_a_sound_kernel_raises_no_alarm(body):
     [
         ("race", "y[0] += x[i];", X.sum()),
         ("race", "y[0] = x[i];", X[-1]),
+        ("race", IN_STEP, X[:64].sum()),
         ("read", "y[i] = x[i + 1];", X[1]),
+        ("read", PAST_AN_ARRAY, X[1]),
+        ("read", FROM_ABSENT_LANES, X[0]),
         ("barrier", "if (t < 9) __syncthreads(); else __syncthreads();", 0),
     ],
 )
@@ -120,6 +136,12 @@ def test_warn_turns_only_its_own_kind_into_a_warning(kind, body, first):
     assert [each.filename for each in caught] == [__file__]
     with pytest.raises(ow.DeviceFault, match=message(body)):
         run(body, warn=sorted({"race", "read", "barrier"} - {kind}))
+
+
+@pytest.mark.parametrize("body", WRITES_PAST)
+def test_a_write_past_an_array_is_no_read(body):
+    with pytest.raises(ow.DeviceFault, match="out of bounds"):
+        run(body, warn=["read"])
 
 
 def test_a_far_read_can_be_warned_of_too():

@@ -38,6 +38,7 @@ _WATCHED = [
     *("-O1", "-fno-finite-loops", "-fstack-clash-protection", "-DOPWIRE_SIM_WATCH"),
     *(
         "-fsanitize=bounds",
+        "-fsanitize-recover=bounds",
         "-ffunction-sections",
         "-fdata-sections",
         "-Werror=pointer-arith",
@@ -61,16 +62,20 @@ else:
 
 _DYNAMIC_SHARED = re.compile(
     r"\b(?P<type>(?:extern\s[^;{}#]{0,80}?\b__shared__|__shared__\s+extern)\s[^;{}#\[]{1,200}?)"
-    r"\b(?P<name>\w+)\s*\[\s*\](?P<axes>(?:\s*\[[^\];]*\])*)"
+    r"\b(?P<name>\w+)\s*\[[^\];\n]*\](?P<axes>(?:\s*\[[^\];]*\])*)"
 )
 _STORAGE = re.compile(r"\b(?:extern|__shared__|(?:\w*align__|alignas)\s*\((?:[^()]|\([^()]*\))*\))")
 
 
 def _bind_dynamic_shared(declaration: re.Match[str]) -> str:
-    """`extern __shared__ T name[]` becomes a reference to the runtime's memory."""
+    """`extern __shared__ T name[]` becomes a reference to the runtime's memory.
+
+    It is static, so that a lambda need not capture it and a jump may pass it.
+    """
     element, axes = _STORAGE.sub("", declaration["type"]), declaration["axes"]
     pointer = f"{' '.join(element.split())} (*)[]{' '.join(axes.split())}"
-    return f"{element} (&{declaration['name']})[]{axes} = *({pointer})opwire_sim_dynamic_shared"
+    reference = f"static {element} (&{declaration['name']})[]{axes}"
+    return f"{reference} = *({pointer})opwire_sim_dynamic_shared"
 
 
 @dataclass(frozen=True)
@@ -92,11 +97,12 @@ class Compiler:
         if "clang" in self.version:
             own = ["-tsan-instrument-read-before-write", "-instcombine-code-sinking=false"]
             own += ["-simplifycfg-hoist-common=false", "-simplifycfg-sink-common=false"]
+            own += ["-tsan-distinguish-volatile"]
             # Before version 15 it copies a struct with a plain call of memcpy.
             wrap = ["-Wl,--wrap=memcpy"] * _LINUX
             return [*_WATCHED, *wrap, *(word for flag in own for word in ("-mllvm", flag))]
         own = ["--param=tsan-instrument-func-entry-exit=0", "-fno-tree-sink", "-fmax-errors=20"]
-        return [*_WATCHED, *own]
+        return [*_WATCHED, *own, "--param=tsan-distinguish-volatile=1"]
 
     def numeric_macros(self) -> bytes:
         """The `#define` lines that come before a user's kernel and give a name to a number."""

@@ -41,6 +41,8 @@ class RunConditions(NamedTuple):
     """Whether a divergent barrier lets its threads through, instead of ending the launch."""
     past_reads: bool = False
     """The same for a read far out of bounds, as long as there is memory there."""
+    lockstep: bool = False
+    """Whether a warp's lanes use `volatile` shared memory in step, as a GPU's mostly do."""
 
 
 class RunFindings(NamedTuple):

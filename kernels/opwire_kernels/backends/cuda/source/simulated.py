@@ -22,7 +22,21 @@ def simulator_edits(
     """New text for tokens. `kept` are the positions that stay, and `outer` the declarations."""
     _refuse_as_nvrtc(joined, tokens, kept)
     _refuse_local_constants(joined, tokens.texts, outer)
-    return _without_assembly(tokens, kept) | _with_constant_starts(tokens, outer)
+    edits = _with_free_addresses(tokens, kept) | _with_constant_starts(tokens, outer)
+    return edits | _without_assembly(tokens, kept)
+
+
+def _with_free_addresses(tokens: PairedTokens, kept: Sequence[int]) -> dict[int, str]:
+    """Edits that spare `p = &a[i];` the check of `i`, since the thread may never use `p`."""
+    texts = tokens.texts
+    edits: dict[int, str] = {}
+    for at in kept:
+        if texts[at - 2 : at] == ["=", "&"] and is_name(texts[at]) and texts[at + 1] == "[":
+            last = at + 1
+            while texts[tokens.after(last)] == "[":
+                last = tokens.after(last)
+            edits |= {at: f"opwire_sim_unbounded({texts[at]}", last: ")["}
+    return edits
 
 
 def _without_assembly(tokens: PairedTokens, kept: Sequence[int]) -> dict[int, str]:

@@ -58,7 +58,7 @@ class GuardedLaunch:
             return RunFindings()
         lenient = {"past_barriers": "barrier" in self._warn, "past_reads": "read" in self._warn}
         try:
-            found = self._stage.run(conditions._replace(**lenient))
+            found = self._stage.run(conditions._replace(**lenient, lockstep="race" in self._warn))
         except DeviceFault:
             # An overrun that went on until it faulted is best told by where it began.
             self._check_guards()

@@ -35,6 +35,9 @@ opwire_sim::Word opwire_sim_warp(
 [[noreturn]] void opwire_sim_fault(const void* caller, int line, const char* format, ...);
 void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Access,
                        const void* caller);
+void opwire_sim_volatile_access(const volatile void* address, size_t size, opwire_sim::Access,
+                                const void* caller);
+void opwire_sim_stray_index(int index, const char* array_type, int line, const void* caller);
 void opwire_sim_fence();
 
 float opwire_sim_widen_half(unsigned short bits);

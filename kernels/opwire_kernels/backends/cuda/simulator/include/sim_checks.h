@@ -20,22 +20,27 @@ OPWIRE_SIM_HOOK __ubsan_handle_type_mismatch_v1_abort(void* data, void* address)
 }
 
 #ifdef OPWIRE_SIM_WATCH
-OPWIRE_SIM_HOOK __ubsan_handle_out_of_bounds_abort(void* data, void* index) {
+OPWIRE_SIM_HOOK __ubsan_handle_out_of_bounds(void* data, void* index) {
   auto* found = (opwire_sim::OutOfBounds*)data;
-  opwire_sim_fault(OPWIRE_SIM_CALLER, found->at.line,
-                   "index %d is out of bounds for an array of type %s",
-                   (int)(long)index, found->array->text);
+  opwire_sim_stray_index((int)(long)index, found->array->text, found->at.line, OPWIRE_SIM_CALLER);
 }
+
+// For taking an element's address, which is no fault until it is used.
+template <class T> constexpr T&& opwire_sim_unbounded(T&& other) { return (T&&)other; }
+template <class T, size_t N> constexpr T* opwire_sim_unbounded(T (&array)[N]) { return array; }
 
 #define OPWIRE_SIM_TELL(at, size, access) \
   opwire_sim_access(at, size, opwire_sim::access, OPWIRE_SIM_CALLER)
-#define OPWIRE_SIM_ACCESS(name, size, access) \
-  OPWIRE_SIM_HOOK __tsan_##name(void* at) { OPWIRE_SIM_TELL(at, size, access); }
-#define OPWIRE_SIM_ACCESSES(size)                       \
-  OPWIRE_SIM_ACCESS(read##size, size, READ)             \
-  OPWIRE_SIM_ACCESS(write##size, size, WRITE)           \
-  OPWIRE_SIM_ACCESS(unaligned_read##size, size, READ)   \
-  OPWIRE_SIM_ACCESS(unaligned_write##size, size, WRITE)
+#define OPWIRE_SIM_ACCESS(kind, name, size, access)                                     \
+  OPWIRE_SIM_HOOK __tsan_##kind##name(void* at) { OPWIRE_SIM_TELL(at, size, access); }  \
+  OPWIRE_SIM_HOOK __tsan_##kind##volatile_##name(void* at) {                            \
+    opwire_sim_volatile_access(at, size, opwire_sim::access, OPWIRE_SIM_CALLER);        \
+  }
+#define OPWIRE_SIM_ACCESSES(size)                         \
+  OPWIRE_SIM_ACCESS(, read##size, size, READ)             \
+  OPWIRE_SIM_ACCESS(, write##size, size, WRITE)           \
+  OPWIRE_SIM_ACCESS(unaligned_, read##size, size, READ)   \
+  OPWIRE_SIM_ACCESS(unaligned_, write##size, size, WRITE)
 OPWIRE_SIM_ACCESSES(1) OPWIRE_SIM_ACCESSES(2) OPWIRE_SIM_ACCESSES(4)
 OPWIRE_SIM_ACCESSES(8) OPWIRE_SIM_ACCESSES(16)
 

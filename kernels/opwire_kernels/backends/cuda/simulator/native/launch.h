@@ -29,6 +29,7 @@ struct Launch {
   int poison;    // The byte in unset shared memory and in undefined shuffle results.
   int flip;      // Give each race its other outcome, with the threads in the same order.
   int past_barriers, past_reads;  // Go on after these faults, as a GPU may.
+  int lockstep;                   // A warp's lanes use volatile shared memory in step.
   int buffer_count;               // -1 unless the kernel reports its memory accesses.
   const Buffer* buffers;          // One for each argument.
   int used_atomics;               // If so, a sound result may depend on the order of the threads.

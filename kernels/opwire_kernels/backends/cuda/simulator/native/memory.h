@@ -19,6 +19,9 @@ constexpr int MAX_ARGUMENTS = 512, MOST_POLLS = 1 << 16;
 static Range stack;
 static Shadow fixed_shared, dynamic_shared, variables, buffers[MAX_ARGUMENTS];
 
+// The check of an index cannot tell a read from a write. The next use of shared memory can.
+static struct { const char *array_type, *at; int index, line, thread; Site site; } stray_index;
+
 // Static shared memory is the unit's thread-local segment.
 static void find_unit(void* anchor) {
   fixed_shared.open({}, Shadow::SHARED), variables.open({}, Shadow::VARIABLES), unit_image = {};
@@ -40,6 +43,7 @@ static void find_unit(void* anchor) {
 
 static void start_launch() {
   order::start_launch(), races::start_launch();
+  stray_index = {};
   find_unit(launch->entry->shared());
   dynamic_shared.open({(char*)opwire_sim_dynamic_shared, launch->shared_bytes}, Shadow::SHARED);
   for (int i = 0; i < launch->buffer_count; ++i) buffers[i].open(launch->buffers[i].data, i);
@@ -70,7 +74,22 @@ static void give_up_if_polling(const char* at) {
   return_to_host();
 }
 
+static void report_stray_index(char* message) {
+  report(message, stray_index.site, stray_index.line,
+         "index %d is out of bounds for an array of type %s", stray_index.index,
+         stray_index.array_type);
+}
+
+static void follow_stray_index(const char* at, Access access) {
+  bool own = stray_index.thread == current;
+  if (own && !stray_index.at) stray_index.at = at;
+  if (own && access == READ) return;
+  if (own && stray_index.at == at) report_stray_index(launch->fault);
+  stray_index = {};
+}
+
 inline void use(Shadow& shadow, char* at, size_t size, Access access, Site site) {
+  if (stray_index.array_type && shadow.shared()) follow_stray_index(at, access);
   if (launch->reverse) give_up_if_polling(at);
   if (access == READ) races::read(shadow, at, size, site);
   else if (access == WRITE) races::write(shadow, at, size, site);
@@ -110,7 +129,7 @@ __attribute__((noinline)) static void stray(const char* at, Access access, Site 
   if (access == READ && (unit_image.holds(at) || is_built_in(at))) return;
   const char* verb = access == READ ? "read" : "write";
   if ((size_t)at < NULL_BYTES) report(launch->fault, site, 0, "%s through a null pointer", verb);
-  if (strays_from_shared(at, access, site)) return;
+  if (strays_from_shared(at, access, site)) return (void)(stray_index = {});
   size_t least = NEARBY_BYTES;
   int nearest = -1;
   for (int i = 0; i < launch->buffer_count; ++i)
@@ -150,6 +169,21 @@ void opwire_sim_access(const volatile void* address, size_t size, opwire_sim::Ac
   }
   if (variables.range.holds(at, size)) return use(variables, at, size, access, site);
   stray(at, access, site);
+}
+
+void opwire_sim_volatile_access(const volatile void* address, size_t size,
+                                opwire_sim::Access access, const void* caller) {
+  using namespace memory;
+  char* at = (char*)address;
+  bool shared = fixed_shared.range.holds(at) || dynamic_shared.range.holds(at);
+  // The lanes wait for each other as at an __activemask(), which orders nothing.
+  if (launch && launch->lockstep && shared) opwire_sim_warp(CONVERGE, 0, 0, 0, -site_of(caller));
+  opwire_sim_access(address, size, access, caller);
+}
+
+void opwire_sim_stray_index(int index, const char* array_type, int line, const void* caller) {
+  memory::stray_index = {array_type, nullptr, index, line, current, site_of(caller)};
+  memory::report_stray_index(launch->past_reads ? launch->read : launch->fault);
 }
 
 void opwire_sim_fence() {

@@ -89,6 +89,8 @@ HOT Word shuffled(const Thread* lanes, unsigned group, int lane) {
   if (!*launch->unset)
     note_first(launch->unset, "%s: lane %d shuffles from lane %d, which is not taking part",
                line_at(reader.site, reader.line).text, lane, reader.source);
+  // For whoever has asked to go on, 0 is the likeliest answer of a GPU.
+  if (launch->past_reads && launch->poison == 0xFF) return 0;
   return launch->poison * 0x0101010101010101ULL;
 }
 
