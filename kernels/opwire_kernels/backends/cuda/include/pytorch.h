@@ -2,6 +2,9 @@
 // them, as if it were the user's own, so only what a kernel needs of it is compiled.
 #pragma once
 
+#define TORCH_VERSION_MAJOR 2
+#define TORCH_VERSION_MINOR 8
+#define TORCH_VERSION_PATCH 0
 #define C10_DEVICE __device__
 #define C10_HOST __host__
 #define C10_HOST_DEVICE __host__ __device__
@@ -41,7 +44,10 @@
 #define OPWIRE_HALF_TYPE(Name, Native, name)                                          \
   struct Name {                                                                       \
     unsigned short x;                                                                 \
+    struct from_bits_t {};                                                            \
+    __device__ static constexpr from_bits_t from_bits() { return {}; }                \
     Name() = default;                                                                 \
+    __device__ constexpr Name(unsigned short bits, from_bits_t) : x(bits) {}          \
     __device__ Name(float value) : x(__##name##_as_ushort(__float2##name(value))) {}  \
     __device__ Name(const Native& value) : x(__##name##_as_ushort(value)) {}          \
     __device__ operator Native() const { return __ushort_as_##name(x); }              \
@@ -55,9 +61,28 @@
   OPWIRE_HALF_COMPARISON(Name, >) OPWIRE_HALF_COMPARISON(Name, >=)                    \
   OPWIRE_HALF_COMPARISON(Name, ==) OPWIRE_HALF_COMPARISON(Name, !=)
 
+// Unlike CUDA's conversion, PyTorch's does not saturate.
+#define OPWIRE_BYTE_TYPE(Name, format)                                                       \
+  struct Name {                                                                              \
+    unsigned char x;                                                                         \
+    struct from_bits_t {};                                                                   \
+    __device__ static constexpr from_bits_t from_bits() { return {}; }                       \
+    Name() = default;                                                                        \
+    __device__ constexpr Name(unsigned char bits, from_bits_t) : x(bits) {}                  \
+    __device__ Name(float value) : x(__nv_cvt_float_to_fp8(value, __NV_NOSAT, format)) {}    \
+    __device__ operator float() const { return __half2float(__nv_cvt_fp8_to_halfraw(x, format)); } \
+  };
+
 namespace c10 {
 OPWIRE_HALF_TYPE(Half, __half, half)
 OPWIRE_HALF_TYPE(BFloat16, __nv_bfloat16, bfloat16)
+OPWIRE_BYTE_TYPE(Float8_e4m3fn, __NV_E4M3)
+OPWIRE_BYTE_TYPE(Float8_e5m2, __NV_E5M2)
+namespace cuda { namespace compat {
+using ::abs; using ::exp; using ::ceil; using ::copysign; using ::floor; using ::log;
+using ::log1p; using ::max; using ::min; using ::pow; using ::sincos; using ::sqrt; using ::rsqrt;
+using ::tan; using ::tanh; using ::normcdf;
+} }
 }  // namespace c10
 
 #define OPWIRE_HALF_LIMITS(T, most, least, step)               \
@@ -75,10 +100,25 @@ OPWIRE_HALF_LIMITS(c10::Half, 65504.0f, 6.103515625e-5f, 9.765625e-4f)
 OPWIRE_HALF_LIMITS(c10::BFloat16, 3.38953139e38f, FLT_MIN, 7.8125e-3f)
 }  // namespace std
 
+#define OPWIRE_BYTE_LIMITS(T, most, least, step)                            \
+  template <> struct numeric_limits<T> {                                    \
+    static constexpr bool is_integer = false, is_signed = true;             \
+    __device__ static constexpr T lowest() { return {most | 128, {}}; }     \
+    __device__ static constexpr T min() { return {least, {}}; }             \
+    __device__ static constexpr T max() { return {most, {}}; }              \
+    __device__ static constexpr T epsilon() { return {step, {}}; }          \
+  };
+namespace std {
+OPWIRE_BYTE_LIMITS(c10::Float8_e4m3fn, 0x7E, 0x08, 0x20)
+OPWIRE_BYTE_LIMITS(c10::Float8_e5m2, 0x7B, 0x04, 0x34)
+}  // namespace std
+
 namespace at {
 using namespace c10;
 namespace cuda { namespace detail {} }
-namespace native {}
+namespace native { namespace memory {
+template <class T, int N> struct alignas(sizeof(T) * N) aligned_vector { T val[N]; };
+} }
 
 template <class T, bool = (sizeof(T) < 4), bool = __is_class(T)> struct OpMathType {
   typedef T type;
@@ -142,4 +182,11 @@ template <class T, class Value> __device__ T gpuAtomicAdd(T* at, Value value) {
 }
 template <class T, class Value> __device__ void gpuAtomicAddNoReturn(T* at, Value value) {
   gpuAtomicAdd(at, value);
+}
+// Templates, so that a file's own overloads come first.
+template <class = void> __device__ c10::Half atomicAdd(c10::Half* at, c10::Half value) {
+  return gpuAtomicAdd(at, value);
+}
+template <class = void> __device__ c10::BFloat16 atomicAdd(c10::BFloat16* at, c10::BFloat16 value) {
+  return gpuAtomicAdd(at, value);
 }

@@ -12,7 +12,7 @@ struct __nv_fp8x4_e4m3;
 struct __nv_fp8_e5m2;
 struct __nv_fp8x2_e5m2;
 struct __nv_fp8x4_e5m2;
-namespace c10 { struct Half; struct BFloat16; }
+namespace c10 { struct Half; struct BFloat16; struct Float8_e4m3fn; struct Float8_e5m2; }
 namespace at {
 template <class, size_t, template <class> class, class> struct GenericPackedTensorAccessor;
 }
@@ -44,6 +44,7 @@ OPWIRE_ELEMENT(double, 'f', 8) OPWIRE_ELEMENT(double2, 'f', 8, 2)
 OPWIRE_ELEMENT(__half, 'f', 2) OPWIRE_ELEMENT(__half2, 'f', 2, 2)
 OPWIRE_ELEMENT(__nv_bfloat16, 'h', 2) OPWIRE_ELEMENT(__nv_bfloat162, 'h', 2, 2)
 OPWIRE_ELEMENT(c10::Half, 'f', 2) OPWIRE_ELEMENT(c10::BFloat16, 'h', 2)
+OPWIRE_ELEMENT(c10::Float8_e4m3fn, '4', 1) OPWIRE_ELEMENT(c10::Float8_e5m2, '5', 1)
 OPWIRE_ELEMENT(__nv_fp8_e4m3, '4', 1) OPWIRE_ELEMENT(__nv_fp8_e5m2, '5', 1)
 OPWIRE_ELEMENT(__nv_fp8x2_e4m3, '4', 1, 2) OPWIRE_ELEMENT(__nv_fp8x2_e5m2, '5', 1, 2)
 OPWIRE_ELEMENT(__nv_fp8x4_e4m3, '4', 1, 4) OPWIRE_ELEMENT(__nv_fp8x4_e5m2, '5', 1, 4)

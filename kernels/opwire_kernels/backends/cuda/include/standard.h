@@ -48,6 +48,15 @@ typedef unsigned int uint;
 #define INT64_MIN LLONG_MIN
 #define UINT64_MAX ULLONG_MAX
 #define SIZE_MAX ULONG_MAX
+#define UINTPTR_MAX ULLONG_MAX
+#define PTRDIFF_MAX LONG_MAX
+#define RAND_MAX INT_MAX
+#define PRId32 "d"
+#define PRIu32 "u"
+#define PRIx32 "x"
+#define PRId64 "lld"
+#define PRIu64 "llu"
+#define PRIx64 "llx"
 #define INT32_C(value) value
 #define UINT32_C(value) value##U
 #define INT64_C(value) value##LL
@@ -56,6 +65,10 @@ typedef unsigned int uint;
 #define FLT_MAX 3.40282346638528859812e+38F
 #define FLT_MIN 1.17549435082228750797e-38F
 #define FLT_EPSILON 1.1920928955078125e-7F
+#define FLT_TRUE_MIN 1.40129846432481707092e-45F
+#define MAXFLOAT FLT_MAX
+#define FLT_MAX_EXP 128
+#define FLT_MIN_EXP (-125)
 #define FLT_MANT_DIG 24
 #define DBL_MANT_DIG 53
 #define DBL_MAX 1.79769313486231570815e+308
@@ -67,9 +80,11 @@ typedef unsigned int uint;
 #define __extension__
 #define INFINITY (1.0f / 0.0f)
 #define NAN (-(0.0f / 0.0f))
+#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
 #else
 #define INFINITY (__builtin_inff())
 #define NAN (__builtin_nanf(""))
+#define offsetof __builtin_offsetof
 #endif
 #define HUGE_VALF INFINITY
 #define HUGE_VAL ((double)INFINITY)
@@ -94,6 +109,12 @@ typedef unsigned int uint;
 #define CUDART_MAX_NORMAL_F FLT_MAX
 #define CUDART_PI M_PI
 #define CUDART_PI_F ((float)M_PI)
+#define CUDART_PIO2_F ((float)M_PI_2)
+#define CUDART_PIO4_F ((float)M_PI_4)
+#define CUDART_2_OVER_PI_F ((float)M_2_PI)
+#define CUDART_ZERO_F 0.0f
+#define CUDART_ONE_F 1.0f
+#define CUDART_MIN_DENORM_F FLT_TRUE_MIN
 #define CUDART_LN2_F ((float)M_LN2)
 #define CUDART_L2E_F ((float)M_LOG2E)
 #define CUDART_SQRT_HALF_F ((float)M_SQRT1_2)
@@ -125,7 +146,27 @@ template <> struct Mixed<float, double> { typedef double Type; };
 template <> struct Mixed<double, float> { typedef double Type; };
 template <class A, class B>
 struct Mixed<A, B, typename Whole<A>::Type, typename Whole<B>::Type> { typedef double Type; };
+
+// Under nvcc on Linux int64_t is a long, and uint64_t a size_t, so files mix them freely.
+template <class A, class B> struct Twins {};
+template <> struct Twins<long, int64_t> { typedef int64_t Type; };
+template <> struct Twins<unsigned long, uint64_t> { typedef uint64_t Type; };
+template <> struct Twins<int64_t, long> : Twins<long, int64_t> {};
+template <> struct Twins<uint64_t, unsigned long> : Twins<unsigned long, uint64_t> {};
 }  // namespace opwire_standard
+
+namespace opwire_twins {
+template <class A, class B>
+__device__ constexpr typename opwire_standard::Twins<A, B>::Type min(A a, B b) {
+  return b < a ? b : a;
+}
+template <class A, class B>
+__device__ constexpr typename opwire_standard::Twins<A, B>::Type max(A a, B b) {
+  return a < b ? b : a;
+}
+}  // namespace opwire_twins
+using opwire_twins::max;
+using opwire_twins::min;
 
 #define OPWIRE_WHOLE(name)                                                       \
   template <class T> __device__ typename opwire_standard::Whole<T>::Type name(T x) { \

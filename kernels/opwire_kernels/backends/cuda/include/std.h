@@ -17,13 +17,25 @@ using ::sqrtf; using ::powf; using ::erff; using ::expf; using ::expm1f; using :
 using ::log1pf; using ::sinf; using ::cosf; using ::tanhf;
 using ::exp2f; using ::log2f; using ::roundf; using ::rintf; using ::nearbyintf; using ::truncf;
 using ::copysignf; using ::fmodf; using ::lrint; using ::lround; using ::llrint; using ::modf;
-using ::memcpy; using ::memset;
+using ::memcpy; using ::memset; using ::printf;
+using opwire_twins::min; using opwire_twins::max;
 
 template <class T> __device__ constexpr const T& min(const T& a, const T& b) {
   return b < a ? b : a;
 }
 template <class T> __device__ constexpr const T& max(const T& a, const T& b) {
   return a < b ? b : a;
+}
+template <class T> __device__ constexpr T opwire_best(const T* at, size_t count, bool most) {
+  return count == 1 ? *at
+         : most     ? max(*at, opwire_best(at + 1, count - 1, most))
+                    : min(*at, opwire_best(at + 1, count - 1, most));
+}
+template <class T, size_t N> __device__ constexpr T min(const T (&all)[N]) {
+  return opwire_best(all, N, false);
+}
+template <class T, size_t N> __device__ constexpr T max(const T (&all)[N]) {
+  return opwire_best(all, N, true);
 }
 template <class T> __device__ constexpr const T& clamp(const T& x, const T& low, const T& high) {
   return x < low ? low : high < x ? high : x;
@@ -95,6 +107,54 @@ template <class T> struct is_class : bool_constant<__is_class(T)> {};
 template <class T> struct is_pod : bool_constant<__is_pod(T)> {};
 template <class T> struct is_trivially_copyable : bool_constant<__is_trivially_copyable(T)> {};
 template <class A, class B> struct is_base_of : bool_constant<__is_base_of(A, B)> {};
+template <class T> struct is_trivial : bool_constant<__is_trivial(T)> {};
+template <class T> struct is_standard_layout : bool_constant<__is_standard_layout(T)> {};
+template <class T> struct is_empty : bool_constant<__is_empty(T)> {};
+template <class T> struct is_reference : bool_constant<!is_same<T, remove_reference_t<T>>::value> {};
+template <class T> struct is_fundamental
+    : bool_constant<is_arithmetic<T>::value || is_void<T>::value> {};
+template <class T> struct alignment_of : integral_constant<size_t, alignof(T)> {};
+template <class T> struct underlying_type { typedef __underlying_type(T) type; };
+template <class T> using underlying_type_t = typename underlying_type<T>::type;
+template <class To> __device__ true_type opwire_takes(To, int);
+template <class To> __device__ false_type opwire_takes(...);
+template <class From, class To> struct is_convertible
+    : decltype(opwire_takes<To>(declval<From>(), 0)) {};
+template <class T> struct negation : bool_constant<!T::value> {};
+template <class...> struct conjunction : true_type {};
+template <class First, class... Rest> struct conjunction<First, Rest...>
+    : conditional_t<bool(First::value), conjunction<Rest...>, false_type> {};
+template <class...> struct disjunction : false_type {};
+template <class First, class... Rest> struct disjunction<First, Rest...>
+    : conditional_t<bool(First::value), true_type, disjunction<Rest...>> {};
+template <size_t Bytes, size_t Alignment = 16> struct aligned_storage {
+  struct alignas(Alignment) type { unsigned char bytes[Bytes]; };
+};
+template <size_t Bytes, size_t Alignment = 16>
+using aligned_storage_t = typename aligned_storage<Bytes, Alignment>::type;
+
+template <class T> struct make_signed;
+template <class T> struct make_unsigned;
+#define OPWIRE_SIGNS(T, Plain)                                        \
+  template <> struct make_signed<T> { typedef signed Plain type; };   \
+  template <> struct make_unsigned<T> { typedef unsigned Plain type; };
+#define OPWIRE_BOTH_SIGNS(T) OPWIRE_SIGNS(signed T, T) OPWIRE_SIGNS(unsigned T, T)
+OPWIRE_SIGNS(char, char) OPWIRE_BOTH_SIGNS(char) OPWIRE_BOTH_SIGNS(short) OPWIRE_BOTH_SIGNS(int)
+OPWIRE_BOTH_SIGNS(long) OPWIRE_BOTH_SIGNS(long long)
+template <class T> using make_signed_t = typename make_signed<T>::type;
+template <class T> using make_unsigned_t = typename make_unsigned<T>::type;
+
+template <class T, T... I> struct integer_sequence {
+  __device__ static constexpr size_t size() { return sizeof...(I); }
+};
+template <class T, size_t N, T... I> struct opwire_count : opwire_count<T, N - 1, N - 1, I...> {};
+template <class T, T... I> struct opwire_count<T, 0, I...> {
+  typedef integer_sequence<T, I...> type;
+};
+template <class T, T N> using make_integer_sequence = typename opwire_count<T, N>::type;
+template <size_t... I> using index_sequence = integer_sequence<size_t, I...>;
+template <size_t N> using make_index_sequence = make_integer_sequence<size_t, N>;
+
 template <class...> using void_t = void;
 template <class A, class B> struct common_type
     : decay<decltype(true ? declval<A>() : declval<B>())> {};
@@ -107,7 +167,13 @@ template <class A, class B> constexpr bool is_same_v = is_same<A, B>::value;
 OPWIRE_VALUE(is_floating_point) OPWIRE_VALUE(is_signed) OPWIRE_VALUE(is_unsigned)
 OPWIRE_VALUE(is_arithmetic) OPWIRE_VALUE(is_integral) OPWIRE_VALUE(is_pointer)
 OPWIRE_VALUE(is_void) OPWIRE_VALUE(is_const) OPWIRE_VALUE(is_enum) OPWIRE_VALUE(is_class)
-OPWIRE_VALUE(is_pod) OPWIRE_VALUE(is_trivially_copyable)
+OPWIRE_VALUE(is_pod) OPWIRE_VALUE(is_trivially_copyable) OPWIRE_VALUE(is_trivial)
+OPWIRE_VALUE(is_standard_layout) OPWIRE_VALUE(is_empty) OPWIRE_VALUE(is_reference)
+OPWIRE_VALUE(is_fundamental) OPWIRE_VALUE(negation)
+template <class A, class B> constexpr bool is_convertible_v = is_convertible<A, B>::value;
+template <class... T> constexpr bool conjunction_v = conjunction<T...>::value;
+template <class... T> constexpr bool disjunction_v = disjunction<T...>::value;
+template <class T> constexpr size_t alignment_of_v = alignof(T);
 #endif
 
 template <class A, class B> struct pair {
@@ -139,6 +205,8 @@ template <class T> struct numeric_limits;
     static constexpr bool is_integer = is_integral<T>::value;        \
     static constexpr bool is_signed = std::is_signed<T>::value;      \
     static constexpr bool has_infinity = !is_integer;                \
+    static constexpr int digits = is_integer ? 8 * sizeof(T) - is_signed \
+        : sizeof(T) == 4 ? FLT_MANT_DIG : DBL_MANT_DIG;              \
     __device__ static constexpr T lowest() { return least; }         \
     __device__ static constexpr T min() { return smallest; }         \
     __device__ static constexpr T max() { return most; }             \

@@ -1,5 +1,6 @@
 """Takes the device code of one kernel out of a whole CUDA file, for either device."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,13 +12,13 @@ from .brackets import PairedTokens
 from .declarations import Declaration, DeclarationReader
 from .includes import IncludeFinder
 from .kernel_choice import KernelChoice
-from .libraries import include_lines
+from .libraries import BUILD_MACROS, include_lines
 from .preprocessor import JoinedSource, Preprocessor
 from .rewriting import rewritten
 from .selection import KernelNeeds
 from .simulated import simulator_edits
 from .target import CompileTarget, gpu_target
-from .tokens import Token, words
+from .tokens import Token, is_name, words
 
 __all__ = ["CompileTarget", "DeviceCode", "device_code", "gpu_target"]
 
@@ -77,6 +78,7 @@ def _preprocessed(
 ) -> Preprocessor:
     preprocessor = Preprocessor(finder)
     preprocessor.assume(target.definitions(program.options.standard) + headers.text("standard.h"))
+    preprocessor.assume(BUILD_MACROS)
     preprocessor.read(program.options.macros, "options")
     preprocessor.read(program.source, headers.FILE_NAME)
     return preprocessor
@@ -98,7 +100,7 @@ def _includes(
     switches = [f"#define {name}\n" for name in preprocessor.macros if _SWITCH.fullmatch(name)]
     implied = bool(finder.left_out or finder.nvidia)
     lines = include_lines(finder.nvidia, used, target, implied=implied)
-    return "".join(switches) + lines
+    return "".join(switches) + lines + BUILD_MACROS
 
 
 def _edits(
@@ -110,7 +112,17 @@ def _edits(
 ) -> dict[int, str]:
     dropped = {at for each in gone for at in range(each.start, each.end)}
     kept = [at for at in range(tokens.count) if at not in dropped]
+    edits = {at: "" for at in kept if _repeats_inline(tokens.texts, at)}
     if target.simulated:
-        return simulator_edits(joined, tokens, kept, [x for x in outer if x.start not in dropped])
-    # NVRTC refuses __host__ by itself, which a constexpr function may have.
-    return {at: "" for at in kept if tokens.texts[at] == "__host__"}
+        staying = [each for each in outer if each.start not in dropped]
+        return edits | simulator_edits(joined, tokens, kept, staying)
+    # NVRTC refuses `register`, and __host__ by itself, which a constexpr function may have.
+    return edits | {at: "" for at in kept if tokens.texts[at] in ("__host__", "register")}
+
+
+def _repeats_inline(texts: list[str], at: int) -> bool:
+    """Whether this is an `inline` beside a `__forceinline__`, which has one within it."""
+    if texts[at] not in ("inline", "__inline__", "__inline"):
+        return False
+    sides = (reversed(texts[max(at - 8, 0) : at]), texts[at : at + 8])
+    return any("__forceinline__" in itertools.takewhile(is_name, side) for side in sides)

@@ -1,10 +1,15 @@
 """Tells the declarations that are for the host from those that device code may use."""
 
 import enum
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from .declarations import Declaration, Entity
+from .. import headers
+from .brackets import PairedTokens
+from .declarations import Declaration, DeclarationReader, Entity
+from .includes import IncludeFinder
+from .preprocessor import Preprocessor
 
 _ON_DEVICE = {"__device__", "__global__", "__shared__", "__constant__", "__managed__"}
 _HOST_WORDS = {"<<<", "throw", "try", "FILE"}
@@ -19,6 +24,14 @@ _HOST_CALL = re.compile(
     r"|[mc]alloc|free|s?rand|exit|abort|getenv|ato[fil]|f(open|printf|flush)|sn?printf"
 )
 _HOST_TYPE = re.compile(r"(cuda|cublas|cudnn|cufft|cusparse|nccl)[A-Z]\w*_t|cudaDeviceProp")
+
+
+@functools.cache
+def _names_in_std() -> frozenset[str]:
+    preprocessor = Preprocessor(IncludeFinder({}, 0))
+    preprocessor.read("#define __cplusplus 202002\n" + headers.text("std.h"), "std.h")
+    declarations = DeclarationReader(PairedTokens(preprocessor.joined)).declarations
+    return frozenset(["initializer_list", *(name for each in declarations for name in each.names)])
 
 
 class Side(enum.Enum):
@@ -48,13 +61,17 @@ class SideFinder:
             # An overload or a specialisation for a type that is absent could never be chosen.
             absent = any(self._absent_names(declaration.start, declaration.head_end))
             return Side.HOST if absent else Side.DEVICE
-        if self._uses_host(declaration):
+        if self._uses_host(declaration) or self._imports_absent_name(head):
             return Side.HOST
         if entity not in (Entity.FUNCTION, Entity.VARIABLE) or "constexpr" in head:
             return Side.DEVICE
         if "__host__" in head:
             return Side.HOST
         return Side.DEVICE if entity is Entity.VARIABLE and "const" in head else Side.UNMARKED
+
+    def _imports_absent_name(self, head: Sequence[str]) -> bool:
+        """As `using std::count;` does, which a kernel's own `count` would otherwise keep."""
+        return list(head[:3]) == ["using", "std", "::"] and head[3] not in _names_in_std()
 
     def _uses_host(self, declaration: Declaration) -> bool:
         texts, span = self._texts, range(declaration.start, declaration.end)

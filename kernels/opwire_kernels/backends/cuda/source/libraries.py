@@ -1,5 +1,6 @@
 """The `#include` lines for NVIDIA's headers, or for what the simulator has in their place."""
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 
@@ -31,6 +32,22 @@ _LIBRARIES = {
 }
 # These wait for a kernel that this one overlaps, or release one. Here no launches overlap.
 _IDLE = ("cudaGridDependencySynchronize", "cudaTriggerProgrammaticLaunchCompletion")
+# Sources for bare NVRTC define these in their own ways, so each is given only where it is missed.
+_ALIASES = {
+    "ulong": "unsigned long",
+    "u_char": "unsigned char",
+    "intmax_t": "int64_t",
+    "uintmax_t": "uint64_t",
+    **{f"u_int{bits}_t": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
+    **{
+        f"{sign}int_{kind}{bits}_t": f"{sign}int{bits}_t"
+        for sign, kind, bits in itertools.product(("", "u"), ("fast", "least"), (8, 16, 32, 64))
+    },
+}
+BUILD_MACROS = "".join(
+    f"#ifndef {name}\n#define {name} 1\n#endif\n" for name in ("__NVCC__", "__linux__", "__unix__")
+)
+"""What files test for to learn that nvcc builds them. NVIDIA's own headers must not see these."""
 
 
 def include_lines(
@@ -56,4 +73,5 @@ def include_lines(
     lines = [f"#include <{name}>\n" for name in dict.fromkeys(chosen) if name]
     if "cub" not in used and any(name.startswith("cub/") for name in named):
         lines.append(f"#define CUB_VERSION {target.cub_version}\n")
+    lines += [f"typedef {kind} {name};\n" for name, kind in _ALIASES.items() if name in used]
     return "".join(lines + [f"#define {name}() ((void)0)\n" for name in _IDLE if name in used])

@@ -60,6 +60,20 @@ extern "C" int printf(const char*, ...);
 #define OPWIRE_SIM_CONSTANT_START __constinit
 #endif
 typedef struct CUstream_st* cudaStream_t;
+// NVRTC has this built in, and `for (int i : {1, 2})` needs it.
+namespace std {
+template <class T> class initializer_list {
+  const T* first_;
+  size_t count_;
+  constexpr initializer_list(const T* first, size_t count) : first_(first), count_(count) {}
+
+ public:
+  constexpr initializer_list() : first_(nullptr), count_(0) {}
+  constexpr size_t size() const { return count_; }
+  constexpr const T* begin() const { return first_; }
+  constexpr const T* end() const { return first_ + count_; }
+};
+}  // namespace std
 namespace nvcuda::wmma {}
 // This takes the place of an `asm` statement, and is an error unless the compiler can drop it.
 void opwire_sim_inline_ptx() __attribute__((error("this is inline PTX")));
