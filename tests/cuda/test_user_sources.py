@@ -51,6 +51,26 @@ def test_the_hosts_side_goes_and_every_line_stays(host):
 
 
 @pytest.mark.parametrize(
+    ("kernel", "hidden"),
+    [
+        ("k(int n) { use(n); }", True),
+        ("k() { for (int n = 0; n < 4; ++n) { use(n); } }", True),
+        ("k() { float a = f(1, 2), n = 0; if (a) { use(n); } }", True),
+        ("k() { { int n; } use(n); }", False),
+        ("k() { for (int n : all) {} use(n); }", False),
+        ("k() { int a = n; int n = a; }", False),
+        ("k(int n) { use(::n); }", False),
+        ("k() { int a = f<1, n, 2>(); }", False),
+        ("k() { use(2 * n); return n; }", False),
+        ("k() { struct S : public n {}; }", False),
+    ],
+)
+def test_a_local_hides_its_namesake_only_in_its_scope(kernel, hidden):
+    text = kept(f"const int n = OUTER(); __global__ void {kernel}")
+    assert ("OUTER" not in text) == hidden
+
+
+@pytest.mark.parametrize(
     "device",
     [
         "void wanted() { KEPT; }",

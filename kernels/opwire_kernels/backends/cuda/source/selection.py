@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from .declarations import Declaration, DeclarationReader, Entity
 from .host_code import Side, SideFinder
+from .local_names import local_uses
 from .tokens import is_name
 
 _LIBRARY_NAMESPACES = {"std", "cuda", "cub", "cooperative_groups", "nvcuda", "wmma"}
@@ -83,10 +84,12 @@ class KernelNeeds:
             return []
         self._kept.add(declaration)
         texts, named = self._texts, []
+        is_function = declaration.entity is Entity.FUNCTION
+        local = set(local_uses(texts, declaration) if is_function else ())
         for at in self._own_tokens(declaration):
             if is_name(texts[at]):
                 self.used.add(texts[at])
-                if texts[at - 1] not in (".", "->"):
+                if texts[at - 1] not in (".", "->") and at not in local:
                     named += self._named(texts[at], called=texts[at + 1] in ("(", "<"))
         return named
 
