@@ -112,12 +112,13 @@ def _edits(
 ) -> dict[int, str]:
     dropped = {at for each in gone for at in range(each.start, each.end)}
     kept = [at for at in range(tokens.count) if at not in dropped]
-    edits = {at: "" for at in kept if _repeats_inline(tokens.texts, at)}
+    texts = tokens.texts
+    edits = {at: "" for at in kept if texts[at] == "register" or _repeats_inline(texts, at)}
     if target.simulated:
         staying = [each for each in outer if each.start not in dropped]
         return edits | simulator_edits(joined, tokens, kept, staying)
-    # NVRTC refuses `register`, and __host__ by itself, which a constexpr function may have.
-    return edits | {at: "" for at in kept if tokens.texts[at] in ("__host__", "register")}
+    # NVRTC refuses __host__ by itself, which a constexpr function may have.
+    return edits | {at: "" for at in kept if texts[at] == "__host__"}
 
 
 def _repeats_inline(texts: list[str], at: int) -> bool:
