@@ -100,7 +100,9 @@ class Compiler:
             own += ["-tsan-distinguish-volatile"]
             # Before version 15 it copies a struct with a plain call of memcpy.
             wrap = ["-Wl,--wrap=memcpy"] * _LINUX
-            return [*_WATCHED, *wrap, *(word for flag in own for word in ("-mllvm", flag))]
+            # This part of its check of bounds can only trap, with no word of why.
+            plain = [*wrap, "-fno-sanitize=local-bounds"]
+            return [*_WATCHED, *plain, *(word for flag in own for word in ("-mllvm", flag))]
         own = ["--param=tsan-instrument-func-entry-exit=0", "-fno-tree-sink", "-fmax-errors=20"]
         return [*_WATCHED, *own, "--param=tsan-distinguish-volatile=1"]
 
