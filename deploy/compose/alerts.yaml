@@ -22,10 +22,7 @@ groups:
           summary: "{{ $labels.instance }} is turning requests away"
       # A candidate that ends its runner is its author's business, but this is our own code.
       - alert: OpwireLosingRunners
-        # The counter appears with the first loss, which is therefore no increase.
-        expr: >-
-          increase(opwire_runners_lost_total{kind="devices"}[1h]) > 0
-          or (opwire_runners_lost_total{kind="devices"} unless opwire_runners_lost_total offset 1h)
+        expr: increase(opwire_runners_lost_total{kind="devices"}[1h]) > 0
         annotations:
           summary: "{{ $labels.instance }} loses runners that judge devices: {{ $labels.cause }}"
       # One validation of a device is several requests, so that queue is seldom empty.
