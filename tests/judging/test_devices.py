@@ -70,8 +70,8 @@ def test_the_device_that_is_asked_for_is_judged(device):
 
 @pytest.mark.real_sizes
 def test_a_standard_validation_moves_under_5_mb(roomy):
-    """A sample of the cells gets its share of that, unless the whole matrix is asked for."""
-    sample = {} if FULL else {"ops": "square", "dtypes": ["float32", "int8"]}
+    """One op in all its dtypes gets its share of that, unless the whole matrix is asked for."""
+    sample = {} if FULL else {"ops": "neg"}
     before = metric(roomy, "opwire_body_bytes_total")
     report = ow.validate(place=roomy.place, seed=1, **sample)
     moved = metric(roomy, "opwire_body_bytes_total") - before
