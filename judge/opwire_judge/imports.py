@@ -31,15 +31,15 @@ def is_local(path: Path) -> bool:
 
 def module_of(file: Path) -> tuple[Path, str]:
     """The folder from which a file is imported, and its name there, which may be in a package."""
-    packages = next(
-        (at for at, x in enumerate(file.parents) if not (x / "__init__.py").is_file()), 0
-    )
+    is_package = [(x / "__init__.py").is_file() and "." not in x.name for x in file.parents]
+    packages = [*is_package, False].index(False)
     # Relative imports also show packages that have no `__init__.py`.
     with contextlib.suppress(OSError):
         source = file.read_bytes() if file.suffix.lower() == ".py" else b""
         packages = max([packages, *(level for level, *_ in _imports(source))])
     root = file.parents[min(packages, len(file.parents) - 1)]
-    return root, ".".join(file.relative_to(root).with_suffix("").parts)
+    *folders, stem = file.relative_to(root).with_suffix("").parts
+    return root, ".".join([*folders, stem.replace(".", "_")])
 
 
 def folders_of(file: Path) -> list[Path]:

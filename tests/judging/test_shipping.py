@@ -175,3 +175,11 @@ def test_a_constant_that_was_changed_after_the_import_is_refused(project, monkey
 def test_earlier_calls_through_a_helper_stay_behind():
     source = b"from checks import check\ndef forward(): pass\ncheck(forward)\ncheck(forward)\n"
     assert b"check" not in without_the_calls(source, 4, ["forward"], ["checks"])
+
+
+def test_dots_in_a_path_do_not_make_a_package(project):
+    write("v1.2/__init__.py", "")
+    write("v1.2/kernel.new.py", "def forward(x): return -x")
+    candidate = "v1.2/kernel.new.py:forward"
+    assert ow.validate("neg", candidate=candidate, dtypes=["int8"], level="quick", seed=1).ok
+    assert shipped(candidate).candidate == candidate
