@@ -77,12 +77,12 @@ def _judged(
 
 
 def dtype_names(dtypes: Sequence[object]) -> list[str]:
-    """Each once. PyTorch's own dtypes are taken too."""
+    """Each once. A name may be written as PyTorch prints it."""
 
     def name(dtype: object) -> str:
-        text = str(dtype).strip().lower()
-        is_text = isinstance(dtype, str) or text.startswith("torch.")
-        return NAMES[as_dtype(text.removeprefix("torch.") if is_text else dtype)]
+        if isinstance(dtype, str):
+            dtype = dtype.strip().lower().removeprefix("torch.")
+        return NAMES[as_dtype(dtype)]
 
     return list(dict.fromkeys(map(name, dtypes)))
 

@@ -69,10 +69,8 @@ class LocalExecutor:
         tasks: list[Task] = []
         with_gradients: dict[int, _CachedPlan] = {}  # By position among the tasks.
         settled: dict[int, Outcome] = {}  # By position among the jobs: those that made no task.
-        work, most_misses = (
-            0,
-            self._plans.misses + (_MOST_NEW_PLANS if most_work < math.inf else math.inf),
-        )
+        work = 0
+        most_misses = self._plans.misses + _MOST_NEW_PLANS if most_work < math.inf else math.inf
         for job in jobs:
             if work >= most_work or self._plans.misses >= most_misses:
                 break

@@ -55,6 +55,8 @@ def add_api(app: FastAPI, service: Service) -> None:
     needs_token = [Depends(_BearerToken(admission))]
     described = msgspec.json.encode({"ops": [op.describe() for op in OPS.values()]})
 
+    schemas = wire.openapi_schemas()
+
     async def execute(request: Request) -> Response:
         """Runs a batch of op, program and kernel jobs."""
         exchange = Exchange.of(request)
@@ -72,10 +74,12 @@ def add_api(app: FastAPI, service: Service) -> None:
         operation_id="execute",
         response_class=Response,
         route_class_override=_RequestOnlyRoute,
-        **_messages(),
+        **_messages(schemas),
     )
 
-    @app.post("/v1/validate", operation_id="validate", response_class=Response, **_validations())
+    @app.post(
+        "/v1/validate", operation_id="validate", response_class=Response, **_validations(schemas)
+    )
     async def validate(request: Request) -> Response:
         """Judges a device, or a candidate against its PyTorch specification, on this machine."""
         exchange = Exchange.of(request)
@@ -116,28 +120,33 @@ def add_probes(app: FastAPI, service: Service) -> None:
         return Response(encode(service.metrics.registry), media_type=media_type)
 
 
-def _messages() -> dict[str, Any]:
+def _messages(schemas: dict[str, Any]) -> dict[str, Any]:
     """Declares the bodies of `/v1/execute`, which FastAPI cannot infer since they are msgpack."""
-    schemas = wire.openapi_schemas()
     results = "One result per job, in order. A failed job has an error in place of its outputs."
-    return _bodies(schemas["Request"], schemas["Response"], results, never=(403, 404, 405))
+    return _bodies(
+        schemas["Request"], schemas["Response"], schemas["Refusal"], results, never=(403, 404, 405)
+    )
 
 
-def _validations() -> dict[str, Any]:
+def _validations(schemas: dict[str, Any]) -> dict[str, Any]:
     messages = "Messages, one after another: progress or heartbeats, then the report or an error."
     stream = {"oneOf": list(map(wire.schema_of, STREAM_MESSAGES))}
-    return _bodies(wire.schema_of(ValidationRequest), stream, messages, never=(404, 405))
+    return _bodies(
+        wire.schema_of(ValidationRequest), stream, schemas["Refusal"], messages, never=(404, 405)
+    )
 
 
-def _bodies(request: Any, response: Any, meaning: str, never: Collection[int]) -> dict[str, Any]:
+def _bodies(
+    request: Any, response: Any, refusal: Any, meaning: str, never: Collection[int]
+) -> dict[str, Any]:
     def content(media_type: str, schema: Any) -> dict[str, Any]:
         return {"content": {media_type: {"schema": schema}}}
 
-    refusal = content("application/json", wire.openapi_schemas()["Refusal"])
+    refused = content("application/json", refusal)
     responses = {200: {"description": meaning, **content(wire.MEDIA_TYPE, response)}}
     for code, status in STATUSES.items():
         if status not in never:
-            responses.setdefault(status, {"description": code, **refusal})
+            responses.setdefault(status, {"description": code, **refused})
     body = {"required": True, **content(wire.MEDIA_TYPE, request)}
     extra = {"requestBody": body, "security": [{_SCHEME: []}]}
     return {"responses": responses, "openapi_extra": extra}
